@@ -1,0 +1,132 @@
+//! Who holds memory, in the user's terms: sites grouped by the user's own line.
+
+mod ownership;
+mod place;
+
+use floodmark_format::{Catalog, FrameId, PoolId, StackId, TagId};
+use foldhash::HashMap;
+
+pub use ownership::Ownership;
+pub use place::Place;
+
+use crate::replay::{Held, Site};
+
+/// The frames of a stack that a person wants to see.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Folded {
+    /// The innermost frame of the user's, or failing that of a library, or of anything.
+    pub lead: Option<FrameId>,
+    /// The library frame nearest the allocator, when `lead` is further out.
+    pub within: Option<FrameId>,
+    /// The next frame out from `lead` that is not plumbing.
+    pub caller: Option<FrameId>,
+}
+
+/// The sites of one pool that share a leading line, scope and label.
+#[derive(Clone, Debug)]
+pub struct Holder<'a> {
+    /// The pool.
+    pub pool: PoolId,
+    /// The leading line, unless the sites have no stack.
+    pub place: Option<Place>,
+    /// The scope.
+    pub scope: Option<&'a str>,
+    /// The label.
+    pub label: Option<&'a str>,
+    /// The sum over the sites.
+    pub held: Held,
+    /// How the sum divides, in no particular order.
+    pub parts: Vec<(Relation, Held)>,
+}
+
+/// What tells one part of a holder from the others.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Relation {
+    /// The leading line called into a library, which allocated here.
+    Within(Place),
+    /// The leading line allocated by itself, and was called from here.
+    CalledFrom(Place),
+}
+
+/// Folds the stacks of one catalog.
+pub struct Folder<'a> {
+    catalog: &'a Catalog,
+    ownership: Vec<Ownership>,
+}
+
+impl<'a> Folder<'a> {
+    /// Judges every frame of the catalog once.
+    pub fn new(catalog: &'a Catalog) -> Self {
+        let frames = catalog.stacks.all_frames();
+        Self { catalog, ownership: frames.iter().map(|frame| Ownership::of(frame)).collect() }
+    }
+
+    /// Picks the frames that matter from a stack.
+    pub fn fold(&self, stack: StackId) -> Folded {
+        let frames = self.catalog.stacks.frame_ids(stack);
+        let owner = |id: &FrameId| self.ownership[id.index()];
+        let mut shown = frames.clone().filter(|id| owner(id) != Ownership::Plumbing);
+        let Some(innermost) = shown.clone().next() else {
+            return Folded { lead: frames.clone().next(), ..Folded::default() };
+        };
+        let mut from_user = shown.clone().skip_while(|id| owner(id) != Ownership::User);
+        match from_user.next() {
+            Some(lead) => Folded {
+                lead: Some(lead),
+                within: Some(innermost).filter(|&id| id != lead),
+                caller: from_user.next(),
+            },
+            None => Folded { lead: Some(innermost), within: None, caller: shown.nth(1) },
+        }
+    }
+
+    /// Shortens a frame.
+    pub fn place(&self, frame: FrameId) -> Place {
+        Place::of(self.catalog.stacks.frame(frame))
+    }
+
+    /// Names a site in a sentence: its scope, label and leading line.
+    pub fn describe(&self, stack: StackId, tag: TagId) -> String {
+        let tag = &self.catalog.tags[tag];
+        let place = self.fold(stack).lead.map(|lead| self.place(lead).to_string());
+        let words: Vec<&str> =
+            [&tag.scope, &tag.label, &place].into_iter().filter_map(Option::as_deref).collect();
+        if words.is_empty() { "blocks without a stack".to_owned() } else { words.join(", ") }
+    }
+
+    /// Groups sites, each with the figure to sum, largest in bytes first. Empty ones are left out.
+    pub fn holders<'s>(
+        &self,
+        sites: impl IntoIterator<Item = (&'s Site, Held)>,
+    ) -> Vec<Holder<'a>> {
+        // Sum by frame first, so that names are built for few groups and not for every site.
+        let mut by_frames: HashMap<_, Held> = HashMap::default();
+        for (site, held) in sites.into_iter().filter(|(_, held)| held.blocks > 0 || held.bytes > 0)
+        {
+            let Folded { lead, within, caller } = self.fold(site.stack);
+            let caller = caller.filter(|_| within.is_none());
+            *by_frames.entry((site.pool, site.tag, lead, within, caller)).or_default() += held;
+        }
+
+        let mut groups: HashMap<_, (Held, HashMap<Relation, Held>)> = HashMap::default();
+        for ((pool, tag, lead, within, caller), held) in by_frames {
+            let tag = &self.catalog.tags[tag];
+            let place = lead.map(|lead| self.place(lead));
+            let key = (pool, place, tag.scope.as_deref(), tag.label.as_deref());
+            let (sum, parts) = groups.entry(key).or_default();
+            *sum += held;
+            let within = within.map(|id| Relation::Within(self.place(id)));
+            if let Some(relation) = within.or(caller.map(|id| Relation::CalledFrom(self.place(id))))
+            {
+                *parts.entry(relation).or_default() += held;
+            }
+        }
+
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_unstable_by(|(a, (a_sum, _)), (b, (b_sum, _))| b_sum.cmp(a_sum).then(a.cmp(b)));
+        let holders = groups.into_iter().map(|((pool, place, scope, label), (held, parts))| {
+            Holder { pool, place, scope, label, held, parts: parts.into_iter().collect() }
+        });
+        holders.collect()
+    }
+}

@@ -1,0 +1,139 @@
+//! Whose code a frame is: the one rule behind every folded view.
+
+use floodmark_format::{Frame, FrameKind};
+
+/// How close a frame is to something that the user can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ownership {
+    /// Allocators, containers and language runtimes: never the answer to "who?".
+    Plumbing,
+    /// A dependency, or code with no source lines.
+    Library,
+    /// Code with a source line outside every known home of dependencies.
+    User,
+}
+
+const RUNTIME_MODULES: &[&str] = &[
+    "libc.so",
+    "libc-",
+    "ld-linux",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "libpthread",
+    "libjemalloc",
+    "libtcmalloc",
+    "libmimalloc",
+];
+
+const RUNTIME_FILES: &[&str] =
+    &["/rustc/", "/rustlib/src/", "/rust/deps/", "/include/c++/", "/libstdc++-v3/"];
+
+const RUNTIME_FUNCTIONS: &[&str] = &[
+    "alloc::",
+    "core::",
+    "std::",
+    "hashbrown::",
+    "__rust",
+    "__rdl_",
+    "__gnu_cxx::",
+    "operator new",
+    "_PyMem_",
+    "PyMem_",
+    "_PyObject_Malloc",
+    "PyObject_Malloc",
+    "_PyObject_GC_",
+    "PyType_GenericAlloc",
+    "_PyType_Alloc",
+    "gc_alloc",
+    "c10::",
+    "torch::unwind::",
+    "torch::CapturedTraceback",
+];
+
+/// Wrappers such as `xmalloc`, `g_realloc` and `sqlite3DbMallocRaw`, in lower case.
+const WRAPPER_WORDS: &[&str] = &["malloc", "calloc", "realloc", "memalign"];
+
+const DEPENDENCY_FILES: &[&str] = &[
+    "/registry/src/",
+    "/git/checkouts/",
+    "site-packages",
+    "dist-packages",
+    "/lib/python",
+    "\\lib\\",
+    "\\Lib\\",
+    "/usr/include/",
+    "/third_party/",
+    "/vendor/",
+    "<frozen ",
+];
+
+impl Ownership {
+    /// Judges a frame by its module, file and function.
+    pub fn of(frame: &Frame) -> Self {
+        let module = frame.module.as_deref().unwrap_or_default();
+        let file = frame.file.as_deref().unwrap_or_default();
+        let function = frame.function.as_deref().unwrap_or_default();
+        let module_name = module.rsplit('/').next().unwrap_or(module);
+        if frame.kind == FrameKind::Cut
+            || function == "_start"
+            || RUNTIME_MODULES.iter().any(|name| module_name.starts_with(name))
+            || RUNTIME_FILES.iter().any(|part| file.contains(part))
+            || (frame.kind != FrameKind::Python && is_runtime_function(function, file))
+        {
+            Self::Plumbing
+        } else if file.is_empty()
+            || DEPENDENCY_FILES.iter().any(|part| file.contains(part) || module.contains(part))
+        {
+            Self::Library
+        } else {
+            Self::User
+        }
+    }
+}
+
+fn is_runtime_function(function: &str, file: &str) -> bool {
+    // `<core::X as my::Trait>::f` and `std::string my_function<T>()` are the user's, which only
+    // their file can tell.
+    let name = if file.is_empty() { function.trim_start_matches('<') } else { function };
+    let name = name.split(['(', '<']).next().unwrap_or(name);
+    let name =
+        if name.contains("operator") { name } else { name.rsplit(' ').next().unwrap_or(name) };
+    RUNTIME_FUNCTIONS.iter().any(|prefix| name.starts_with(prefix)) || is_wrapper(name)
+}
+
+fn is_wrapper(name: &str) -> bool {
+    let own_name = name.rsplit("::").next().unwrap_or(name).to_ascii_lowercase();
+    // "preallocate" is no wrapper of `realloc`.
+    WRAPPER_WORDS.iter().any(|word| own_name.contains(word)) && !own_name.contains("allocat")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Ownership::{Library, Plumbing, User};
+    use super::*;
+
+    #[test]
+    fn frames_are_judged_by_module_file_and_name() {
+        let cases = [
+            ("with_capacity<u8>", "/rustc/abc/library/alloc/src/vec/mod.rs", "/app", Plumbing),
+            ("<alloc::vec::Vec<T> as core::clone::Clone>::clone", "", "/app", Plumbing),
+            ("<alloc::vec::Vec<f32> as app::Zero>::zero", "src/main.rs", "/app", User),
+            ("operator new(unsigned long)", "", "/usr/lib/libstdc++.so.6", Plumbing),
+            ("std::string load<int>(int)", "/src/app.cpp", "/app", User),
+            ("sqlite3Malloc", "", "/usr/lib/libsqlite3.so.0", Plumbing),
+            ("sqlite3VdbeExec", "", "/usr/lib/libsqlite3.so.0", Library),
+            ("preallocate", "/src/app.c", "/app", User),
+            ("matmul", "/h/.cargo/registry/src/x/gemm-1/src/lib.rs", "/app", Library),
+        ];
+        for (function, file, module, expected) in cases {
+            let frame = Frame {
+                function: Some(function.into()),
+                file: Some(file).filter(|file| !file.is_empty()).map(Into::into),
+                module: Some(module.into()),
+                ..Frame::new(FrameKind::Native)
+            };
+            assert_eq!(Ownership::of(&frame), expected, "{function}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Asks every question of a trace, in as few passes as it can.
+
+use floodmark_format::{Catalog, Gauge, PoolId, Problem, ProcessId, Trace};
+
+use crate::fragmentation::Fragmentation;
+use crate::replay::{Ledger, Observer, PoolLedger, replay, revisit};
+use crate::residency::Residency;
+use crate::timeline::Timeline;
+use crate::{Count, Finding};
+
+/// The answers for a whole trace.
+#[derive(Debug)]
+pub struct Profile<'a> {
+    /// The names behind the ids.
+    pub catalog: &'a Catalog,
+    /// In the catalog's order.
+    pub processes: Vec<ProcessProfile>,
+    /// What was wrong with the source.
+    pub problems: Vec<Problem>,
+}
+
+/// The answers for one process.
+#[derive(Debug)]
+pub struct ProcessProfile {
+    /// The ledger at the process's end.
+    pub ledger: Ledger,
+    /// In the order of the ledger's pools.
+    pub pools: Vec<PoolProfile>,
+    /// Memory over time.
+    pub timeline: Timeline,
+    /// Tracked bytes beside RSS.
+    pub residency: Residency,
+    /// What is worth changing, largest saving first.
+    pub findings: Vec<Finding>,
+}
+
+/// The answers for one pool that its ledger does not hold.
+#[derive(Debug, Default)]
+pub struct PoolProfile {
+    /// Taken at the pool's peak.
+    pub fragmentation: Option<Fragmentation>,
+}
+
+struct Progress<'a>(&'a mut dyn FnMut(u64));
+
+impl Observer for Progress<'_> {
+    fn progressed(&mut self, events: u64) {
+        (self.0)(events);
+    }
+}
+
+impl<'a> Profile<'a> {
+    /// Analyses every process.
+    pub fn of(trace: &'a dyn Trace) -> Self {
+        Self::with_progress(trace, &mut |_| {})
+    }
+
+    /// As [`Profile::of`], telling `progress` each time a number of events has been replayed.
+    pub fn with_progress(trace: &'a dyn Trace, progress: &mut dyn FnMut(u64)) -> Self {
+        let catalog = trace.catalog();
+        let processes: Vec<_> =
+            catalog.process_ids().map(|id| ProcessProfile::of(trace, id, progress)).collect();
+        let mut problems = catalog.problems.clone();
+        for process in &processes {
+            problems.extend(process.ledger.problems.iter().cloned());
+            problems.extend(process.ledger.pools.iter().filter_map(|p| overwritten(catalog, p)));
+        }
+        Self { catalog, processes, problems }
+    }
+
+    /// Whether every event is there.
+    pub fn is_complete(&self) -> bool {
+        self.problems.iter().all(|problem| !problem.lost_events)
+    }
+
+    /// The process that a pool belongs to.
+    pub fn process_of(&self, pool: PoolId) -> &ProcessProfile {
+        &self.processes[self.catalog.pools[pool.index()].process.index()]
+    }
+}
+
+impl ProcessProfile {
+    /// The greatest RSS that was sampled or that the kernel reported.
+    pub fn peak_rss_bytes(&self) -> Option<u64> {
+        let peak = |gauge| Some(self.ledger.gauges.get(&gauge)?.peak_bytes);
+        peak(Gauge::Rss).max(peak(Gauge::PeakRss))
+    }
+
+    fn of(trace: &dyn Trace, id: ProcessId, progress: &mut dyn FnMut(u64)) -> Self {
+        let catalog = trace.catalog();
+        let process = &catalog.processes[id.index()];
+        let mut timeline = Timeline::new(process.start_ns);
+        let mut residency = Residency::new(catalog, id);
+        let ledger = replay(trace, id, ((&mut timeline, &mut residency), Progress(progress)));
+
+        let mut findings = Vec::new();
+        // A forked child's RSS includes its parent's blocks, which it does not track.
+        if !process.forked {
+            findings.extend(residency.finding());
+        }
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_bytes));
+        Self { pools: pools_at_their_peaks(trace, &ledger), ledger, timeline, residency, findings }
+    }
+}
+
+/// Only pools with segments need a second pass, so a plain heap recording takes one.
+fn pools_at_their_peaks(trace: &dyn Trace, end: &Ledger) -> Vec<PoolProfile> {
+    let mut profiles: Vec<_> = end.pools.iter().map(|_| PoolProfile::default()).collect();
+    let peaks = end.pools.iter().filter(|pool| pool.has_segments()).map(|pool| pool.live.peak_at);
+    revisit(trace, end.process, peaks, |ledger| {
+        for (index, profile) in profiles.iter_mut().enumerate() {
+            if end.pools[index].live.peak_at == ledger.now {
+                profile.fragmentation = Fragmentation::of(&ledger.pools[index]);
+            }
+        }
+    });
+    profiles
+}
+
+fn overwritten(catalog: &Catalog, pool: &PoolLedger) -> Option<Problem> {
+    (pool.overwritten > 0).then(|| {
+        Problem::warning(format!(
+            "{} allocations in pool {} landed on a block that was still live, whose free was \
+             not seen or came out of order; the older block was taken as freed",
+            Count(pool.overwritten),
+            catalog.pools[pool.id.index()].name,
+        ))
+    })
+}

@@ -1,0 +1,107 @@
+//! Turns `mmap` and its relatives, which act on ranges, into changes to whole blocks.
+
+use std::ops::Range;
+
+use floodmark_format::{Allocation, Backing, PoolId, StackId, TagId};
+use foldhash::HashMap;
+
+use super::segments::{RangeMap, inside, outside, span};
+
+/// One change to the blocks of the `mmap` or `file-map` pool.
+pub(super) enum Change {
+    Allocate(Allocation),
+    Free {
+        pool: PoolId,
+        address: u64,
+    },
+    /// Only these parts of the block stay live.
+    Trim {
+        pool: PoolId,
+        address: u64,
+        rest: Vec<Range<u64>>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Mapping {
+    pool: PoolId,
+    tag: TagId,
+    live: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct AddressSpace {
+    anonymous_pool: Option<PoolId>,
+    file_pool: Option<PoolId>,
+    mappings: RangeMap<Mapping>,
+    /// What each thread's `mremap` has released and not yet placed.
+    moving: HashMap<u32, Mapping>,
+}
+
+/// The kernel acts on whole pages, while blocks keep their requested size.
+fn pages(address: u64, size: u64) -> Range<u64> {
+    span(address, size.checked_next_multiple_of(4096).unwrap_or(u64::MAX))
+}
+
+impl AddressSpace {
+    pub(super) fn new(anonymous_pool: Option<PoolId>, file_pool: Option<PoolId>) -> Self {
+        Self { anonymous_pool, file_pool, ..Self::default() }
+    }
+
+    pub(super) fn map(&mut self, thread: u32, new: &Allocation, backing: Backing) -> Vec<Change> {
+        let fresh = |pool: Option<PoolId>, live| Some(Mapping { pool: pool?, tag: new.tag, live });
+        let mapping = match backing {
+            Backing::File => fresh(self.file_pool, true),
+            Backing::InaccessibleFile => fresh(self.file_pool, false),
+            Backing::InaccessibleAnonymous => fresh(self.anonymous_pool, false),
+            Backing::Moved => self.moving.remove(&thread).or(fresh(self.anonymous_pool, true)),
+            _ => fresh(self.anonymous_pool, true),
+        };
+        let mut changes = self.unmap(new.address, new.size);
+        changes.extend(mapping.and_then(|m| self.place(span(new.address, new.size), m, new.stack)));
+        changes
+    }
+
+    /// Remembers what lies at `address` for the thread's next [`Backing::Moved`].
+    pub(super) fn begin_move(&mut self, thread: u32, address: u64) {
+        match self.mappings.overlapping(&span(address, 1)).pop() {
+            Some((_, mapping)) => self.moving.insert(thread, mapping),
+            None => self.moving.remove(&thread),
+        };
+    }
+
+    pub(super) fn unmap(&mut self, address: u64, size: u64) -> Vec<Change> {
+        let cut = pages(address, size);
+        let live = self.mappings.remove(&cut).into_iter().filter(|(_, mapping)| mapping.live);
+        live.map(|(range, Mapping { pool, .. })| {
+            let rest: Vec<_> = outside(&range, &cut).collect();
+            if rest.is_empty() {
+                Change::Free { pool, address: range.start }
+            } else {
+                Change::Trim { pool, address: range.start, rest }
+            }
+        })
+        .collect()
+    }
+
+    pub(super) fn unprotect(&mut self, address: u64, size: u64, stack: StackId) -> Vec<Change> {
+        let opened = pages(address, size);
+        let mut changes = Vec::new();
+        for (range, mapping) in self.mappings.overlapping(&opened) {
+            if !mapping.live {
+                let part = inside(&range, &opened);
+                self.mappings.remove(&part);
+                changes.extend(self.place(part, Mapping { live: true, ..mapping }, stack));
+            }
+        }
+        changes
+    }
+
+    fn place(&mut self, range: Range<u64>, mapping: Mapping, stack: StackId) -> Option<Change> {
+        let Mapping { pool, tag, live } = mapping;
+        let (address, size) = (range.start, range.end - range.start);
+        self.mappings.insert(range, mapping);
+        let block = Allocation { pool, address, size, padding: 0, stack, tag };
+        (live && size > 0).then_some(Change::Allocate(block))
+    }
+}

@@ -1,0 +1,146 @@
+//! Turns events into blocks with lifetimes, in memory that follows only what is live.
+
+mod address_space;
+mod ledger;
+mod peak;
+mod pool;
+mod segments;
+mod sites;
+
+use std::ops::ControlFlow;
+
+use floodmark_format::{Event, ProcessId, Trace};
+
+pub use ledger::{DeviceLedger, Ledger};
+pub use peak::Level;
+pub use pool::{Block, PoolLedger};
+pub use segments::{Segment, Segments};
+pub use sites::{Held, Site, SiteId};
+
+/// An instant in one process: just after one of its events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    /// How many events have happened, which tells apart instants with one time.
+    pub events: u64,
+    /// Nanoseconds since the trace began.
+    pub time_ns: u64,
+}
+
+/// Why a block entered or left the ledger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The program allocated or freed it.
+    Call,
+    /// It is older than the trace, or a partial unmap replaced it with what remains.
+    /// Bytes change, but counts of calls do not.
+    Bookkeeping,
+}
+
+/// Watches a replay. Each method is called after the ledger has changed.
+#[allow(unused_variables)]
+pub trait Observer {
+    /// A block became live.
+    #[inline]
+    fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {}
+
+    /// A block stopped being live.
+    #[inline]
+    fn freed(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {}
+
+    /// Any event other than `Alloc`, `Existing` and `Free` happened.
+    #[inline]
+    fn event(&mut self, ledger: &Ledger, event: &Event) {}
+
+    /// A few thousand more events have been replayed.
+    fn progressed(&mut self, events: u64) {}
+}
+
+impl Observer for () {}
+
+impl<O: Observer + ?Sized> Observer for &mut O {
+    #[inline]
+    fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
+        (**self).allocated(ledger, block, cause);
+    }
+
+    #[inline]
+    fn freed(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
+        (**self).freed(ledger, block, cause);
+    }
+
+    #[inline]
+    fn event(&mut self, ledger: &Ledger, event: &Event) {
+        (**self).event(ledger, event);
+    }
+
+    fn progressed(&mut self, events: u64) {
+        (**self).progressed(events);
+    }
+}
+
+/// Two observers share one pass; nest pairs for more.
+impl<A: Observer, B: Observer> Observer for (A, B) {
+    #[inline]
+    fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
+        self.0.allocated(ledger, block, cause);
+        self.1.allocated(ledger, block, cause);
+    }
+
+    #[inline]
+    fn freed(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
+        self.0.freed(ledger, block, cause);
+        self.1.freed(ledger, block, cause);
+    }
+
+    #[inline]
+    fn event(&mut self, ledger: &Ledger, event: &Event) {
+        self.0.event(ledger, event);
+        self.1.event(ledger, event);
+    }
+
+    fn progressed(&mut self, events: u64) {
+        self.0.progressed(events);
+        self.1.progressed(events);
+    }
+}
+
+/// Replays a whole process and returns the ledger at its end.
+pub fn replay(trace: &dyn Trace, process: ProcessId, mut observer: impl Observer) -> Ledger {
+    let mut ledger = Ledger::new(trace.catalog(), process);
+    ledger.problems = trace.read(process, &mut |events| {
+        for event in events {
+            ledger.apply(event, &mut observer);
+        }
+        observer.progressed(events.len() as u64);
+        ControlFlow::Continue(())
+    });
+    ledger
+}
+
+/// Shows `visit` the ledger at each distinct one of `moments`, in order, in one pass that
+/// stops at the last.
+pub fn revisit(
+    trace: &dyn Trace,
+    process: ProcessId,
+    moments: impl IntoIterator<Item = Moment>,
+    mut visit: impl FnMut(&Ledger),
+) {
+    let mut stops: Vec<u64> = moments.into_iter().map(|moment| moment.events).collect();
+    stops.sort_unstable_by(|a, b| b.cmp(a));
+    stops.dedup();
+    let mut ledger = Ledger::new(trace.catalog(), process);
+    let mut stop_here = |ledger: &Ledger| {
+        if stops.pop_if(|stop| *stop == ledger.now.events).is_some() {
+            visit(ledger);
+        }
+        if stops.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    if stop_here(&ledger).is_continue() {
+        trace.read(process, &mut |events| {
+            events.iter().try_for_each(|event| {
+                ledger.apply(event, &mut ());
+                stop_here(&ledger)
+            })
+        });
+    }
+}

@@ -1,0 +1,137 @@
+//! The live blocks and running figures of one pool.
+
+use std::ops::Range;
+
+use floodmark_format::{Coverage, Pool, PoolId};
+use foldhash::{HashMap, HashSet};
+
+use super::{Level, Segments, SiteId, segments::span};
+
+/// One live allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    /// Its pool.
+    pub pool: PoolId,
+    /// Its address, or its key in a pool without addresses.
+    pub address: u64,
+    /// The requested bytes.
+    pub size: u64,
+    /// Bytes set aside beyond `size`.
+    pub padding: u32,
+    /// Its stack and tag, through [`Ledger::site`](super::Ledger::site).
+    pub site: SiteId,
+    /// The thread that allocated it, or 0.
+    pub thread: u32,
+    /// When it was allocated.
+    pub born_ns: u64,
+}
+
+impl Block {
+    /// The addresses that it keeps other blocks from using.
+    pub fn extent(&self) -> Range<u64> {
+        span(self.address, self.size.saturating_add(self.padding.into()))
+    }
+}
+
+/// One pool at an instant of a replay.
+#[derive(Debug)]
+pub struct PoolLedger {
+    /// Its id in the catalog.
+    pub id: PoolId,
+    /// Which of these figures its source can tell.
+    pub coverage: Coverage,
+    /// The sum of its live blocks.
+    pub live: Level,
+    /// What it has reserved, once a segment or a gauge has said.
+    pub reserved: Option<Level>,
+    /// The most that it can hold, once a gauge has said.
+    pub capacity_bytes: Option<u64>,
+    /// Its segments.
+    pub segments: Segments,
+    /// Calls that allocated.
+    pub allocations: u64,
+    /// Calls that freed a known block.
+    pub frees: u64,
+    /// Requests that failed.
+    pub failures: u64,
+    /// Frees of an address that held no block.
+    pub unmatched_frees: u64,
+    /// Allocations at the address of a live block, whose free was missed or came out of order.
+    pub overwritten: u64,
+    /// Entry `n` counts allocations of at most `2^n` bytes that fit no earlier entry.
+    pub size_histogram: [u64; 65],
+    pub(super) blocks: HashMap<u64, Block>,
+    pub(super) pending: HashSet<u64>,
+    pub(super) reports_segments: bool,
+    /// Indexes the ledger's devices.
+    pub(super) device: usize,
+    pub(super) nested: bool,
+}
+
+impl PoolLedger {
+    pub(super) fn new(id: PoolId, pool: &Pool, device: usize) -> Self {
+        Self {
+            id,
+            coverage: pool.coverage,
+            live: Level::default(),
+            reserved: None,
+            capacity_bytes: None,
+            segments: Segments::new(pool.properties.contains_key(Pool::CONTIGUOUS_SEGMENTS)),
+            allocations: 0,
+            frees: 0,
+            failures: 0,
+            unmatched_frees: 0,
+            overwritten: 0,
+            size_histogram: [0; 65],
+            blocks: HashMap::default(),
+            pending: HashSet::default(),
+            reports_segments: false,
+            device,
+            nested: pool.parent.is_some(),
+        }
+    }
+
+    /// The live block at an address.
+    pub fn block(&self, address: u64) -> Option<&Block> {
+        self.blocks.get(&address)
+    }
+
+    /// The live blocks, in no particular order.
+    pub fn blocks(&self) -> impl ExactSizeIterator<Item = &Block> {
+        self.blocks.values()
+    }
+
+    /// The live blocks, by address.
+    pub fn blocks_by_address(&self) -> Vec<&Block> {
+        let mut blocks: Vec<_> = self.blocks().collect();
+        blocks.sort_unstable_by_key(|block| block.address);
+        blocks
+    }
+
+    /// The live blocks that the program has let go of, in no particular order.
+    pub fn pending_blocks(&self) -> impl Iterator<Item = &Block> {
+        self.pending.iter().filter_map(|&address| self.block(address))
+    }
+
+    /// Whether it has reported a segment.
+    pub fn has_segments(&self) -> bool {
+        self.reports_segments
+    }
+
+    /// Whether its bytes are already counted in a parent pool.
+    pub fn is_nested(&self) -> bool {
+        self.nested
+    }
+
+    /// Its device's position in [`Ledger::devices`](super::Ledger::devices).
+    #[inline]
+    pub fn device_index(&self) -> usize {
+        self.device
+    }
+
+    #[inline]
+    pub(super) fn count_allocation(&mut self, size: u64) {
+        self.allocations += 1;
+        self.size_histogram[(u64::BITS - size.saturating_sub(1).leading_zeros()) as usize] += 1;
+    }
+}

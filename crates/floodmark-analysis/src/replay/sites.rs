@@ -1,0 +1,91 @@
+//! Running figures for each place that allocates.
+
+use floodmark_format::{Allocation, PoolId, StackId, TagId};
+use foldhash::HashMap;
+
+use super::peak::ShareOfPeak;
+
+/// Indexes [`Ledger::sites`](super::Ledger::sites). Replays of one process agree on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteId(pub u32);
+
+impl SiteId {
+    /// The position in the ledger's sites.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A number of blocks and their bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Held {
+    /// The sum of their sizes.
+    pub bytes: u64,
+    /// How many there are.
+    pub blocks: u64,
+}
+
+impl Held {
+    #[inline]
+    pub(super) fn block(bytes: u64) -> Self {
+        Self { bytes, blocks: 1 }
+    }
+}
+
+impl std::ops::AddAssign for Held {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.blocks = self.blocks.saturating_add(other.blocks);
+    }
+}
+
+impl std::ops::SubAssign for Held {
+    #[inline]
+    fn sub_assign(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+        self.blocks = self.blocks.saturating_sub(other.blocks);
+    }
+}
+
+/// One stack with one tag in one pool. Reports merge those whose tags differ only in detail.
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// The pool.
+    pub pool: PoolId,
+    /// The stack.
+    pub stack: StackId,
+    /// The tag.
+    pub tag: TagId,
+    /// What it holds now.
+    pub live: Held,
+    /// All that it has allocated.
+    pub allocated: Held,
+    pub(super) at_pool_peak: ShareOfPeak,
+    pub(super) at_device_peak: ShareOfPeak,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Sites {
+    pub(super) all: Vec<Site>,
+    ids: HashMap<(PoolId, StackId, TagId), SiteId>,
+}
+
+impl Sites {
+    #[inline]
+    pub(super) fn intern(&mut self, &Allocation { pool, stack, tag, .. }: &Allocation) -> SiteId {
+        *self.ids.entry((pool, stack, tag)).or_insert_with(|| {
+            self.all.push(Site {
+                pool,
+                stack,
+                tag,
+                live: Held::default(),
+                allocated: Held::default(),
+                at_pool_peak: ShareOfPeak::default(),
+                at_device_peak: ShareOfPeak::default(),
+            });
+            SiteId(self.all.len() as u32 - 1)
+        })
+    }
+}

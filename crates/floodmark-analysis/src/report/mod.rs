@@ -1,0 +1,136 @@
+//! The shape of `report --json`. Fields may be added, and are never renamed or removed.
+//!
+//! What the input cannot tell is `None`, never 0.
+
+#![allow(missing_docs, reason = "docs/report.md describes each field")]
+
+mod pool;
+mod stack;
+
+use floodmark_format::{Ending, Gauge, Pool, Process};
+use serde::Serialize;
+
+pub use pool::{PoolReport, SiteReport, SizeBucket};
+pub use stack::Stack;
+
+use crate::{Finding, ProcessProfile, Profile};
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub schema: u32,
+    pub complete: bool,
+    pub warnings: Vec<String>,
+    pub processes: Vec<ProcessReport>,
+    pub totals: Vec<TotalReport>,
+    pub pools: Vec<PoolReport>,
+    pub findings: Vec<FindingReport>,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct ProcessReport {
+    pub id: u32,
+    pub pid: Option<u32>,
+    pub parent_pid: Option<u32>,
+    pub command: Option<Vec<String>>,
+    pub host: Option<String>,
+    pub rank: Option<u32>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub replaced_by_exec: bool,
+    pub events: u64,
+    pub peak_rss_bytes: Option<u64>,
+    pub cgroup_limit_bytes: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct TotalReport {
+    pub process: u32,
+    pub device: String,
+    pub peak_bytes: Option<u64>,
+    pub unexplained_bytes: Option<i64>,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct FindingReport {
+    pub process: u32,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+impl Report {
+    /// Reports on several traces as one, numbering their processes and pools in turn.
+    /// Each pool lists its `top` sites, or all of them when that is `None`.
+    pub fn new(profiles: &[Profile<'_>], top: Option<usize>) -> Self {
+        let mut report = Self {
+            schema: 1,
+            complete: profiles.iter().all(Profile::is_complete),
+            warnings: Vec::new(),
+            processes: Vec::new(),
+            totals: Vec::new(),
+            pools: Vec::new(),
+            findings: Vec::new(),
+        };
+        for profile in profiles {
+            report.add(profile, top);
+        }
+        report.pools.sort_by_key(|pool| pool.id);
+        report.findings.sort_by_key(|entry| std::cmp::Reverse(entry.finding.saving_bytes));
+        report
+    }
+
+    fn add(&mut self, profile: &Profile<'_>, top: Option<usize>) {
+        let first_pool = self.pools.len() as u32;
+        self.warnings.extend(profile.problems.iter().map(|problem| problem.message.clone()));
+        for (process, answers) in profile.catalog.processes.iter().zip(&profile.processes) {
+            let id = self.processes.len() as u32;
+            self.processes.push(ProcessReport::new(id, process, answers));
+            self.totals.extend(totals(id, process, answers));
+            self.pools.extend((0..answers.pools.len()).map(|index| {
+                PoolReport::new(profile.catalog, answers, index, top).renumbered(id, first_pool)
+            }));
+            let findings = answers.findings.iter().cloned();
+            self.findings.extend(findings.map(|finding| FindingReport { process: id, finding }));
+        }
+    }
+}
+
+impl ProcessReport {
+    fn new(id: u32, process: &Process, answers: &ProcessProfile) -> Self {
+        let (exit_code, signal) = match process.ending {
+            Some(Ending::Exit(code)) => (Some(code), None),
+            Some(Ending::Signal(signal)) => (None, Some(signal)),
+            Some(Ending::Exec) | None => (None, None),
+        };
+        Self {
+            id,
+            pid: process.pid,
+            parent_pid: process.parent_pid,
+            command: Some(process.command.clone()).filter(|command| !command.is_empty()),
+            host: process.host.clone(),
+            rank: process.rank,
+            exit_code,
+            signal,
+            replaced_by_exec: process.ending == Some(Ending::Exec),
+            events: answers.ledger.now.events,
+            peak_rss_bytes: answers.peak_rss_bytes(),
+            cgroup_limit_bytes: answers.ledger.gauge(Gauge::CgroupLimit),
+        }
+    }
+}
+
+fn totals(id: u32, process: &Process, answers: &ProcessProfile) -> Vec<TotalReport> {
+    let reading = answers.residency.at_peak_rss.filter(|_| !process.forked);
+    let totals = answers.ledger.devices.iter().map(|device| TotalReport {
+        process: id,
+        device: device.name.clone(),
+        peak_bytes: Some(device.live.peak_bytes),
+        unexplained_bytes: reading
+            .filter(|_| device.name == Pool::CPU)
+            .map(|reading| reading.unexplained_bytes()),
+    });
+    totals.collect()
+}

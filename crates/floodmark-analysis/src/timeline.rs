@@ -1,0 +1,125 @@
+//! Memory over time, in a fixed number of buckets that never lose a peak.
+
+use floodmark_format::{Event, EventKind, Gauge};
+
+use crate::replay::{Block, Cause, Ledger, Observer};
+
+const BUCKETS: usize = 1024;
+
+/// The greatest value of one quantity in each stretch of time.
+#[derive(Clone, Debug)]
+pub struct Series {
+    start_ns: u64,
+    /// A bucket spans `2^shift` nanoseconds; it doubles whenever the buckets run out.
+    shift: u32,
+    maxima: Vec<u64>,
+    latest: u64,
+}
+
+impl Series {
+    fn new(start_ns: u64) -> Self {
+        Self { start_ns, shift: 0, maxima: Vec::new(), latest: 0 }
+    }
+
+    #[inline]
+    fn set(&mut self, time_ns: u64, value: u64) {
+        let elapsed = time_ns.saturating_sub(self.start_ns);
+        if elapsed >> self.shift >= self.maxima.len() as u64 {
+            self.extend_to(elapsed);
+        }
+        if let Some(max) = self.maxima.last_mut() {
+            *max = value.max(*max);
+        }
+        self.latest = value;
+    }
+
+    #[cold]
+    fn extend_to(&mut self, elapsed: u64) {
+        while elapsed >> self.shift >= BUCKETS as u64 {
+            self.maxima = self.maxima.chunks(2).map(|two| two[0].max(two[two.len() - 1])).collect();
+            self.shift += 1;
+        }
+        self.maxima.resize((elapsed >> self.shift) as usize + 1, self.latest);
+    }
+
+    /// Whether it was ever given a value.
+    pub fn is_empty(&self) -> bool {
+        self.maxima.is_empty()
+    }
+
+    /// The greatest value in each of `count` equal parts of the time up to `end_ns`.
+    pub fn columns(&self, end_ns: u64, count: usize) -> Vec<u64> {
+        let duration = u128::from(end_ns.saturating_sub(self.start_ns));
+        let bucket =
+            |edge: usize| ((duration * edge as u128 / count as u128) >> self.shift) as usize;
+        (0..count)
+            .map(|column| {
+                let first = bucket(column);
+                let end = if column + 1 == count { usize::MAX } else { bucket(column + 1) };
+                let buckets = self.maxima.iter().take(end.max(first + 1)).skip(first);
+                buckets.copied().max().unwrap_or(self.latest)
+            })
+            .collect()
+    }
+}
+
+/// The live bytes of each device, and the RSS, of one process.
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    /// In the order of [`Ledger::devices`].
+    devices: Vec<Series>,
+    /// Resident memory, as sampled.
+    pub rss: Series,
+}
+
+impl Timeline {
+    pub(crate) fn new(start_ns: u64) -> Self {
+        Self { devices: Vec::new(), rss: Series::new(start_ns) }
+    }
+
+    /// The series of the device at this position in [`Ledger::devices`], if it held a block.
+    pub fn device(&self, index: usize) -> Option<&Series> {
+        self.devices.get(index).filter(|series| !series.is_empty())
+    }
+
+    #[inline]
+    fn update(&mut self, ledger: &Ledger, block: &Block) {
+        let index = ledger.pool(block.pool).device_index();
+        if index >= self.devices.len() {
+            self.devices.resize(index + 1, Series::new(self.rss.start_ns));
+        }
+        self.devices[index].set(ledger.now.time_ns, ledger.devices[index].live.bytes);
+    }
+}
+
+impl Observer for Timeline {
+    #[inline]
+    fn allocated(&mut self, ledger: &Ledger, block: &Block, _: Cause) {
+        self.update(ledger, block);
+    }
+
+    #[inline]
+    fn freed(&mut self, ledger: &Ledger, block: &Block, _: Cause) {
+        self.update(ledger, block);
+    }
+
+    fn event(&mut self, _: &Ledger, event: &Event) {
+        if let EventKind::Gauge { gauge: Gauge::Rss, pool: None, value } = event.kind {
+            self.rss.set(event.time_ns, value);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_one_nanosecond_spike_survives_in_a_long_run() {
+        let mut series = Series::new(0);
+        for (time_ns, value) in [(0, 5), (600_000_000, 900), (600_000_001, 7)] {
+            series.set(time_ns, value);
+        }
+        assert_eq!(series.columns(1_000_000_000, 4), [5, 5, 900, 7]);
+    }
+}

@@ -1,0 +1,65 @@
+//! The names behind the ids in events.
+
+use super::{Pool, PoolId, Process, ProcessId, Stacks, Tags};
+
+/// Everything in a trace but its events.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    /// When the trace began, in nanoseconds since 1970.
+    pub start_unix_ns: Option<u64>,
+    /// Indexed by [`ProcessId`].
+    pub processes: Vec<Process>,
+    /// Indexed by [`PoolId`].
+    pub pools: Vec<Pool>,
+    /// The frames and stacks.
+    pub stacks: Stacks,
+    /// The tags.
+    pub tags: Tags,
+    /// What was found wrong on opening the source.
+    pub problems: Vec<Problem>,
+}
+
+impl Catalog {
+    /// Adds a process.
+    pub fn add_process(&mut self, process: Process) -> ProcessId {
+        self.processes.push(process);
+        ProcessId(self.processes.len() as u32 - 1)
+    }
+
+    /// Adds a pool.
+    pub fn add_pool(&mut self, pool: Pool) -> PoolId {
+        self.pools.push(pool);
+        PoolId(self.pools.len() as u32 - 1)
+    }
+
+    /// The id of every process.
+    pub fn process_ids(&self) -> impl Iterator<Item = ProcessId> + use<> {
+        (0..self.processes.len() as u32).map(ProcessId)
+    }
+
+    /// The pools of one process.
+    pub fn pools_of(&self, process: ProcessId) -> impl Iterator<Item = (PoolId, &Pool)> {
+        (0..).map(PoolId).zip(&self.pools).filter(move |(_, pool)| pool.process == process)
+    }
+}
+
+/// Something that a reader of the results should know about their source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The cause and, where there is one, the fix.
+    pub message: String,
+    /// Whether events are missing, which makes the trace incomplete.
+    pub lost_events: bool,
+}
+
+impl Problem {
+    /// A problem that lost events.
+    pub fn loss(message: impl Into<String>) -> Self {
+        Self { message: message.into(), lost_events: true }
+    }
+
+    /// A problem that left every event in place.
+    pub fn warning(message: impl Into<String>) -> Self {
+        Self { message: message.into(), lost_events: false }
+    }
+}

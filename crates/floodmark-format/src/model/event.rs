@@ -1,0 +1,125 @@
+//! The things that happen to memory.
+
+use super::{PoolId, StackId, TagId, coded_enum};
+
+/// One thing that happened in a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    /// Nanoseconds since the trace began. Never falls; ties keep their order.
+    pub time_ns: u64,
+    /// The operating system's id of the thread, or 0 where it is unknown.
+    pub thread: u32,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+/// A block or a segment at the moment it is made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Allocation {
+    /// The pool that made it.
+    pub pool: PoolId,
+    /// Its address or, in a pool without addresses, any key unique among live blocks.
+    pub address: u64,
+    /// The requested bytes.
+    pub size: u64,
+    /// Bytes that the pool set aside beyond `size`, where its coverage includes them.
+    pub padding: u32,
+    /// Where it was asked for.
+    pub stack: StackId,
+    /// What the program said about it.
+    pub tag: TagId,
+}
+
+/// The kinds of event. A resize is a `Free` and then an `Alloc`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "a variant's comment covers its fields")]
+pub enum EventKind {
+    /// A block became live.
+    Alloc(Allocation),
+    /// A block was live before the trace began: it adds bytes, but is no allocation.
+    Existing(Allocation),
+    /// The program let go of a block, which stays live until its `Free`.
+    FreeRequested { pool: PoolId, address: u64 },
+    /// A block's memory became reusable.
+    Free { pool: PoolId, address: u64 },
+    /// A request failed while the device or limit still had `free_bytes`.
+    Failure { pool: PoolId, size: u64, free_bytes: Option<u64>, stack: StackId, tag: TagId },
+    /// A pool reserved a segment.
+    Reserve(Allocation),
+    /// A segment was reserved before the trace began.
+    ExistingSegment(Allocation),
+    /// A pool gave back a range, which may be a part of a segment or span several.
+    Release { pool: PoolId, address: u64, size: u64 },
+    /// The block at `address` was read or written.
+    Access { pool: PoolId, address: u64, mode: AccessMode, bytes: u64, offset: Option<u64> },
+    /// Bytes were copied between two addresses. Memory that no pool tracks has no pool.
+    Copy { from_pool: Option<PoolId>, from: u64, to_pool: Option<PoolId>, to: u64, bytes: u64 },
+    /// Address space was mapped, replacing whatever lay there.
+    Map { address: u64, size: u64, backing: Backing, stack: StackId, tag: TagId },
+    /// Address space was unmapped. When `moving`, the thread's next `Map` is its new place.
+    Unmap { address: u64, size: u64, moving: bool },
+    /// Address space was made accessible.
+    Unprotect { address: u64, size: u64, stack: StackId },
+    /// A measurement of a pool or, without one, of the process.
+    Gauge { gauge: Gauge, pool: Option<PoolId>, value: u64 },
+    /// The program finished one repeat of its loop.
+    Step,
+    /// The thread entered the scope that the tag names.
+    ScopeEnter { tag: TagId },
+    /// The thread left the scope that the tag names.
+    ScopeExit { tag: TagId },
+}
+
+coded_enum! {
+    /// What an access did to a block.
+    AccessMode {
+        /// It read the block.
+        Read = 1 "read",
+        /// It wrote the block.
+        Write = 2 "write",
+        /// It did both.
+        ReadWrite = 3 "read-write",
+    }
+}
+
+coded_enum! {
+    /// What stands behind mapped address space.
+    Backing {
+        /// Zeroed pages: a block of the `mmap` pool.
+        Anonymous = 1 "anonymous",
+        /// A file: a block of the `file-map` pool.
+        File = 2 "file",
+        /// As `Anonymous`, but not live until it is made accessible.
+        InaccessibleAnonymous = 3 "inaccessible-anonymous",
+        /// As `File`, but not live until it is made accessible.
+        InaccessibleFile = 4 "inaccessible-file",
+        /// Whatever the thread's last moving `Unmap` held.
+        Moved = 5 "moved",
+    }
+}
+
+coded_enum! {
+    /// A quantity that is sampled rather than derived from blocks. Values are bytes.
+    Gauge {
+        /// The process's resident memory.
+        Rss = 1 "rss",
+        /// The part of `Rss` that is backed by files or shared. Written just before `Rss`.
+        RssFile = 2 "rss-file",
+        /// The kernel's own record of the greatest `Rss` so far.
+        PeakRss = 3 "peak-rss",
+        /// The process's mapped address space.
+        AddressSpace = 4 "address-space",
+        /// The limit on `AddressSpace`, as set by `ulimit -v`.
+        AddressSpaceLimit = 5 "address-space-limit",
+        /// The tightest memory limit of the process's control groups.
+        CgroupLimit = 6 "cgroup-limit",
+        /// The machine's physical memory.
+        MachineMemory = 7 "machine-memory",
+        /// What a pool has reserved, for pools that do not report segments.
+        Reserved = 8 "reserved",
+        /// The most that a pool can hold: its device's size, or a limit.
+        Capacity = 9 "capacity",
+        /// What the driver or the system counts as this process's use of a pool's device.
+        DeviceUse = 10 "device-use",
+    }
+}

@@ -1,0 +1,114 @@
+//! Pools, and what a source can tell about each.
+
+use std::collections::BTreeMap;
+
+use super::{PoolId, ProcessId, coded_enum};
+
+/// One allocator on one device in one process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pool {
+    /// The process that it belongs to.
+    pub process: ProcessId,
+    /// The pool that it draws its memory from. Totals count only pools without one.
+    pub parent: Option<PoolId>,
+    /// `heap`, `torch`, a user's name and so on.
+    pub name: String,
+    /// `cpu`, `cuda:0` and so on.
+    pub device: String,
+    /// What kind of memory it hands out.
+    pub kind: MemoryKind,
+    /// Which facts its events carry.
+    pub coverage: Coverage,
+    /// Settings of the allocator, by the names that it gives them.
+    pub properties: BTreeMap<String, String>,
+}
+
+impl Pool {
+    /// The pool of the `malloc` family.
+    pub const HEAP: &str = "heap";
+    /// The pool that anonymous mappings fall into.
+    pub const MMAP: &str = "mmap";
+    /// The pool that mapped files fall into.
+    pub const FILE_MAP: &str = "file-map";
+    /// A property whose presence says that touching segments with one tag are one range.
+    pub const CONTIGUOUS_SEGMENTS: &str = "contiguous-segments";
+    /// The device of host memory.
+    pub const CPU: &str = "cpu";
+
+    /// A pool with no parent and [`Coverage::BLOCKS`].
+    pub fn new(process: ProcessId, name: &str, device: &str, kind: MemoryKind) -> Self {
+        Self {
+            process,
+            parent: None,
+            name: name.to_owned(),
+            device: device.to_owned(),
+            kind,
+            coverage: Coverage::BLOCKS,
+            properties: BTreeMap::new(),
+        }
+    }
+}
+
+coded_enum! {
+    /// The kind of memory in a pool.
+    MemoryKind {
+        /// Ordinary, pageable host memory.
+        Host = 1 "host",
+        /// Page-locked host memory.
+        Pinned = 2 "pinned",
+        /// An accelerator's own memory.
+        Device = 3 "device",
+        /// Memory that host and device both address.
+        Unified = 4 "unified",
+        /// A kernel's on-chip shared memory.
+        Shared = 5 "shared",
+        /// Texture memory.
+        Texture = 6 "texture",
+        /// Constant memory.
+        Constant = 7 "constant",
+        /// A mapped file.
+        Mapped = 8 "mapped",
+    }
+}
+
+/// The facts that a source observed. A figure that rests on a missing one is unknown, not 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Coverage(pub u32);
+
+impl Coverage {
+    /// Allocations are there, so they can be counted.
+    pub const ALLOCATIONS: Self = Self(1);
+    /// Frees are there.
+    pub const FREES: Self = Self(1 << 1);
+    /// Failed requests are there.
+    pub const FAILURES: Self = Self(1 << 2);
+    /// Addresses are real, not just keys.
+    pub const ADDRESSES: Self = Self(1 << 3);
+    /// Times are real, not just an order.
+    pub const TIMES: Self = Self(1 << 4);
+    /// Blocks carry their padding.
+    pub const PADDING: Self = Self(1 << 5);
+    /// Accesses are there, so a block without one was not used.
+    pub const ACCESSES: Self = Self(1 << 6);
+    /// What a recorder sees of any allocator: calls, their outcomes, addresses and times.
+    pub const BLOCKS: Self = Self::ALLOCATIONS
+        .with(Self::FREES)
+        .with(Self::FAILURES)
+        .with(Self::ADDRESSES)
+        .with(Self::TIMES);
+
+    /// These facts and `other` too.
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    /// These facts less `other`.
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// Whether all of `other` was observed.
+    pub const fn has(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}

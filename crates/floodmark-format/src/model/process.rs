@@ -1,0 +1,35 @@
+//! Processes and how they ended.
+
+/// One program image in one process. What the source cannot tell is `None` or empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Process {
+    /// The operating system's id.
+    pub pid: Option<u32>,
+    /// The id of the process that started it.
+    pub parent_pid: Option<u32>,
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// The machine's name.
+    pub host: Option<String>,
+    /// Its rank in a distributed job.
+    pub rank: Option<u32>,
+    /// Whether it began as a copy of its parent, and so frees blocks that it never allocated.
+    pub forked: bool,
+    /// When it began, in nanoseconds since the trace did.
+    pub start_ns: u64,
+    /// When it ended.
+    pub end_ns: Option<u64>,
+    /// How it ended.
+    pub ending: Option<Ending>,
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It exited with this code.
+    Exit(i32),
+    /// This signal killed it.
+    Signal(i32),
+    /// It replaced itself with another program.
+    Exec,
+}
