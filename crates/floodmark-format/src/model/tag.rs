@@ -23,6 +23,16 @@ pub struct Tag {
     pub stream: Option<u64>,
     /// The part of its pool that it is confined to, such as a CUDA graph's private pool.
     pub arena: Option<String>,
+    /// For a segment, the sizes that it serves: [`Tag::SMALL`] or [`Tag::LARGE`]. Only importers
+    /// set it, and recordings do not store it.
+    pub size_class: Option<String>,
+}
+
+impl Tag {
+    /// The size class of PyTorch's segments for requests of up to 1 MiB.
+    pub const SMALL: &str = "small";
+    /// The size class of PyTorch's other segments.
+    pub const LARGE: &str = "large";
 }
 
 coded_enum! {

@@ -1,0 +1,87 @@
+//! `record_function` ranges, as scopes and steps.
+
+use std::sync::Arc;
+
+use floodmark_format::{Event, EventKind, Tag, TagId, Tags};
+use foldhash::HashMap;
+
+use super::condense::{Action, Entry};
+use crate::import::limits::NESTING;
+
+pub(super) struct Annotation {
+    pub name: Arc<str>,
+    /// Microseconds since 1970.
+    pub time: u64,
+    pub starts: bool,
+}
+
+const PROFILER_STEP: &str = "ProfilerStep#";
+const OPTIMIZER_STEP: &str = "Optimizer.step#";
+
+#[derive(Default)]
+pub(super) struct Annotations {
+    /// The scope in force from each time on.
+    scopes: Vec<(u64, TagId)>,
+    events: Vec<Event>,
+}
+
+impl Annotations {
+    /// Annotations name no thread, so those of all threads are taken as one nest.
+    pub fn new(mut annotations: Vec<Annotation>, start_us: Option<u64>, tags: &mut Tags) -> Self {
+        let mut this = Self::default();
+        let Some(start_us) = start_us else { return this };
+        annotations.sort_by_key(|annotation| annotation.time);
+        let first = |prefix| annotations.iter().map(|a| &*a.name).find(|n| n.starts_with(prefix));
+        let optimizer = first(OPTIMIZER_STEP).filter(|_| first(PROFILER_STEP).is_none());
+
+        let mut open: Vec<(&str, TagId)> = Vec::new();
+        for Annotation { name, time, starts } in &annotations {
+            let time_ns = time.saturating_sub(start_us).saturating_mul(1000);
+            let mut emit = |kind| this.events.push(Event { time_ns, thread: 0, kind });
+            // Each profiler step has its own name, which as a scope would split every site.
+            let is_profiler_step = name.starts_with(PROFILER_STEP);
+            if *starts && !is_profiler_step && NESTING.check(open.len() + 1).is_ok() {
+                let outer = open.last().and_then(|&(_, tag)| tags[tag].scope.as_deref());
+                let scope = outer.map_or(name.to_string(), |outer| format!("{outer}.{name}"));
+                let tag = tags.intern(Tag { scope: Some(scope), ..Tag::default() });
+                open.push((name, tag));
+                emit(EventKind::ScopeEnter { tag });
+            } else if !starts {
+                let depth = open.iter().rposition(|(open, _)| *open == &**name);
+                for (_, tag) in open.drain(depth.unwrap_or(open.len())..).rev() {
+                    emit(EventKind::ScopeExit { tag });
+                }
+                if *time >= start_us && (is_profiler_step || optimizer == Some(name)) {
+                    emit(EventKind::Step);
+                }
+            }
+            this.scopes.push((time_ns, open.last().map_or(TagId::NONE, |&(_, tag)| tag)));
+        }
+        this
+    }
+
+    /// Gives each request of a device's history the scope that was in force.
+    pub fn name_scopes(&self, history: &mut [Entry], tags: &mut Tags) {
+        if self.scopes.is_empty() {
+            return;
+        }
+        let mut changes = self.scopes.iter().peekable();
+        let mut scope = TagId::NONE;
+        let mut scoped = HashMap::default();
+        for entry in history.iter_mut().filter(|e| matches!(e.action, Action::Alloc | Action::Oom))
+        {
+            while let Some(&(_, next)) = changes.next_if(|(time_ns, _)| *time_ns <= entry.time) {
+                scope = next;
+            }
+            if scope != TagId::NONE {
+                entry.tag = *scoped.entry((entry.tag, scope)).or_insert_with(|| {
+                    tags.intern(Tag { scope: tags[scope].scope.clone(), ..tags[entry.tag].clone() })
+                });
+            }
+        }
+    }
+
+    pub fn into_events(self) -> Vec<Event> {
+        self.events
+    }
+}

@@ -1,0 +1,85 @@
+//! PyTorch's memory snapshots: each device's final segments, and the trace that led to them.
+
+mod annotations;
+mod condense;
+mod gaps;
+mod keys;
+mod layout;
+mod regions;
+mod rewind;
+mod rounding;
+mod trace;
+
+use std::io::Read;
+
+use floodmark_format::{Catalog, Coverage, MemoryKind, Pool, Problem, Process};
+
+use self::annotations::Annotations;
+use self::condense::Condenser;
+use self::layout::{Device, Layout};
+use self::rounding::Rounding;
+use self::trace::{Lane, SnapshotTrace};
+use super::pickle::{self, Heap};
+use super::{ImportError, Result};
+
+const NO_HISTORY: &str = "this snapshot has no history, so its peak is only its final state. \
+    Call torch.cuda.memory._record_memory_history() before the code of interest";
+const NOTHING: &str = "this snapshot holds no memory at all: the process had not used a GPU, \
+    or used an allocator other than PyTorch's own, such as backend:cudaMallocAsync";
+
+pub(super) fn read(reader: impl Read) -> Result<SnapshotTrace> {
+    let mut heap = Heap::with_texts(keys::TEXTS);
+    let mut condenser = Condenser::default();
+    let root = pickle::load(reader, &mut heap, &mut condenser)?;
+    let Layout { devices, settings, annotations } = Layout::of(root, &heap, &mut condenser)?;
+    let (mut entries, stacks, tags) = condenser.finish();
+    drop(heap);
+
+    let mut catalog = Catalog { stacks, tags, ..Catalog::default() };
+    let process = catalog.add_process(Process::default());
+    let start_us = trace::rebase_times(&mut entries, &devices);
+    catalog.start_unix_ns = start_us.map(|start_us| start_us.saturating_mul(1000));
+    let annotations = Annotations::new(annotations, start_us, &mut catalog.tags);
+    if devices.iter().all(|device| device.history.is_empty()) {
+        catalog.problems.push(Problem::warning(if devices.is_empty() {
+            NOTHING
+        } else {
+            NO_HISTORY
+        }));
+    }
+
+    let mut lanes = Vec::new();
+    for device in devices {
+        let rounding = Rounding::new(&settings);
+        let mut pool = Pool::new(process, "torch", &device.name, device.kind);
+        pool.properties = settings.clone();
+        pool.coverage = coverage(&device, &rounding, start_us.is_some());
+        let pool = catalog.add_pool(pool);
+        let history = &mut entries[device.history.clone()];
+        annotations.name_scopes(history, &mut catalog.tags);
+        let ends = rewind::rewind(&device, history, rounding, pool, &mut catalog);
+        lanes.push(Lane { pool, history: device.history, ends });
+    }
+    Ok(SnapshotTrace { catalog, entries, lanes, marks: annotations.into_events() })
+}
+
+fn coverage(device: &Device, rounding: &Rounding, timed: bool) -> Coverage {
+    let mut coverage = Coverage::BLOCKS;
+    if device.history.is_empty() {
+        coverage = Coverage::ADDRESSES;
+    } else if !timed {
+        coverage = coverage.without(Coverage::TIMES);
+    }
+    // Other vendors' forks of the allocator round in their own ways.
+    let follows_rules = device.kind == MemoryKind::Device
+        && device.blocks.iter().all(|block| rounding.explains(block.requested, block.size));
+    if follows_rules || device.history.is_empty() {
+        coverage.with(Coverage::PADDING)
+    } else {
+        coverage
+    }
+}
+
+fn damaged(cause: impl Into<String>) -> ImportError {
+    ImportError::damaged("PyTorch snapshot", cause)
+}

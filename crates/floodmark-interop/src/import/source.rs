@@ -1,0 +1,102 @@
+//! The bytes of a file, unwrapped from any compression.
+
+use std::io::{self, Cursor, Read};
+
+use super::limits::{COMPRESSION_LAYERS, FILE_BYTES};
+use super::{ImportError, Result};
+
+/// Enough to pass the title lines of a CSV.
+const HEAD_BYTES: u64 = 64 << 10;
+
+pub(super) type Reader<'a> = Box<dyn Read + 'a>;
+
+/// A stream whose first bytes can be examined before it is read.
+pub(super) struct Source<'a> {
+    head: Vec<u8>,
+    rest: Reader<'a>,
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn unwrap(reader: Reader<'a>) -> Result<Self> {
+        let mut source = Self::new(reader)?;
+        for layers in 1.. {
+            let decoder: Reader<'a> = match source.head[..] {
+                [0x1f, 0x8b, ..] => {
+                    let decoder = flate2::read::MultiGzDecoder::new(source.into_reader());
+                    Box::new(Decoded { decoder, name: "gzip" })
+                }
+                // Parallel compressors begin with a skippable frame.
+                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                    let decoder = zstd::Decoder::new(source.into_reader())?;
+                    Box::new(Decoded { decoder, name: "zstd" })
+                }
+                _ => break,
+            };
+            COMPRESSION_LAYERS.check(layers)?;
+            source = Self::new(decoder)?;
+        }
+        Ok(source)
+    }
+
+    fn new(reader: Reader<'a>) -> Result<Self> {
+        let mut rest: Reader<'a> = Box::new(Bounded { reader, bytes: 0 });
+        let mut head = Vec::new();
+        match rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head) {
+            Ok(_) => {}
+            Err(error) if head.is_empty() => return Err(error.into()),
+            // Some formats can use what came before the damage.
+            Err(error) => rest = Box::new(Failed(Some(error))),
+        }
+        Ok(Self { head, rest })
+    }
+
+    pub(super) fn head(&self) -> &[u8] {
+        &self.head
+    }
+
+    pub(super) fn into_reader(self) -> Reader<'a> {
+        Box::new(Cursor::new(self.head).chain(self.rest))
+    }
+}
+
+struct Bounded<R> {
+    reader: R,
+    bytes: u64,
+}
+
+impl<R: Read> Read for Bounded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.reader.read(buffer)?;
+        self.bytes += count as u64;
+        if self.bytes > FILE_BYTES.most {
+            return Err(io::Error::other(ImportError::TooLarge(FILE_BYTES)));
+        }
+        Ok(count)
+    }
+}
+
+/// Says which decompressor an error came from.
+struct Decoded<R> {
+    decoder: R,
+    name: &'static str,
+}
+
+impl<R: Read> Read for Decoded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.decoder.read(buffer).map_err(|error| {
+            if error.get_ref().is_some_and(|inner| inner.is::<ImportError>()) {
+                return error;
+            }
+            let message = format!("its {} data is cut short or damaged ({error})", self.name);
+            io::Error::new(error.kind(), message)
+        })
+    }
+}
+
+struct Failed(Option<io::Error>);
+
+impl Read for Failed {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0.take().map_or(Ok(0), Err)
+    }
+}

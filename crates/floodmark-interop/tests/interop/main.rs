@@ -1,0 +1,3 @@
+//! Importers and exporters, held to independent answers.
+
+mod real_files;
