@@ -81,7 +81,7 @@ impl Regions {
 impl Region {
     /// The tag of a segment of this region that is `size` bytes long.
     pub fn segment_tag(&self, size: u64, tags: &mut Tags) -> TagId {
-        let small = self.small.unwrap_or(size % LARGE_PAGE_BYTES != 0);
+        let small = self.small.unwrap_or(!size.is_multiple_of(LARGE_PAGE_BYTES));
         let Tag { stream, arena, .. } = tags[self.tag].clone();
         let size_class = Some(if small { Tag::SMALL } else { Tag::LARGE }.to_owned());
         tags.intern(Tag { stream, arena, size_class, ..Tag::default() })
