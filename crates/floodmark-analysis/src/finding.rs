@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::snapshot::Evidence;
+
 /// Something worth changing, with its evidence.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -16,6 +18,9 @@ pub struct Finding {
     pub action: String,
     /// The bytes that acting on it would save, where they can be computed.
     pub saving_bytes: Option<u64>,
+    /// The pool, site and blocks concerned, for a finding that comes from a snapshot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
 }
 
 impl Finding {
@@ -31,6 +36,7 @@ impl Finding {
             summary: summary.into(),
             action: action.into(),
             saving_bytes: None,
+            evidence: None,
         }
     }
 

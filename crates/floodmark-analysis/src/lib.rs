@@ -16,6 +16,7 @@ mod profile;
 pub mod replay;
 pub mod report;
 pub mod residency;
+pub mod snapshot;
 pub mod timeline;
 mod units;
 

@@ -93,7 +93,7 @@ impl ProcessProfile {
         let mut residency = Residency::new(catalog, id);
         let ledger = replay(trace, id, ((&mut timeline, &mut residency), Progress(progress)));
 
-        let mut findings = Vec::new();
+        let mut findings = crate::snapshot::findings_of(trace, &ledger);
         // A forked child's RSS includes its parent's blocks, which it does not track.
         if !process.forked {
             findings.extend(residency.finding());

@@ -26,14 +26,21 @@ const RUNTIME_MODULES: &[&str] = &[
     "libmimalloc",
 ];
 
-const RUNTIME_FILES: &[&str] =
-    &["/rustc/", "/rustlib/src/", "/rust/deps/", "/include/c++/", "/libstdc++-v3/"];
+const RUNTIME_FILES: &[&str] = &[
+    "/rustc/",
+    "/rustlib/src/",
+    "/rust/deps/",
+    "/include/c++/",
+    "/libstdc++-v3/",
+    "crates/floodmark/src/",
+];
 
 const RUNTIME_FUNCTIONS: &[&str] = &[
     "alloc::",
     "core::",
     "std::",
     "hashbrown::",
+    "floodmark::",
     "__rust",
     "__rdl_",
     "__gnu_cxx::",

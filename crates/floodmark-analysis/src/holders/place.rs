@@ -30,7 +30,10 @@ impl Place {
                 function: module.map_or(format!("{offset:#x}"), |m| format!("{m}+{offset:#x}")),
                 location: source,
             },
-            (None, None) => Self { function: module.unwrap_or("?").to_owned(), location: source },
+            (None, None) => match (module, source) {
+                (None, Some(source)) => Self { function: source, location: None },
+                (_, location) => Self { function: module.unwrap_or("?").to_owned(), location },
+            },
         }
     }
 }

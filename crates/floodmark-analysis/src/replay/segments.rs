@@ -114,14 +114,16 @@ impl Segments {
         self.bytes
     }
 
-    pub(super) fn reserve(&mut self, segment: &Allocation) {
+    /// Adds a segment, in place of whatever it overlaps.
+    pub fn reserve(&mut self, segment: &Allocation) {
         let range = span(segment.address, segment.size);
         self.release(&range);
         self.bytes += range.end - range.start;
         self.ranges.insert(range, (segment.stack, segment.tag));
     }
 
-    pub(super) fn release(&mut self, cut: &Range<u64>) {
+    /// Takes a range out, cutting any segment that it touches.
+    pub fn release(&mut self, cut: &Range<u64>) {
         for (range, _) in self.ranges.remove(cut) {
             let gone = inside(&range, cut);
             self.bytes -= gone.end - gone.start;

@@ -1,0 +1,181 @@
+//! One live block, and how it has been used.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use floodmark_format::AccessMode;
+use serde::{Deserialize, Serialize};
+
+use super::{Accesses, Activity, Transfer};
+
+const EVENTS_KEPT: usize = 16;
+
+/// A block that has not been freed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LiveBlock {
+    /// What tells it from the other live blocks of its pool: its address, or its handle's id.
+    pub id: u64,
+    /// Its address, unless it was recorded by handle.
+    pub address: Option<u64>,
+    /// The requested bytes.
+    pub size: u64,
+    /// Bytes set aside beyond `size`.
+    pub padding: u64,
+    /// Its position in [`PoolSnapshot::sites`](super::PoolSnapshot::sites).
+    pub site: usize,
+    /// The thread that allocated it: the system's id on Linux, and a serial number elsewhere.
+    pub thread: u32,
+    /// How long it has been live.
+    pub age_ns: Option<u64>,
+    /// Its accesses, copies and resizes, once there has been one.
+    pub usage: Option<Box<Usage>>,
+}
+
+/// How one block has been used.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Its reads and writes.
+    pub accesses: Accesses,
+    /// When it was last read or written.
+    pub last_access_ns: Option<u64>,
+    /// The latest 16 things that happened to it since it was allocated, oldest first.
+    pub events: VecDeque<BlockEvent>,
+    /// How many earlier ones were dropped.
+    pub dropped_events: u64,
+    last_range: Option<Range<u64>>,
+    last_stride: Option<i64>,
+}
+
+/// Something that happened to a live block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BlockEvent {
+    /// When.
+    pub time_ns: Option<u64>,
+    /// What.
+    pub kind: BlockEventKind,
+    /// The bytes touched or, for a resize, the size before it.
+    pub bytes: u64,
+}
+
+/// The things that happen to a live block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum BlockEventKind {
+    /// It was read.
+    Read,
+    /// It was written.
+    Write,
+    /// It was read and written.
+    ReadWrite,
+    /// It was the source of a copy.
+    CopiedFrom,
+    /// It was the destination of a copy.
+    CopiedTo,
+    /// It changed size.
+    Resized,
+}
+
+/// How one access follows from the one before, judged from their offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Pattern {
+    /// It touches or overlaps the last.
+    Sequential,
+    /// It moved as far as the last did.
+    Strided,
+    /// Neither.
+    Random,
+}
+
+/// One access, or one end of a copy.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the fields are those of the events")]
+pub enum Touch {
+    Access { mode: AccessMode, bytes: u64, offset: Option<u64> },
+    Copy { inward: bool, bytes: u64, transfer: Option<Transfer> },
+}
+
+impl LiveBlock {
+    /// The addresses that it keeps other blocks from using.
+    pub fn extent(&self) -> Option<Range<u64>> {
+        let start = self.address?;
+        Some(start..start.saturating_add(self.size).saturating_add(self.padding))
+    }
+
+    /// How long it has been live.
+    pub fn age(&self) -> Option<Duration> {
+        self.age_ns.map(Duration::from_nanos)
+    }
+
+    /// Its reads and writes.
+    pub fn accesses(&self) -> Accesses {
+        self.usage.as_ref().map(|usage| usage.accesses).unwrap_or_default()
+    }
+
+    /// Its accesses per second of its life.
+    pub fn frequency(&self) -> Option<f64> {
+        let age = self.age().filter(|age| !age.is_zero())?;
+        Some(self.accesses().count as f64 / age.as_secs_f64())
+    }
+}
+
+impl Usage {
+    /// Counts a touch here and for the block's site.
+    #[doc(hidden)]
+    pub fn touch(&mut self, site: &mut Activity, touch: Touch, time_ns: Option<u64>) {
+        let (kind, bytes, counted) = match touch {
+            Touch::Access { mode, bytes, offset } => {
+                let pattern = offset.and_then(|offset| self.follow(offset, bytes));
+                let kind = match mode {
+                    AccessMode::Read => BlockEventKind::Read,
+                    AccessMode::Write => BlockEventKind::Write,
+                    _ => BlockEventKind::ReadWrite,
+                };
+                (kind, bytes, Accesses::one(mode, bytes, pattern))
+            }
+            Touch::Copy { inward, bytes, transfer } => {
+                if let Some(transfer) = transfer.filter(|transfer| transfer.inward == inward) {
+                    site.transfers.add(transfer, bytes);
+                }
+                let (kind, mode) = match inward {
+                    true => (BlockEventKind::CopiedTo, AccessMode::Write),
+                    false => (BlockEventKind::CopiedFrom, AccessMode::Read),
+                };
+                (kind, bytes, Accesses::one(mode, bytes, None))
+            }
+        };
+        self.accesses.merge(&counted);
+        site.accesses.merge(&counted);
+        self.last_access_ns = time_ns;
+        self.note(kind, bytes, time_ns);
+    }
+
+    #[doc(hidden)]
+    pub fn note(&mut self, kind: BlockEventKind, bytes: u64, time_ns: Option<u64>) {
+        if self.events.len() >= EVENTS_KEPT {
+            self.events.pop_front();
+            self.dropped_events += 1;
+        }
+        self.events.push_back(BlockEvent { time_ns, kind, bytes });
+    }
+
+    /// The first jump is not judged, since a stride takes two to show.
+    fn follow(&mut self, offset: u64, bytes: u64) -> Option<Pattern> {
+        let range = offset..offset.saturating_add(bytes);
+        let last = self.last_range.replace(range.clone())?;
+        let stride = range.start.wrapping_sub(last.start) as i64;
+        let last_stride = self.last_stride.replace(stride);
+        if range.start <= last.end && last.start <= range.end {
+            return Some(Pattern::Sequential);
+        }
+        Some(if last_stride? == stride { Pattern::Strided } else { Pattern::Random })
+    }
+}
