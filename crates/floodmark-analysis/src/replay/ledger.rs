@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use floodmark_format::{
-    Allocation, Catalog, Event, EventKind, Gauge, Pool, PoolId, Problem, ProcessId,
+    Allocation, Catalog, Event, EventKind, Gauge, Pool, PoolId, Problem, ProcessId, Summary,
 };
 
 use super::address_space::{AddressSpace, Change};
+use super::peak::ShareOfPeak;
 use super::segments::span;
 use super::sites::Sites;
 use super::{Block, Cause, Held, Level, Moment, Observer, PoolLedger, Site, SiteId};
@@ -63,7 +64,7 @@ impl Ledger {
             pools.push(PoolLedger::new(id, pool, device));
             pool_positions.resize(id.index() - pools[0].id.index() + 1, pools.len() - 1);
         }
-        Self {
+        let mut ledger = Self {
             process,
             now: Moment::default(),
             first_pool: pools.first().map_or(0, |pool| pool.id.index()),
@@ -75,7 +76,28 @@ impl Ledger {
             sites: Sites::default(),
             address_space: AddressSpace::new(anonymous_pool, file_pool),
             forked: catalog.processes[process.index()].forked,
+        };
+        let own = |summary: &&Summary| catalog.pools[summary.pool.index()].process == process;
+        catalog.summaries.iter().filter(own).for_each(|summary| ledger.take_summary(summary));
+        ledger
+    }
+
+    /// A summarised pool is the only one on its device, and no event changes it.
+    fn take_summary(&mut self, Summary { pool, totals, sites }: &Summary) {
+        for &(stack, tag, totals) in sites {
+            let id =
+                self.sites.intern(&Allocation { pool: *pool, stack, tag, ..Default::default() });
+            let site = &mut self.sites.all[id.index()];
+            (site.allocated, site.live) = (totals.allocated.into(), totals.at_end.into());
+            site.at_pool_peak = ShareOfPeak::fixed(totals.at_peak.into());
+            site.at_device_peak = site.at_pool_peak;
         }
+        let (bytes, peak_bytes) = (totals.at_end.bytes, totals.at_peak.bytes);
+        let pool = self.pool_mut(*pool);
+        pool.allocations = totals.allocated.blocks;
+        pool.live = Level { bytes, peak_bytes, ..Level::default() };
+        let (device, live) = (pool.device, pool.live);
+        self.devices[device].live = live;
     }
 
     /// The position in `pools` of one of this process's pools.
@@ -133,6 +155,9 @@ impl Ledger {
         let mut changes = Vec::new();
         match event.kind {
             EventKind::Existing(old) => {
+                if let Some(replaced) = self.pool_mut(old.pool).blocks.remove(&old.address) {
+                    self.debit(&replaced, Cause::Bookkeeping, observer);
+                }
                 return self.allocate(&old, event.thread, Cause::Bookkeeping, observer);
             }
             EventKind::FreeRequested { pool, address } => {

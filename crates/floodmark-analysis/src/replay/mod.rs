@@ -2,6 +2,7 @@
 
 mod address_space;
 mod ledger;
+mod measure;
 mod peak;
 mod pool;
 mod segments;
@@ -12,6 +13,7 @@ use std::ops::ControlFlow;
 use floodmark_format::{Event, ProcessId, Trace};
 
 pub use ledger::{DeviceLedger, Ledger};
+pub use measure::Measure;
 pub use peak::Level;
 pub use pool::{Block, PoolLedger};
 pub use segments::{Segment, Segments};

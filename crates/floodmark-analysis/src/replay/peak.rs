@@ -48,6 +48,11 @@ pub(super) struct ShareOfPeak {
 }
 
 impl ShareOfPeak {
+    /// A share of a level that will never rise.
+    pub(super) fn fixed(held: Held) -> Self {
+        Self { peak_number: 0, held }
+    }
+
     /// Must be called before `live` changes.
     #[inline]
     pub(super) fn catch_up(&mut self, level: &Level, live: Held) {

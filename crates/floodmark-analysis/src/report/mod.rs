@@ -124,10 +124,10 @@ impl ProcessReport {
 
 fn totals(id: u32, process: &Process, answers: &ProcessProfile) -> Vec<TotalReport> {
     let reading = answers.residency.at_peak_rss.filter(|_| !process.forked);
-    let totals = answers.ledger.devices.iter().map(|device| TotalReport {
+    let totals = answers.ledger.devices.iter().enumerate().map(|(index, device)| TotalReport {
         process: id,
         device: device.name.clone(),
-        peak_bytes: Some(device.live.peak_bytes),
+        peak_bytes: answers.ledger.device_peak_bytes(index),
         unexplained_bytes: reading
             .filter(|_| device.name == Pool::CPU)
             .map(|reading| reading.unexplained_bytes()),

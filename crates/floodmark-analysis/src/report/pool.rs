@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Stack;
 use crate::ProcessProfile;
 use crate::fragmentation::Fragmentation;
-use crate::replay::{Held, Ledger};
+use crate::replay::{Held, Ledger, Measure};
 
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
@@ -75,17 +75,19 @@ impl PoolReport {
             name: described.name.clone(),
             device: described.device.clone(),
             kind: described.kind.name(),
-            allocations: known(Coverage::ALLOCATIONS, pool.allocations),
+            allocations: known(Coverage::ALLOCATIONS, pool.allocations)
+                .filter(|_| pool.counts_blocks()),
             frees: known(Coverage::FREES, pool.frees),
             failures: known(Coverage::FAILURES, pool.failures),
             unmatched_frees: known(Coverage::FREES, pool.unmatched_frees),
-            peak_bytes: Some(pool.live.peak_bytes),
-            peak_time_ns: known(Coverage::TIMES, pool.live.peak_at.time_ns),
-            end_bytes: Some(pool.live.bytes),
+            peak_bytes: pool.peak_bytes(),
+            peak_time_ns: pool.peak_bytes().and(known(Coverage::TIMES, pool.live.peak_at.time_ns)),
+            end_bytes: pool.live_bytes(),
             peak_reserved_bytes: pool.reserved.map(|reserved| reserved.peak_bytes),
             end_reserved_bytes: pool.reserved.map(|reserved| reserved.bytes),
             fragmentation: answers.pools[index].fragmentation,
-            size_histogram: pool.coverage.has(Coverage::ALLOCATIONS).then(|| buckets.collect()),
+            size_histogram: (pool.tells(Measure::Allocated) && !pool.is_summary())
+                .then(|| buckets.collect()),
             sites: sites(catalog, &answers.ledger, pool.id, top),
         }
     }
@@ -98,24 +100,29 @@ impl PoolReport {
 
 #[derive(Default)]
 struct Figures {
+    /// By the best measure that the source allows.
+    weight: Held,
     allocated: Held,
     at_peak: Held,
     at_end: Held,
 }
 
 fn sites(catalog: &Catalog, ledger: &Ledger, pool: PoolId, top: Option<usize>) -> Vec<SiteReport> {
+    let source = ledger.pool(pool);
+    let measure = source.best_measure().unwrap_or(Measure::Peak);
     let mut merged: HashMap<(StackId, &Option<String>, &Option<String>), Figures> =
         HashMap::default();
     for site in ledger.sites().iter().filter(|site| site.pool == pool) {
         let tag = &catalog.tags[site.tag];
         let figures = merged.entry((site.stack, &tag.scope, &tag.label)).or_default();
+        figures.weight += ledger.measure(site, measure);
         figures.allocated += site.allocated;
         figures.at_peak += ledger.at_pool_peak(site);
         figures.at_end += site.live;
     }
 
     let mut merged: Vec<_> = merged.into_iter().collect();
-    let weight = |figures: &Figures| (figures.at_peak.bytes, figures.allocated.blocks);
+    let weight = |figures: &Figures| (figures.weight.bytes, figures.allocated.blocks);
     let order = |(a, a_figures): &((StackId, _, _), _), (b, b_figures): &((StackId, _, _), _)| {
         let by_stack = || catalog.stacks.frames(a.0).cmp(catalog.stacks.frames(b.0));
         weight(b_figures).cmp(&weight(a_figures)).then_with(by_stack).then_with(|| a.cmp(b))
@@ -126,17 +133,20 @@ fn sites(catalog: &Catalog, ledger: &Ledger, pool: PoolId, top: Option<usize>) -
     }
     merged.sort_unstable_by(order);
 
-    let counted = ledger.pool(pool).coverage.has(Coverage::ALLOCATIONS);
+    let bytes = |measure, held: Held| source.tells(measure).then_some(held.bytes);
+    let blocks = |measure, held: Held| {
+        (source.tells(measure) && source.counts_blocks()).then_some(held.blocks)
+    };
     let reports = merged.into_iter().map(|((stack, scope, label), figures)| SiteReport {
         stack: Stack::new(&catalog.stacks, stack),
         scope: scope.clone(),
         label: label.clone(),
-        allocations: counted.then_some(figures.allocated.blocks),
-        allocated_bytes: counted.then_some(figures.allocated.bytes),
-        bytes_at_peak: Some(figures.at_peak.bytes),
-        blocks_at_peak: Some(figures.at_peak.blocks),
-        bytes_at_end: Some(figures.at_end.bytes),
-        blocks_at_end: Some(figures.at_end.blocks),
+        allocations: blocks(Measure::Allocated, figures.allocated),
+        allocated_bytes: bytes(Measure::Allocated, figures.allocated),
+        bytes_at_peak: bytes(Measure::Peak, figures.at_peak),
+        blocks_at_peak: blocks(Measure::Peak, figures.at_peak),
+        bytes_at_end: bytes(Measure::End, figures.at_end),
+        blocks_at_end: blocks(Measure::End, figures.at_end),
     });
     reports.collect()
 }

@@ -1,6 +1,6 @@
 //! The names behind the ids in events.
 
-use super::{Pool, PoolId, Process, ProcessId, Stacks, Tags};
+use super::{Pool, PoolId, Process, ProcessId, Stacks, Summary, Tags};
 
 /// Everything in a trace but its events.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,8 @@ pub struct Catalog {
     pub stacks: Stacks,
     /// The tags.
     pub tags: Tags,
+    /// The figures of pools that have no events.
+    pub summaries: Vec<Summary>,
     /// What was found wrong on opening the source.
     pub problems: Vec<Problem>,
 }

@@ -37,6 +37,7 @@ pub enum EventKind {
     /// A block became live.
     Alloc(Allocation),
     /// A block was live before the trace began: it adds bytes, but is no allocation.
+    /// It replaces any block at its address, which lets a source restate a remainder.
     Existing(Allocation),
     /// The program let go of a block, which stays live until its `Free`.
     FreeRequested { pool: PoolId, address: u64 },

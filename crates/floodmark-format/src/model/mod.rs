@@ -6,6 +6,7 @@ mod ids;
 mod pool;
 mod process;
 mod stacks;
+mod summary;
 mod tag;
 mod trace;
 
@@ -15,6 +16,7 @@ pub use ids::{FrameId, PoolId, ProcessId, StackId, TagId};
 pub use pool::{Coverage, MemoryKind, Pool};
 pub use process::{Ending, Process};
 pub use stacks::{Frame, FrameKind, Stacks};
+pub use summary::{Amount, Summary, Totals};
 pub use tag::{Role, Tag, Tags};
 pub use trace::{EventSink, MemoryTrace, Trace};
 

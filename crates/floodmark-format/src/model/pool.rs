@@ -90,6 +90,14 @@ impl Coverage {
     pub const PADDING: Self = Self(1 << 5);
     /// Accesses are there, so a block without one was not used.
     pub const ACCESSES: Self = Self(1 << 6);
+    /// The peak is known even without `FREES`.
+    pub const PEAK: Self = Self(1 << 16);
+    /// What was live at the end is known even without `FREES`.
+    pub const END: Self = Self(1 << 17);
+    /// The pool's figures are a [`Summary`](super::Summary), and it has no events.
+    pub const SUMMARY: Self = Self(1 << 18);
+    /// Its summary counts blocks as well as bytes.
+    pub const BLOCK_COUNTS: Self = Self(1 << 19);
     /// What a recorder sees of any allocator: calls, their outcomes, addresses and times.
     pub const BLOCKS: Self = Self::ALLOCATIONS
         .with(Self::FREES)

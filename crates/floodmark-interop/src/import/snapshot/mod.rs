@@ -66,7 +66,7 @@ pub(super) fn read(reader: impl Read) -> Result<SnapshotTrace> {
 fn coverage(device: &Device, rounding: &Rounding, timed: bool) -> Coverage {
     let mut coverage = Coverage::BLOCKS;
     if device.history.is_empty() {
-        coverage = Coverage::ADDRESSES;
+        coverage = Coverage::ADDRESSES.with(Coverage::PEAK).with(Coverage::END);
     } else if !timed {
         coverage = coverage.without(Coverage::TIMES);
     }

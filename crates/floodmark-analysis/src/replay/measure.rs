@@ -1,0 +1,82 @@
+//! Which figures a pool's source can tell.
+
+use floodmark_format::{Amount, Coverage};
+
+use super::{Held, Ledger, PoolLedger, Site};
+
+/// A way to weigh the sites of a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Measure {
+    /// What each held at the pool's peak.
+    Peak,
+    /// What each holds now.
+    End,
+    /// All that each has allocated.
+    Allocated,
+}
+
+impl Measure {
+    /// From the most telling to the least.
+    pub const ALL: [Self; 3] = [Self::Peak, Self::End, Self::Allocated];
+}
+
+impl PoolLedger {
+    /// Whether its source can tell this figure.
+    pub fn tells(&self, measure: Measure) -> bool {
+        let has = |fact| self.coverage.has(fact);
+        match measure {
+            Measure::Peak => has(Coverage::FREES) || has(Coverage::PEAK),
+            Measure::End => has(Coverage::FREES) || has(Coverage::END),
+            Measure::Allocated => has(Coverage::ALLOCATIONS),
+        }
+    }
+
+    /// The most telling measure that its source allows.
+    pub fn best_measure(&self) -> Option<Measure> {
+        Measure::ALL.into_iter().find(|&measure| self.tells(measure))
+    }
+
+    /// Whether it has only totals by site: no blocks, and no timeline.
+    pub fn is_summary(&self) -> bool {
+        self.coverage.has(Coverage::SUMMARY)
+    }
+
+    /// Whether numbers of blocks are known as well as bytes.
+    pub fn counts_blocks(&self) -> bool {
+        !self.is_summary() || self.coverage.has(Coverage::BLOCK_COUNTS)
+    }
+
+    /// Its peak, if that is known.
+    pub fn peak_bytes(&self) -> Option<u64> {
+        self.tells(Measure::Peak).then_some(self.live.peak_bytes)
+    }
+
+    /// Its live bytes, if they are known.
+    pub fn live_bytes(&self) -> Option<u64> {
+        self.tells(Measure::End).then_some(self.live.bytes)
+    }
+}
+
+impl Ledger {
+    /// A site's figure, which means something only if its pool [tells](PoolLedger::tells) it.
+    pub fn measure(&self, site: &Site, measure: Measure) -> Held {
+        match measure {
+            Measure::Peak => self.at_pool_peak(site),
+            Measure::End => site.live,
+            Measure::Allocated => site.allocated,
+        }
+    }
+
+    /// The peak of the device at this position in `devices`, if all of its pools can tell.
+    pub fn device_peak_bytes(&self, index: usize) -> Option<u64> {
+        let mut counted = self.pools.iter().filter(|pool| pool.device == index && !pool.nested);
+        let known = counted.all(|pool| pool.tells(Measure::Peak));
+        known.then_some(self.devices[index].live.peak_bytes)
+    }
+}
+
+impl From<Amount> for Held {
+    fn from(Amount { bytes, blocks }: Amount) -> Self {
+        Self { bytes, blocks }
+    }
+}
