@@ -1,11 +1,22 @@
 //! Floodmark's event model and its bytes on disk.
 //!
 //! Every source of memory facts becomes a [`Trace`]: a [`Catalog`] that names
-//! things, and for each process a series of [`Event`]s in time order.
+//! things, and for each process a series of [`Event`]s in time order. A
+//! [`Writer`] stores one, and a [`Recording`] reads it back.
 //!
 //! This crate is a part of Floodmark's implementation and has no stable API of
 //! its own. The bytes are stable; `docs/format.md` describes them.
 
+#![forbid(unsafe_code)]
+
 mod model;
+mod read;
+mod symbols;
+pub mod wire;
+mod write;
 
 pub use model::*;
+pub use read::{OpenError, Recording};
+pub use symbols::{Module, NoSymbols, Symbol, Symbolizer, Unsymbolized};
+pub use wire::Definition;
+pub use write::{LaneBuffer, Writer};

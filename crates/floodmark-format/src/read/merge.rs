@@ -1,0 +1,143 @@
+//! Merges a process's lanes into one series by time.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::catalog::ProcessIds;
+use super::index::{Chunk, Index};
+use super::source::{SectionReader, Source};
+use crate::wire::{EventDecoder, READ_AHEAD, TickRate};
+use crate::{Event, EventSink, Problem};
+
+/// Small enough to stay in the first-level cache between the decoder and the sink.
+const BATCH: usize = 512;
+
+/// What the lanes of one read share.
+struct Context<'a> {
+    sections: SectionReader<'a>,
+    ids: &'a ProcessIds,
+    rate: TickRate,
+    damaged_chunks: u64,
+    first_damage: Option<String>,
+}
+
+impl Context<'_> {
+    fn note_damage(&mut self, cause: String) {
+        self.damaged_chunks += 1;
+        self.first_damage.get_or_insert(cause);
+    }
+}
+
+/// One lane's place. It holds a chunk in memory only between its first event and its last.
+struct Cursor<'a> {
+    chunks: std::slice::Iter<'a, Chunk>,
+    bytes: Vec<u8>,
+    decoder: EventDecoder,
+    /// An event that was decoded before its turn.
+    waiting: Option<Event>,
+}
+
+enum Stop {
+    /// The lane's next event is no earlier than this time.
+    Until(u64),
+    End,
+}
+
+impl Cursor<'_> {
+    /// Adds the lane's events up to `limit_ns` to the batch, while there is room.
+    fn fill(
+        &mut self,
+        batch: &mut Vec<Event>,
+        mut now_ns: u64,
+        limit_ns: u64,
+        cx: &mut Context<'_>,
+    ) -> Stop {
+        batch.extend(self.waiting.take());
+        while batch.len() < BATCH {
+            let Some(kind) = self.decoder.next(&self.bytes, cx.ids) else {
+                if self.load_chunk(cx) {
+                    continue;
+                }
+                return Stop::End;
+            };
+            now_ns = now_ns.max(cx.rate.nanos(self.decoder.tick));
+            let event = Event { time_ns: now_ns, thread: self.decoder.thread, kind };
+            if now_ns > limit_ns {
+                self.waiting = Some(event);
+                break;
+            }
+            batch.push(event);
+        }
+        Stop::Until(now_ns)
+    }
+
+    #[cold]
+    fn load_chunk(&mut self, cx: &mut Context<'_>) -> bool {
+        if std::mem::take(&mut self.decoder.met_damage) {
+            cx.note_damage("events that make no sense".to_owned());
+        }
+        for chunk in &mut self.chunks {
+            match cx.sections.read(&chunk.events, &mut self.bytes) {
+                Ok(()) => {
+                    self.bytes.extend([0; READ_AHEAD]);
+                    self.decoder = EventDecoder::new(chunk.first_tick, cx.ids);
+                    return true;
+                }
+                Err(cause) => cx.note_damage(cause),
+            }
+        }
+        self.bytes = Vec::new();
+        false
+    }
+}
+
+pub(super) fn read(
+    source: &Source,
+    index: &Index,
+    ids: &ProcessIds,
+    sink: &mut EventSink<'_>,
+) -> Vec<Problem> {
+    let rate = index.header.tick_rate;
+    let sections = SectionReader::new(source);
+    let mut cx = Context { sections, ids, rate, damaged_chunks: 0, first_damage: None };
+    let mut cursors = Vec::new();
+    let mut turns = BinaryHeap::new();
+    for chunks in index.lanes_of(ids.number) {
+        let start_ns = chunks.first().map_or(0, |first| rate.nanos(first.first_tick));
+        turns.push(Reverse((start_ns, cursors.len())));
+        let decoder = EventDecoder::default();
+        cursors.push(Cursor { chunks: chunks.iter(), bytes: Vec::new(), decoder, waiting: None });
+    }
+
+    let mut batch = Vec::with_capacity(BATCH);
+    let mut turn = turns.pop();
+    while let Some(Reverse((now_ns, lane))) = turn {
+        let limit_ns = turns.peek().map_or(u64::MAX, |next| next.0.0);
+        turn = match cursors[lane].fill(&mut batch, now_ns, limit_ns, &mut cx) {
+            Stop::Until(time_ns) => {
+                let again = Reverse((time_ns, lane));
+                match turns.peek_mut() {
+                    Some(mut next) if time_ns > limit_ns => {
+                        Some(std::mem::replace(&mut *next, again))
+                    }
+                    _ => Some(again),
+                }
+            }
+            Stop::End => turns.pop(),
+        };
+        if batch.len() >= BATCH || turn.is_none() {
+            if sink(&batch).is_break() {
+                break;
+            }
+            batch.clear();
+        }
+    }
+
+    let problem = cx.first_damage.map(|cause| {
+        Problem::loss(format!(
+            "the file is damaged, with {cause}; events are missing from {} of its chunks",
+            cx.damaged_chunks
+        ))
+    });
+    problem.into_iter().collect()
+}

@@ -1,0 +1,103 @@
+//! Opens a recording. Damage yields what is readable and a list of problems, never an error.
+
+mod catalog;
+mod endings;
+mod frames;
+mod index;
+mod merge;
+mod source;
+
+use std::fs::File;
+use std::path::Path;
+use std::{fmt, io};
+
+use crate::wire::MAJOR_VERSION;
+use crate::{Catalog, EventSink, Problem, ProcessId, Symbolizer, Trace};
+use catalog::ProcessIds;
+use index::Index;
+use source::Source;
+
+/// Why a file could not be opened at all.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// It could not be read.
+    Io(io::Error),
+    /// It does not begin as a recording does.
+    NotARecording,
+    /// It ends within its header.
+    Empty,
+    /// It is in a later, incompatible format.
+    Newer {
+        /// That format's major version.
+        major: u16,
+    },
+}
+
+impl fmt::Display for OpenError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Io(error) => error.fmt(f),
+            Self::NotARecording => f.write_str("it is not a Floodmark recording"),
+            Self::Empty => f.write_str(
+                "it is cut short within its header and holds no events; copy or record it again",
+            ),
+            Self::Newer { major } => write!(
+                f,
+                "it is in format version {major}, and this Floodmark reads up to version \
+                 {MAJOR_VERSION}; upgrade Floodmark to open it"
+            ),
+        }
+    }
+}
+
+impl std::error::Error for OpenError {}
+
+impl From<io::Error> for OpenError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// A recording, whose events are read from its file as they are needed.
+#[derive(Debug)]
+pub struct Recording {
+    source: Source,
+    index: Index,
+    catalog: Catalog,
+    /// Indexed by [`ProcessId`].
+    processes: Vec<ProcessIds>,
+}
+
+impl Recording {
+    /// Opens a file. `symbolizer` is asked only about modules whose names the file lacks, as
+    /// when the command that wrote it was killed.
+    pub fn open(path: &Path, symbolizer: &mut dyn Symbolizer) -> Result<Self, OpenError> {
+        Self::load(Source::file(File::open(path)?)?, symbolizer)
+    }
+
+    /// As [`Recording::open`], for the contents of a file.
+    pub fn from_bytes(bytes: Vec<u8>, symbolizer: &mut dyn Symbolizer) -> Result<Self, OpenError> {
+        Self::load(Source::Bytes(bytes), symbolizer)
+    }
+
+    fn load(source: Source, symbolizer: &mut dyn Symbolizer) -> Result<Self, OpenError> {
+        let index = Index::scan(&source)?;
+        let (catalog, processes) = catalog::load(&source, &index, symbolizer);
+        Ok(Self { source, index, catalog, processes })
+    }
+}
+
+impl Trace for Recording {
+    fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    fn read(&self, process: ProcessId, sink: &mut EventSink<'_>) -> Vec<Problem> {
+        merge::read(&self.source, &self.index, &self.processes[process.index()], sink)
+    }
+
+    fn event_count(&self, process: ProcessId) -> Option<u64> {
+        Some(self.index.event_count(self.processes[process.index()].number))
+    }
+}

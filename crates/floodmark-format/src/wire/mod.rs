@@ -1,0 +1,39 @@
+//! Byte layouts. Encoders here never allocate, so hooks inside `malloc` can call them.
+//!
+//! A file is a [`Header`] and then chunks. A chunk holds a run of one lane's definitions and
+//! events, and decodes on its own. Ids in both belong to the chunk's process.
+
+mod chunk;
+mod definition;
+mod event_decoder;
+mod event_encoder;
+mod fields;
+mod header;
+pub mod spool;
+
+pub use chunk::{ChunkData, LaneId};
+pub(crate) use chunk::{ChunkHeader, ChunkKind, Codec, MAX_SECTION_BYTES, Section};
+pub use definition::{Definition, StackTop, TagFields};
+pub(crate) use event_decoder::{EventDecoder, IdMap, READ_AHEAD};
+pub use event_encoder::{EventBytes, EventEncoder};
+pub use header::{Header, TickRate};
+pub(crate) use header::{HeaderError, MAJOR_VERSION};
+
+/// The process number under which facts about the whole recording are stored.
+pub const NO_PROCESS: u32 = 0;
+
+fn u32_at(bytes: &[u8], at: usize) -> u32 {
+    bytes.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |word| u32::from_le_bytes(*word))
+}
+
+#[inline(always)]
+fn u64_at(bytes: &[u8], at: usize) -> u64 {
+    bytes.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
+}
+
+#[inline(always)]
+fn put<const N: usize>(bytes: &mut [u8], at: usize, value: [u8; N]) {
+    if let Some(place) = bytes.get_mut(at..).and_then(<[u8]>::first_chunk_mut) {
+        *place = value;
+    }
+}

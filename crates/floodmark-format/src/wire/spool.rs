@@ -1,0 +1,103 @@
+//! The parts of a file that running programs write straight into, through shared mappings.
+//!
+//! A spool's first page holds a control block after the header. Among its chunks lie slots:
+//! uncompressed chunks that are still being filled. A record in a slot counts once the slot's
+//! length covers it, so a kill at any instruction leaves the file readable.
+
+use super::{ChunkHeader, ChunkKind, Codec, LaneId, Section, TickRate, u32_at, u64_at};
+use crate::Problem;
+
+/// Slots start on a multiple of this, and the first chunk or slot starts at it.
+pub const PAGE_BYTES: usize = 4096;
+
+/// Where the control block's stored fields lie in the file; each is a `u64`.
+/// The rest of the page is private to one version of the recorder.
+pub mod control {
+    /// The latest measure of the tick rate, which replaces the header's.
+    pub const TICK_RATE: usize = 64;
+    /// The file is at least this long unless it has been cut.
+    pub const LENGTH: usize = 72;
+    /// The tick at which recording stopped for want of disk, or 0.
+    pub const STOPPED_AT: usize = 80;
+    /// How many events were dropped.
+    pub const DROPPED_EVENTS: usize = 88;
+}
+
+/// The layout of a slot.
+///
+/// ```text
+///     0  magic        "FMKs"
+///     4  state        u32
+///     8  process, lane, sequence, definitions length      u32 each
+///    24  first tick   u64
+///    32  events length, event count      u32 each, stored together
+///    64  definitions
+/// 16384  events
+/// ```
+pub mod slot {
+    /// Its whole length.
+    pub const BYTES: usize = 128 << 10;
+    /// Its first four bytes.
+    pub const MAGIC: [u8; 4] = *b"FMKs";
+    /// Where its definitions start.
+    pub const DEFINITIONS: usize = 64;
+    /// Where its events start.
+    pub const EVENTS: usize = 16 << 10;
+    /// A bit of the state: it holds records that may be in no chunk.
+    pub const HOLDS_RECORDS: u32 = 1;
+}
+
+pub(crate) struct Control {
+    pub(crate) tick_rate: TickRate,
+    pub(crate) length: u64,
+    pub(crate) stopped_at: Option<u64>,
+    pub(crate) dropped_events: u64,
+}
+
+impl Control {
+    pub(crate) fn decode(page: &[u8]) -> Self {
+        Self {
+            tick_rate: TickRate(u64_at(page, control::TICK_RATE)),
+            length: u64_at(page, control::LENGTH),
+            stopped_at: Some(u64_at(page, control::STOPPED_AT)).filter(|&tick| tick != 0),
+            dropped_events: u64_at(page, control::DROPPED_EVENTS),
+        }
+    }
+}
+
+/// Reads a slot's header as that of a plain chunk, if it holds records.
+pub(crate) fn decode_slot(bytes: &[u8]) -> Option<ChunkHeader> {
+    let section = |len: u32, room: usize| {
+        (len as usize <= room).then_some(Section { stored_len: len, raw_len: len, checksum: 0 })
+    };
+    if u32_at(bytes, 4) & slot::HOLDS_RECORDS == 0 {
+        return None;
+    }
+    Some(ChunkHeader {
+        kind: ChunkKind::Data,
+        codec: Codec::Plain,
+        lane: LaneId { process: u32_at(bytes, 8), lane: u32_at(bytes, 12) },
+        sequence: u32_at(bytes, 16),
+        definitions: section(u32_at(bytes, 20), slot::EVENTS - slot::DEFINITIONS)?,
+        first_tick: u64_at(bytes, 24),
+        events: section(u32_at(bytes, 32), slot::BYTES - slot::EVENTS)?,
+        event_count: u32_at(bytes, 36),
+    })
+}
+
+/// What the control block's counts mean for the user.
+pub fn losses(stopped_at_ns: Option<u64>, dropped_events: u64) -> impl Iterator<Item = Problem> {
+    let stopped = stopped_at_ns.map(|nanos| {
+        format!(
+            "recording stopped {:.3} s after the start because the disk was nearly full or the \
+             file reached its size limit; the program ran on unrecorded",
+            nanos as f64 / 1e9
+        )
+    });
+    let dropped = (dropped_events > 0).then(|| {
+        format!(
+            "{dropped_events} calls could not be recorded, for want of memory to record them in"
+        )
+    });
+    stopped.into_iter().chain(dropped).map(Problem::loss)
+}
