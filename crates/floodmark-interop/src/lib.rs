@@ -8,5 +8,6 @@
 #![forbid(unsafe_code)]
 
 mod import;
+mod pprof;
 
 pub use import::{ImportError, import, import_from, limits};

@@ -31,6 +31,12 @@ pub const SNAPSHOT_BLOCKS: Limit = Limit { most: 10_000_000, unit: "segments and
 pub const POOLS: Limit = Limit { most: 4096, unit: "devices or pools" };
 /// The frames of one stack.
 pub const STACK_FRAMES: Limit = Limit { most: 65_536, unit: "frames in one stack" };
+/// The distinct stacks of one file, counting each stack's callers as one too.
+pub const STACKS: Limit = Limit { most: 20_000_000, unit: "distinct stacks" };
+/// The events of a heaptrack file, which take four bytes each.
+pub const HEAPTRACK_EVENTS: Limit = Limit { most: 2_000_000_000, unit: "events" };
+/// A pprof profile, which is decoded whole.
+pub const PPROF_BYTES: Limit = Limit { most: 128 << 20, unit: "bytes of pprof data" };
 
 impl Limit {
     #[inline]

@@ -1,11 +1,22 @@
 //! Recognises a file by its content, and hands it to the reader of that format.
 
 mod batch;
+mod csv;
+mod dhat;
 mod error;
+mod heaptrack;
+mod json;
 pub mod limits;
+mod mistakes;
+mod names;
 mod pickle;
+mod pprof;
+mod profiler;
 mod snapshot;
 mod source;
+mod steps;
+mod summary;
+mod text;
 
 use std::fs::File;
 use std::io::Read;
@@ -15,22 +26,47 @@ use floodmark_format::Trace;
 
 pub use error::ImportError;
 use error::{Result, quoted};
-use source::Source;
+pub use source::Source;
 
 /// Reads another tool's file.
 pub fn import(path: impl AsRef<Path>) -> Result<Box<dyn Trace>> {
-    let file = File::open(path)?;
-    if file.metadata()?.len() > limits::FILE_BYTES.most {
-        return Err(ImportError::TooLarge(limits::FILE_BYTES));
-    }
-    import_from(file)
+    Source::open(path.as_ref())?.import()
 }
 
 /// Reads another tool's file from a stream, once, from start to end.
 pub fn import_from(reader: impl Read) -> Result<Box<dyn Trace>> {
-    let source = Source::unwrap(Box::new(reader))?;
-    match source.head() {
-        [0x80, 2..=5, ..] => Ok(Box::new(snapshot::read(source.into_reader())?)),
-        _ => Err(ImportError::NotAProfile("it is not in a format that Floodmark reads".into())),
+    Source::new(reader)?.import()
+}
+
+impl Source<'static> {
+    /// Opens a file and reads its first bytes.
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path)?;
+        if file.metadata()?.len() > limits::FILE_BYTES.most {
+            return Err(ImportError::TooLarge(limits::FILE_BYTES));
+        }
+        Self::new(file)
+    }
+}
+
+impl Source<'_> {
+    /// Reads it in the format that its content shows.
+    pub fn import(self) -> Result<Box<dyn Trace>> {
+        let head = self.head();
+        if let Some(mistake) = mistakes::recognise(head) {
+            Err(ImportError::NotAProfile(mistake.to_owned()))
+        } else if matches!(head, [0x80, 2..=5, ..]) {
+            Ok(Box::new(snapshot::read(self.into_reader())?))
+        } else if heaptrack::recognise(head) {
+            Ok(Box::new(heaptrack::read(self.into_reader())?))
+        } else if let Some(header) = csv::Header::find(head)? {
+            Ok(Box::new(csv::read(self.into_reader(), &header)?))
+        } else if json::recognise(head) {
+            json::read(self.into_reader())
+        } else if pprof::recognise(head) {
+            Ok(Box::new(pprof::read(self.into_reader())?))
+        } else {
+            Err(self.unknown())
+        }
     }
 }

@@ -1,24 +1,26 @@
-//! The bytes of a file, unwrapped from any compression.
+//! The bytes of a file, unwrapped from any compression and made UTF-8 if they were UTF-16.
 
 use std::io::{self, Cursor, Read};
 
 use super::limits::{COMPRESSION_LAYERS, FILE_BYTES};
+use super::text::Utf16;
 use super::{ImportError, Result};
 
 /// Enough to pass the title lines of a CSV.
 const HEAD_BYTES: u64 = 64 << 10;
 
-pub(super) type Reader<'a> = Box<dyn Read + 'a>;
+type Reader<'a> = Box<dyn Read + 'a>;
 
 /// A stream whose first bytes can be examined before it is read.
-pub(super) struct Source<'a> {
+pub struct Source<'a> {
     head: Vec<u8>,
     rest: Reader<'a>,
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn unwrap(reader: Reader<'a>) -> Result<Self> {
-        let mut source = Self::new(reader)?;
+    /// Reads the first bytes of a stream, through any gzip or zstd.
+    pub fn new(reader: impl Read + 'a) -> Result<Self> {
+        let mut source = Self::peek(Box::new(reader))?;
         for layers in 1.. {
             let decoder: Reader<'a> = match source.head[..] {
                 [0x1f, 0x8b, ..] => {
@@ -30,15 +32,24 @@ impl<'a> Source<'a> {
                     let decoder = zstd::Decoder::new(source.into_reader())?;
                     Box::new(Decoded { decoder, name: "zstd" })
                 }
+                [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, 1..=0x7f, 0, 1..=0x7f, 0, ..] => {
+                    Box::new(Utf16::new(source.into_reader(), u16::from_le_bytes))
+                }
+                [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, 0, 1..=0x7f, 0, 1..=0x7f, ..] => {
+                    Box::new(Utf16::new(source.into_reader(), u16::from_be_bytes))
+                }
                 _ => break,
             };
             COMPRESSION_LAYERS.check(layers)?;
-            source = Self::new(decoder)?;
+            source = Self::peek(decoder)?;
+        }
+        if source.head.starts_with("\u{feff}".as_bytes()) {
+            source.head.drain(..3);
         }
         Ok(source)
     }
 
-    fn new(reader: Reader<'a>) -> Result<Self> {
+    fn peek(reader: Reader<'a>) -> Result<Self> {
         let mut rest: Reader<'a> = Box::new(Bounded { reader, bytes: 0 });
         let mut head = Vec::new();
         match rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head) {
@@ -50,12 +61,22 @@ impl<'a> Source<'a> {
         Ok(Self { head, rest })
     }
 
-    pub(super) fn head(&self) -> &[u8] {
+    /// The first bytes: all of them, or tens of thousands.
+    pub fn head(&self) -> &[u8] {
         &self.head
     }
 
-    pub(super) fn into_reader(self) -> Reader<'a> {
-        Box::new(Cursor::new(self.head).chain(self.rest))
+    /// The whole stream, from its first byte.
+    pub fn into_reader(self) -> impl Read + 'a {
+        Cursor::new(self.head).chain(self.rest)
+    }
+
+    /// Why no reader took it. Damaged compression comes first, as it may be the cause.
+    pub(super) fn unknown(mut self) -> ImportError {
+        match self.rest.by_ref().take(1).read_to_end(&mut self.head) {
+            Err(error) => error.into(),
+            Ok(_) => ImportError::NotAProfile(super::mistakes::unknown(&self.head)),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::condense::{Action, Entry};
 use crate::import::limits::NESTING;
+use crate::import::steps::{StepMarker, is_scope};
 
 pub(super) struct Annotation {
     pub name: Arc<str>,
@@ -14,9 +15,6 @@ pub(super) struct Annotation {
     pub time: u64,
     pub starts: bool,
 }
-
-const PROFILER_STEP: &str = "ProfilerStep#";
-const OPTIMIZER_STEP: &str = "Optimizer.step#";
 
 #[derive(Default)]
 pub(super) struct Annotations {
@@ -31,16 +29,13 @@ impl Annotations {
         let mut this = Self::default();
         let Some(start_us) = start_us else { return this };
         annotations.sort_by_key(|annotation| annotation.time);
-        let first = |prefix| annotations.iter().map(|a| &*a.name).find(|n| n.starts_with(prefix));
-        let optimizer = first(OPTIMIZER_STEP).filter(|_| first(PROFILER_STEP).is_none());
+        let steps = StepMarker::among(annotations.iter().map(|annotation| &*annotation.name));
 
         let mut open: Vec<(&str, TagId)> = Vec::new();
         for Annotation { name, time, starts } in &annotations {
             let time_ns = time.saturating_sub(start_us).saturating_mul(1000);
             let mut emit = |kind| this.events.push(Event { time_ns, thread: 0, kind });
-            // Each profiler step has its own name, which as a scope would split every site.
-            let is_profiler_step = name.starts_with(PROFILER_STEP);
-            if *starts && !is_profiler_step && NESTING.check(open.len() + 1).is_ok() {
+            if *starts && is_scope(name) && NESTING.check(open.len() + 1).is_ok() {
                 let outer = open.last().and_then(|&(_, tag)| tags[tag].scope.as_deref());
                 let scope = outer.map_or(name.to_string(), |outer| format!("{outer}.{name}"));
                 let tag = tags.intern(Tag { scope: Some(scope), ..Tag::default() });
@@ -51,7 +46,7 @@ impl Annotations {
                 for (_, tag) in open.drain(depth.unwrap_or(open.len())..).rev() {
                     emit(EventKind::ScopeExit { tag });
                 }
-                if *time >= start_us && (is_profiler_step || optimizer == Some(name)) {
+                if *time >= start_us && steps.ends_with(name) {
                     emit(EventKind::Step);
                 }
             }

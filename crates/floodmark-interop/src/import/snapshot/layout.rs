@@ -70,7 +70,7 @@ impl Layout {
             |&first: &Value| heap.pairs(first).is_some_and(|p| p.contains(&keys::BLOCKS));
         if traces.is_none() && !segments.is_some_and(|all| all.first().is_none_or(is_segment)) {
             return Err(ImportError::NotAProfile(
-                "this pickle is not a PyTorch memory snapshot: it has no segments and no \
+                "this is not a PyTorch memory snapshot: it has no segments and no \
                  device_traces. Write one with torch.cuda.memory._dump_snapshot(PATH)"
                     .into(),
             ));

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod condense;
+mod from_json;
 mod gaps;
 mod keys;
 mod layout;
@@ -16,10 +17,11 @@ use floodmark_format::{Catalog, Coverage, MemoryKind, Pool, Problem, Process};
 
 use self::annotations::Annotations;
 use self::condense::Condenser;
+pub(super) use self::from_json::FromJson;
 use self::layout::{Device, Layout};
 use self::rounding::Rounding;
 use self::trace::{Lane, SnapshotTrace};
-use super::pickle::{self, Heap};
+use super::pickle::{self, Heap, Value};
 use super::{ImportError, Result};
 
 const NO_HISTORY: &str = "this snapshot has no history, so its peak is only its final state. \
@@ -31,6 +33,10 @@ pub(super) fn read(reader: impl Read) -> Result<SnapshotTrace> {
     let mut heap = Heap::with_texts(keys::TEXTS);
     let mut condenser = Condenser::default();
     let root = pickle::load(reader, &mut heap, &mut condenser)?;
+    build(root, heap, condenser)
+}
+
+fn build(root: Value, heap: Heap, mut condenser: Condenser) -> Result<SnapshotTrace> {
     let Layout { devices, settings, annotations } = Layout::of(root, &heap, &mut condenser)?;
     let (mut entries, stacks, tags) = condenser.finish();
     drop(heap);
