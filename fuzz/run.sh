@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Usage: fuzz/run.sh [SECONDS [TARGET...]]
+# Fuzzes each target under a memory cap, from the test fixtures. The readers are safe Rust, so
+# this needs no sanitizer and no nightly compiler.
+set -euo pipefail
+cd "$(dirname "$0")"
+seconds=${1:-300}
+targets=("${@:2}")
+((${#targets[@]})) || targets=(pickle json heaptrack pprof csv)
+host=$(rustc -vV | sed -n 's/^host: //p')
+built=${CARGO_TARGET_DIR:-target}
+
+coverage=(level=4 inline-8bit-counters pc-table trace-compares)
+RUSTFLAGS="-Cpasses=sancov-module ${coverage[*]/#/-Cllvm-args=-sanitizer-coverage-}" \
+  cargo build --release --target "$host"
+
+for target in "${targets[@]}"; do
+  mkdir -p "corpus/$target" artifacts
+  cp ../crates/floodmark-interop/tests/fixtures/*."$target" "corpus/$target"
+  "$built/$host/release/$target" "corpus/$target" -max_total_time="$seconds" -max_len=16384 \
+    -rss_limit_mb=512 -timeout=30 -artifact_prefix=artifacts/ -verbosity=0 -print_final_stats=1
+done

@@ -1,0 +1,27 @@
+//! What every target asks of the importers.
+
+use std::io::Read;
+
+use floodmark_analysis::Profile;
+use floodmark_analysis::report::Report;
+
+/// Imports `data` behind a `prefix` that picks its reader. A file is refused with a message
+/// that is safe to print, or else it replays and its sites add up to its peaks.
+pub fn check(prefix: &[u8], data: &[u8]) {
+    let trace = match floodmark_interop::import_from(prefix.chain(data)) {
+        Ok(trace) => trace,
+        Err(error) => return assert!(!error.to_string().contains(char::is_control)),
+    };
+    let profile = Profile::of(&*trace);
+    Report::new(std::slice::from_ref(&profile), Some(3));
+    for (id, process) in trace.catalog().process_ids().zip(&profile.processes) {
+        let ledger = &process.ledger;
+        assert_eq!(trace.event_count(id), Some(ledger.now.events));
+        let exact = ledger.pools.iter().filter(|p| !p.is_summary() && p.live.peak_bytes < u64::MAX);
+        for pool in exact {
+            let sites = ledger.sites().iter().filter(|site| site.pool == pool.id);
+            let sum: u64 = sites.map(|site| ledger.at_pool_peak(site).bytes).sum();
+            assert_eq!(sum, pool.live.peak_bytes);
+        }
+    }
+}
