@@ -209,5 +209,6 @@ fn owned(fields: TagFields<'_>) -> Tag {
         dtype: fields.dtype.map(text),
         stream: fields.stream,
         arena: fields.arena.map(text),
+        size_class: None,
     }
 }
