@@ -11,7 +11,9 @@
 
 mod finding;
 pub mod fragmentation;
+pub mod growth;
 pub mod holders;
+pub mod oom;
 mod profile;
 pub mod replay;
 pub mod report;

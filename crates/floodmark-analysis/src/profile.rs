@@ -3,6 +3,9 @@
 use floodmark_format::{Catalog, Gauge, PoolId, Problem, ProcessId, Trace};
 
 use crate::fragmentation::Fragmentation;
+use crate::growth::{self, Growths};
+use crate::holders::Folder;
+use crate::oom::{Inquest, Oom};
 use crate::replay::{Ledger, Observer, PoolLedger, replay, revisit};
 use crate::residency::Residency;
 use crate::timeline::Timeline;
@@ -30,6 +33,10 @@ pub struct ProcessProfile {
     pub timeline: Timeline,
     /// Tracked bytes beside RSS.
     pub residency: Residency,
+    /// The sites that hold more after every step.
+    pub growth: Growths,
+    /// The post-mortems, in order of time.
+    pub ooms: Vec<Oom>,
     /// What is worth changing, largest saving first.
     pub findings: Vec<Finding>,
 }
@@ -39,6 +46,8 @@ pub struct ProcessProfile {
 pub struct PoolProfile {
     /// Taken at the pool's peak.
     pub fragmentation: Option<Fragmentation>,
+    /// How many more steps its growth leaves room for, if it grows and its limit is known.
+    pub steps_left: Option<u64>,
 }
 
 struct Progress<'a>(&'a mut dyn FnMut(u64));
@@ -91,15 +100,42 @@ impl ProcessProfile {
         let process = &catalog.processes[id.index()];
         let mut timeline = Timeline::new(process.start_ns);
         let mut residency = Residency::new(catalog, id);
-        let ledger = replay(trace, id, ((&mut timeline, &mut residency), Progress(progress)));
+        let mut inquest = Inquest::new(catalog);
+        let observers = ((&mut timeline, &mut residency), (&mut inquest, Progress(progress)));
+        let ledger = replay(trace, id, observers);
+        let (ooms, growth) = inquest.close(trace, &ledger);
 
-        let mut findings = crate::snapshot::findings_of(trace, &ledger);
+        let pools = pools_at_their_peaks(trace, &ledger);
+        let findings = crate::snapshot::findings_of(trace, &ledger);
+        let mut this = Self { ledger, pools, timeline, residency, growth, ooms, findings };
         // A forked child's RSS includes its parent's blocks, which it does not track.
         if !process.forked {
-            findings.extend(residency.finding());
+            this.findings.extend(this.residency.finding());
         }
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_bytes));
-        Self { pools: pools_at_their_peaks(trace, &ledger), ledger, timeline, residency, findings }
+        this.diagnose(catalog);
+        this.findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_bytes));
+        this
+    }
+
+    /// Adds the outlook and the findings of each pool that grows or ran out.
+    fn diagnose(&mut self, catalog: &Catalog) {
+        if self.growth.sites.is_empty() && self.ooms.is_empty() {
+            return;
+        }
+        let folder = Folder::new(catalog);
+        for (index, pool) in self.ledger.pools.iter().enumerate() {
+            let last_oom = self.ooms.iter().rfind(|oom| oom.pool == pool.id);
+            let steps_left = growth::steps_left(catalog, self, pool);
+            self.pools[index].steps_left = steps_left;
+            self.findings.extend(last_oom.map(|oom| oom.finding(catalog)));
+            self.findings.extend(growth::findings(
+                &folder,
+                catalog,
+                &self.growth,
+                pool.id,
+                steps_left,
+            ));
+        }
     }
 }
 

@@ -4,12 +4,14 @@
 
 #![allow(missing_docs, reason = "docs/report.md describes each field")]
 
+mod diagnosis;
 mod pool;
 mod stack;
 
-use floodmark_format::{Ending, Gauge, Pool, Process};
+use floodmark_format::{Catalog, Ending, Gauge, Pool, Process};
 use serde::Serialize;
 
+pub use diagnosis::{GrowthReport, OomReport, Origin, StepsReport};
 pub use pool::{PoolReport, SiteReport, SizeBucket};
 pub use stack::Stack;
 
@@ -42,6 +44,7 @@ pub struct ProcessReport {
     pub events: u64,
     pub peak_rss_bytes: Option<u64>,
     pub cgroup_limit_bytes: Option<u64>,
+    pub steps: Option<StepsReport>,
 }
 
 #[derive(Debug, Serialize)]
@@ -87,7 +90,7 @@ impl Report {
         self.warnings.extend(profile.problems.iter().map(|problem| problem.message.clone()));
         for (process, answers) in profile.catalog.processes.iter().zip(&profile.processes) {
             let id = self.processes.len() as u32;
-            self.processes.push(ProcessReport::new(id, process, answers));
+            self.processes.push(ProcessReport::new(id, profile.catalog, process, answers));
             self.totals.extend(totals(id, process, answers));
             self.pools.extend((0..answers.pools.len()).map(|index| {
                 PoolReport::new(profile.catalog, answers, index, top).renumbered(id, first_pool)
@@ -99,7 +102,7 @@ impl Report {
 }
 
 impl ProcessReport {
-    fn new(id: u32, process: &Process, answers: &ProcessProfile) -> Self {
+    fn new(id: u32, catalog: &Catalog, process: &Process, answers: &ProcessProfile) -> Self {
         let (exit_code, signal) = match process.ending {
             Some(Ending::Exit(code)) => (Some(code), None),
             Some(Ending::Signal(signal)) => (None, Some(signal)),
@@ -118,6 +121,7 @@ impl ProcessReport {
             events: answers.ledger.now.events,
             peak_rss_bytes: answers.peak_rss_bytes(),
             cgroup_limit_bytes: answers.ledger.gauge(Gauge::CgroupLimit),
+            steps: answers.growth.steps.map(|steps| StepsReport::new(catalog, steps)),
         }
     }
 }

@@ -4,7 +4,7 @@ use floodmark_format::{Catalog, Coverage, PoolId, StackId};
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::Stack;
+use super::{GrowthReport, OomReport, Stack};
 use crate::ProcessProfile;
 use crate::fragmentation::Fragmentation;
 use crate::replay::{Held, Ledger, Measure};
@@ -30,6 +30,9 @@ pub struct PoolReport {
     pub fragmentation: Option<Fragmentation>,
     pub size_histogram: Option<Vec<SizeBucket>>,
     pub sites: Vec<SiteReport>,
+    pub growth: Option<Vec<GrowthReport>>,
+    pub steps_left: Option<u64>,
+    pub ooms: Option<Vec<OomReport>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -89,6 +92,9 @@ impl PoolReport {
             size_histogram: (pool.tells(Measure::Allocated) && !pool.is_summary())
                 .then(|| buckets.collect()),
             sites: sites(catalog, &answers.ledger, pool.id, top),
+            growth: GrowthReport::of_pool(catalog, answers, pool),
+            steps_left: answers.pools[index].steps_left,
+            ooms: OomReport::of_pool(catalog, answers, pool),
         }
     }
 

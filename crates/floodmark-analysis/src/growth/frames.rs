@@ -1,0 +1,103 @@
+//! What the names in a stack say about a loop, where its events alone cannot.
+
+use floodmark_format::{Frame, StackId, Stacks};
+
+use super::watch::{Trail, Watch};
+
+/// Functions that go through a model's layers once.
+const PASSES: &[&str] = &[
+    "forward",
+    "forward_t",
+    "backward",
+    "_apply",
+    "__init__",
+    "load",
+    "load_state_dict",
+    "from_pretrained",
+];
+/// No model has more layers than this, so a loop with more repeats is not over them.
+const MOST_LAYERS: u64 = 1000;
+
+const TEARDOWN: &[&str] =
+    &["exit", "__run_exit_handlers", "Py_FinalizeEx", "_Py_Finalize", "drop_in_place"];
+
+/// `forward` of `<a::B as c::D>::forward`, `B.forward`, `forward<f32>` or `B::forward(int)`.
+fn own_name(frame: &Frame) -> &str {
+    let name = frame.function.as_deref().unwrap_or_default();
+    let name = if name.starts_with('<') { name.rsplit(">::").next().unwrap_or(name) } else { name };
+    let name = name.split(['(', '<']).next().unwrap_or(name).trim_end_matches(':');
+    name.rsplit([':', '.']).next().unwrap_or(name)
+}
+
+pub(super) fn is_teardown(stacks: &Stacks, stack: StackId) -> bool {
+    stacks.frames(stack).any(|frame| TEARDOWN.contains(&own_name(frame)))
+}
+
+/// The outermost pass in a stack.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    /// Its callers and its name, which all of its lines share.
+    call: (StackId, &'a str),
+    /// The stack down to the line of the pass that is running.
+    line: StackId,
+    has_inner_pass: bool,
+}
+
+impl<'a> Pass<'a> {
+    fn of(stacks: &'a Stacks, mut stack: StackId) -> Option<Self> {
+        let mut found = None;
+        while let Some((callers, frame)) = stacks.pop(stack) {
+            let name = own_name(stacks.frame(frame));
+            if PASSES.contains(&name) {
+                let has_inner_pass = found.is_some();
+                found = Some(Self { call: (callers, name), line: stack, has_inner_pass });
+            }
+            stack = callers;
+        }
+        found
+    }
+}
+
+/// Whether the sites of a loop all lie in one call of a pass, so that its repeats are layers.
+pub(super) fn is_one_pass(watch: &Watch<'_>, sites: &[&Trail], settled_events: u64) -> bool {
+    let pass_of = |trail: &Trail| Pass::of(&watch.catalog.stacks, trail.stack);
+    let Some(pass) = sites.first().and_then(|&trail| pass_of(trail)) else { return false };
+    let within = |trail: &Trail| pass_of(trail).filter(|other| other.call == pass.call);
+    if sites.iter().any(|&trail| within(trail).is_none())
+        || sites.iter().all(|trail| trail.allocated.blocks > MOST_LAYERS)
+    {
+        return false;
+    }
+    // A pass that is called again starts over from its first line, and goes on to others.
+    // Trails are in order of their first blocks.
+    let all = watch.trails.iter().filter(|trail| trail.allocated.blocks > 0);
+    let all: Vec<_> = all.filter_map(|trail| Some((trail, within(trail)?))).collect();
+    let first_line = all[0].1.line;
+    let late = || all.iter().filter(|(trail, _)| trail.last.events >= settled_events);
+    let starts_over = late().any(|(_, pass)| pass.line == first_line)
+        && late().any(|(_, pass)| pass.line != first_line)
+        && late().any(|(_, pass)| pass.has_inner_pass);
+    !starts_over
+}
+
+#[cfg(test)]
+mod tests {
+    use floodmark_format::FrameKind;
+
+    use super::*;
+
+    #[test]
+    fn names_are_found_in_every_language() {
+        for name in [
+            "forward",
+            "GPT.forward",
+            "<candle_nn::Linear as candle_core::Module>::forward",
+            "bert::BertModel::forward",
+            "forward<f32>",
+            "Net::forward(at::Tensor const&)",
+        ] {
+            let frame = Frame { function: Some(name.into()), ..Frame::new(FrameKind::Native) };
+            assert_eq!(own_name(&frame), "forward", "{name}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Measures the sites that may be growing at the end of each step, in a pass of its own.
+
+use std::cmp::Reverse;
+use std::ops::ControlFlow;
+
+use floodmark_format::{ProcessId, Trace};
+
+use super::floors::Floors;
+use super::watch::Watch;
+use super::{Growth, Growths, Sample, Steps, Trend, is_visible, period};
+use crate::replay::{Held, Ledger};
+
+const MOST_SAMPLES: u64 = 256;
+const MOST_SITES: usize = 4096;
+/// Up to this many events a second pass is too quick to be worth avoiding.
+const SHORT_TRACE_EVENTS: u64 = 2_000_000;
+
+/// A plan to measure growth up to some instant and, once it has been run, the samples.
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    /// The trail whose allocations end steps. Without one, the program's marks do.
+    anchor: Option<usize>,
+    start_events: u64,
+    steps: Option<Steps>,
+    sites: Vec<Candidate>,
+    /// The totals of each of the ledger's pools.
+    pools: Vec<Vec<Sample>>,
+    /// The steps to sample, the next one last.
+    due: Vec<u64>,
+}
+
+#[derive(Debug)]
+struct Candidate {
+    trail: usize,
+    samples: Vec<Sample>,
+    has_freed: bool,
+}
+
+impl Survey {
+    /// Plans for the events that `watch` has seen so far.
+    pub(crate) fn plan(watch: &Watch<'_>, ledger: &Ledger) -> Self {
+        let is_short = ledger.now.events <= SHORT_TRACE_EVENTS;
+        let where_floors = |test: fn(&Floors) -> bool| {
+            let trails = watch.trails.iter().enumerate();
+            let passing =
+                trails.filter(|(_, t)| t.recurs() && t.floors.as_deref().is_some_and(test));
+            let mut passing: Vec<_> =
+                passing.filter(|(_, t)| is_visible(ledger.pool(t.pool).coverage)).collect();
+            passing.sort_by_key(|(_, t)| Reverse(t.kept_bytes.saturating_add(t.last_size)));
+            passing.into_iter().map(|(index, _)| index).collect::<Vec<_>>()
+        };
+        let mut seeds = where_floors(if is_short { Floors::rose } else { Floors::kept_rising });
+
+        let mut survey = Self { start_events: watch.opening_events, ..Self::default() };
+        if watch.marked_steps >= 3 {
+            survey.steps = Some(Steps { count: watch.marked_steps, anchor: None });
+        } else {
+            // One or two marks say that what repeats between them is no step.
+            seeds.retain(|&seed| watch.trails[seed].first.events > watch.last_mark_events);
+            let Some(period) = period::find(watch, &seeds, watch.progress(ledger)) else {
+                return survey;
+            };
+            let anchor = &watch.trails[period.anchor];
+            let count = anchor.allocated.blocks;
+            survey.steps = Some(Steps { count, anchor: Some((anchor.stack, anchor.tag)) });
+            (survey.anchor, survey.start_events) = (Some(period.anchor), period.start_events);
+        }
+        if is_short || !seeds.is_empty() {
+            let mut trails = where_floors(if is_short { |_| true } else { Floors::rose });
+            trails.retain(|&trail| watch.trails[trail].last.events > survey.start_events);
+            survey.measure(trails.into_iter().take(MOST_SITES), ledger.pools.len());
+        }
+        survey
+    }
+
+    fn measure(&mut self, trails: impl Iterator<Item = usize>, pools: usize) {
+        self.sites = trails
+            .map(|trail| Candidate { trail, samples: Vec::new(), has_freed: false })
+            .collect();
+        self.pools = vec![Vec::new(); pools];
+        if let Some(Steps { count, .. }) = self.steps.filter(|_| !self.sites.is_empty()) {
+            let stride = count.div_ceil(MOST_SAMPLES) as usize;
+            self.due = (1..=count).rev().step_by(stride).chain([0]).collect();
+        }
+    }
+
+    /// Takes the samples of all of `surveys` in one pass, if any needs them.
+    pub(crate) fn run(trace: &dyn Trace, process: ProcessId, mut surveys: Vec<&mut Self>) {
+        let mut ledger = Ledger::new(trace.catalog(), process);
+        let mut watch = Watch::new(trace.catalog());
+        surveys.retain_mut(|survey| survey.sample_if_due(&watch, &ledger));
+        if surveys.is_empty() {
+            return;
+        }
+        trace.read(process, &mut |events| {
+            for event in events {
+                ledger.apply(event, &mut watch);
+                surveys.retain_mut(|survey| survey.sample_if_due(&watch, &ledger));
+            }
+            if surveys.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+    }
+
+    /// Returns whether more samples are due later.
+    #[inline]
+    fn sample_if_due(&mut self, watch: &Watch<'_>, ledger: &Ledger) -> bool {
+        let Some(&step) = self.due.last() else { return false };
+        let ended = match self.anchor {
+            Some(anchor) => watch.trails.get(anchor).map_or(0, |trail| trail.allocated.blocks),
+            None => watch.marked_steps,
+        };
+        if ended >= step && ledger.now.events >= self.start_events {
+            self.due.pop();
+            self.sample(step, watch, ledger);
+        }
+        true
+    }
+
+    #[cold]
+    fn sample(&mut self, step: u64, watch: &Watch<'_>, ledger: &Ledger) {
+        for site in &mut self.sites {
+            let trail = watch.trails.get(site.trail);
+            site.samples.push(Sample { step, held: trail.map(|t| t.live).unwrap_or_default() });
+            site.has_freed = trail.is_some_and(|t| t.live.blocks < t.allocated.blocks);
+        }
+        for (samples, pool) in self.pools.iter_mut().zip(&ledger.pools) {
+            let held = Held { bytes: pool.live.bytes, blocks: pool.blocks().len() as u64 };
+            samples.push(Sample { step, held });
+        }
+    }
+
+    /// Judges the samples. `watch` and `ledger` have got at least as far as the plan's had.
+    pub(crate) fn finish(self, watch: &Watch<'_>, ledger: &Ledger) -> Growths {
+        let pools_rise: Vec<_> =
+            self.pools.iter().map(|samples| Trend::of_any_size(samples).is_some()).collect();
+        let judge = |site: &Candidate| {
+            let (trail, trend) = (&watch.trails[site.trail], Trend::of(&site.samples)?);
+            let is_real =
+                trend.conclusive || !site.has_freed || pools_rise[ledger.pool_index(trail.pool)];
+            is_real.then_some(Growth {
+                pool: trail.pool,
+                stack: trail.stack,
+                tag: trail.tag,
+                trend,
+            })
+        };
+        let mut sites: Vec<_> = self.sites.iter().filter_map(judge).collect();
+        sites.sort_by_key(|site| Reverse((site.trend.bytes_per_step, site.trend.gained_bytes)));
+        Growths { steps: self.steps, sites }
+    }
+}

@@ -1,0 +1,171 @@
+//! What the shared pass notes about each site, in constant time an event.
+
+use floodmark_format::{Catalog, Event, EventKind, PoolId, StackId, TagId};
+use foldhash::HashMap;
+
+use super::floors::Floors;
+use crate::replay::{Block, Cause, Held, Ledger, Observer};
+
+/// How far a process has got, by three measures.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Progress {
+    pub events: u64,
+    pub allocated_bytes: u64,
+    pub time_ns: u64,
+}
+
+/// The history of one site. Tags that differ only in detail, such as a shape, share one.
+#[derive(Debug, Default)]
+pub(super) struct Trail {
+    pub pool: PoolId,
+    pub stack: StackId,
+    pub tag: TagId,
+    pub live: Held,
+    pub allocated: Held,
+    /// At its first and its latest allocation.
+    pub first: Progress,
+    pub last: Progress,
+    /// The bytes that it held just before its latest allocation.
+    pub kept_bytes: u64,
+    /// When it first freed a block after its latest allocation.
+    pub released_ns: Option<u64>,
+    /// The most events between two allocations, other than the first two.
+    pub longest_gap: u64,
+    pub floors: Option<Box<Floors>>,
+    pub last_size: u64,
+    /// Whether some block was no larger than the one before.
+    has_not_outgrown: bool,
+    /// The events at which its allocations last numbered a power of two, the latest last.
+    doublings: [u64; 2],
+}
+
+impl Trail {
+    pub fn recurs(&self) -> bool {
+        self.allocated.blocks >= 3
+    }
+
+    /// Whether it looks like a vector or a table that is resized as it fills.
+    pub fn only_outgrows(&self) -> bool {
+        !self.has_not_outgrown
+    }
+
+    /// An event about halfway through its allocations, and so past a slow first step.
+    pub fn halfway(&self) -> u64 {
+        let count = self.allocated.blocks.max(1);
+        self.doublings[usize::from(4 << count.ilog2() <= 3 * count)]
+    }
+
+    #[inline]
+    fn allocate(&mut self, size: u64, now: Progress) {
+        match self.allocated.blocks {
+            0 => self.first = now,
+            1 => {}
+            _ => self.longest_gap = self.longest_gap.max(now.events - self.last.events),
+        }
+        self.allocated += Held { bytes: size, blocks: 1 };
+        if self.allocated.blocks.is_power_of_two() {
+            self.doublings = [self.doublings[1], now.events];
+        }
+        self.has_not_outgrown |= size <= self.last_size;
+        (self.last, self.last_size) = (now, size);
+        (self.kept_bytes, self.released_ns) = (self.live.bytes, None);
+        // A resized buffer is gone by now, and its new size is all that there is to follow.
+        let level =
+            if self.live.blocks == 0 && self.only_outgrows() { size } else { self.live.bytes };
+        match &mut self.floors {
+            Some(floors) => floors.push(level),
+            None if self.live.bytes.saturating_add(size) >= Floors::SMALLEST_BYTES => {
+                self.floors = Some(Box::new(Floors::new(level)));
+            }
+            None => {}
+        }
+    }
+}
+
+type TrailKey<'a> = (PoolId, StackId, Option<&'a str>, Option<&'a str>);
+
+/// Follows every site of one process. Replays of a process number their trails alike.
+#[derive(Debug)]
+pub(crate) struct Watch<'a> {
+    pub(super) catalog: &'a Catalog,
+    pub(super) trails: Vec<Trail>,
+    pub(super) marked_steps: u64,
+    /// The events before the program's own: those that describe what was there already.
+    pub(super) opening_events: u64,
+    pub(super) last_mark_events: u64,
+    allocated_bytes: u64,
+    /// Indexed by the ledger's sites.
+    trail_of_site: Vec<u32>,
+    trail_ids: HashMap<TrailKey<'a>, u32>,
+}
+
+impl<'a> Watch<'a> {
+    pub(crate) fn new(catalog: &'a Catalog) -> Self {
+        Self {
+            catalog,
+            trails: Vec::new(),
+            marked_steps: 0,
+            opening_events: 0,
+            last_mark_events: 0,
+            allocated_bytes: 0,
+            trail_of_site: Vec::new(),
+            trail_ids: HashMap::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn progress(&self, ledger: &Ledger) -> Progress {
+        let (events, time_ns) = (ledger.now.events, ledger.now.time_ns);
+        Progress { events, allocated_bytes: self.allocated_bytes, time_ns }
+    }
+
+    #[inline]
+    fn trail(&mut self, ledger: &Ledger, block: &Block) -> &mut Trail {
+        if block.site.index() >= self.trail_of_site.len() {
+            self.meet_sites(ledger);
+        }
+        &mut self.trails[self.trail_of_site[block.site.index()] as usize]
+    }
+
+    #[cold]
+    fn meet_sites(&mut self, ledger: &Ledger) {
+        for site in &ledger.sites()[self.trail_of_site.len()..] {
+            let (pool, stack, tag) = (site.pool, site.stack, site.tag);
+            let said = &self.catalog.tags[tag];
+            let key = (pool, stack, said.scope.as_deref(), said.label.as_deref());
+            let id = *self.trail_ids.entry(key).or_insert_with(|| {
+                self.trails.push(Trail { pool, stack, tag, ..Trail::default() });
+                self.trails.len() as u32 - 1
+            });
+            self.trail_of_site.push(id);
+        }
+    }
+}
+
+impl Observer for Watch<'_> {
+    #[inline]
+    fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
+        if cause == Cause::Call {
+            let now = self.progress(ledger);
+            self.allocated_bytes = self.allocated_bytes.saturating_add(block.size);
+            self.trail(ledger, block).allocate(block.size, now);
+        } else if self.allocated_bytes == 0 {
+            self.opening_events = ledger.now.events;
+        }
+        self.trail(ledger, block).live += Held { bytes: block.size, blocks: 1 };
+    }
+
+    #[inline]
+    fn freed(&mut self, ledger: &Ledger, block: &Block, _: Cause) {
+        let trail = self.trail(ledger, block);
+        trail.live -= Held { bytes: block.size, blocks: 1 };
+        trail.released_ns.get_or_insert(ledger.now.time_ns);
+    }
+
+    fn event(&mut self, ledger: &Ledger, event: &Event) {
+        if event.kind == EventKind::Step {
+            self.marked_steps += 1;
+            self.last_mark_events = ledger.now.events;
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Gathers the evidence on failures and growth during the shared pass, and closes the cases.
+
+use floodmark_format::{Catalog, Ending, Event, EventKind, PoolId, Trace};
+
+use super::{Oom, scene};
+use crate::growth::{self, Growths, Survey, Watch};
+use crate::replay::{Block, Cause, Ledger, Observer, replay};
+
+/// Each post-mortem looks at every site, and a program may fail a million times. A pool's first
+/// failures get one, and so does its last.
+const FIRST_FAILURES: u64 = 7;
+/// Less than this after a failure is the reporting of an error.
+const SMALLEST_SEQUEL_BYTES: u64 = 16 << 20;
+
+/// Whether a program that allocated this much after a failure had gone back to work.
+pub fn went_on(live_bytes_at_failure: u64, allocated_bytes_after: u64) -> bool {
+    allocated_bytes_after >= (live_bytes_at_failure / 2).max(SMALLEST_SEQUEL_BYTES)
+}
+
+struct Case {
+    oom: Oom,
+    survey: Survey,
+    /// What the pool had allocated in all.
+    allocated_bytes: u64,
+}
+
+pub(crate) struct Inquest<'a> {
+    catalog: &'a Catalog,
+    watch: Watch<'a>,
+    cases: Vec<Case>,
+    /// The failures to examine, by their number in their pool, in place of the first few.
+    chosen: Option<Vec<(PoolId, u64)>>,
+}
+
+impl<'a> Inquest<'a> {
+    pub(crate) fn new(catalog: &'a Catalog) -> Self {
+        Self { catalog, watch: Watch::new(catalog), cases: Vec::new(), chosen: None }
+    }
+
+    /// The post-mortems in order, and the growth of the whole run. `end` is the last ledger of
+    /// the replay that this observed.
+    pub(crate) fn close(mut self, trace: &dyn Trace, end: &Ledger) -> (Vec<Oom>, Growths) {
+        self.add_last_failures(trace, end);
+        if let Some(oom) = scene::kill(self.catalog, end) {
+            self.open(oom, end);
+        }
+        let Self { catalog, watch, mut cases, .. } = self;
+        for case in &mut cases {
+            case.oom.recovered = case.oom.recovered.or_else(|| case.recovered(catalog, end));
+        }
+        // What follows a fatal failure is no part of the loop.
+        let is_cut_short = cases.last().is_some_and(|case| case.oom.recovered != Some(true));
+        let mut whole = if is_cut_short { Survey::default() } else { Survey::plan(&watch, end) };
+        let surveys = cases.iter_mut().map(|case| &mut case.survey).chain([&mut whole]);
+        Survey::run(trace, end.process, surveys.collect());
+
+        let mut growths = whole.finish(&watch, end);
+        let conclude = |Case { oom, survey, .. }| {
+            let until_then = survey.finish(&watch, end);
+            if is_cut_short {
+                growths = until_then.clone();
+            }
+            conclude(catalog, oom, until_then)
+        };
+        let ooms = cases.into_iter().map(conclude).collect();
+        (ooms, growths)
+    }
+
+    fn add_last_failures(&mut self, trace: &dyn Trace, end: &Ledger) {
+        let pools = end.pools.iter().filter(|pool| pool.failures > FIRST_FAILURES);
+        let chosen: Vec<_> = pools.map(|pool| (pool.id, pool.failures)).collect();
+        if !chosen.is_empty() {
+            let mut again = Self { chosen: Some(chosen), ..Self::new(self.catalog) };
+            replay(trace, end.process, &mut again);
+            self.cases.append(&mut again.cases);
+            self.cases.sort_by_key(|case| case.oom.at);
+        }
+    }
+
+    fn open(&mut self, oom: Oom, ledger: &Ledger) {
+        let allocated_bytes = allocated_bytes(ledger, oom.pool);
+        self.cases.push(Case { oom, survey: Survey::plan(&self.watch, ledger), allocated_bytes });
+    }
+}
+
+fn allocated_bytes(ledger: &Ledger, pool: PoolId) -> u64 {
+    let sites = ledger.sites().iter().filter(|site| site.pool == pool);
+    sites.fold(0, |sum, site| sum.saturating_add(site.allocated.bytes))
+}
+
+fn conclude(catalog: &Catalog, mut oom: Oom, mut growth: Growths) -> Oom {
+    growth.sites.retain(|site| scene::shares_limit(catalog, oom.pool, oom.limit, site.pool));
+    oom.figures.gained_bytes = growth::total(&growth.sites, |trend| trend.gained_bytes);
+    let verdict = match oom.request {
+        Some(_) => oom.figures.verdict(),
+        None => oom.figures.verdict_on_kill(),
+    };
+    Oom { verdict, growth, ..oom }
+}
+
+impl Case {
+    fn recovered(&self, catalog: &Catalog, end: &Ledger) -> Option<bool> {
+        let after = allocated_bytes(end, self.oom.pool) - self.allocated_bytes;
+        match catalog.processes[end.process.index()].ending {
+            _ if went_on(self.oom.figures.live_bytes, after) => Some(true),
+            ending => ending.map(|ending| matches!(ending, Ending::Exit(0) | Ending::Exec)),
+        }
+    }
+}
+
+impl Observer for Inquest<'_> {
+    #[inline]
+    fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
+        self.watch.allocated(ledger, block, cause);
+    }
+
+    #[inline]
+    fn freed(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
+        self.watch.freed(ledger, block, cause);
+    }
+
+    fn event(&mut self, ledger: &Ledger, event: &Event) {
+        self.watch.event(ledger, event);
+        let EventKind::Failure { pool, .. } = event.kind else { return };
+        let number = ledger.pool(pool).failures;
+        let is_chosen = match &self.chosen {
+            Some(chosen) => chosen.contains(&(pool, number)),
+            None => number <= FIRST_FAILURES,
+        };
+        if is_chosen && let Some(oom) = scene::failure(self.catalog, ledger, &event.kind) {
+            self.open(oom, ledger);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Reads the figures of a failure or a kill from the ledger at that instant.
+
+use floodmark_format::{Catalog, Ending, EventKind, Gauge, Pool, PoolId};
+
+use super::{Figures, Layout, Limit, Oom, Verdict};
+use crate::growth::Growths;
+use crate::replay::{Ledger, PoolLedger};
+
+const SIGKILL: i32 = 9;
+/// No allocator asks its device for this much more than the request.
+const MOST_OVERHEAD_BYTES: u64 = 128 << 20;
+
+/// The post-mortem of a `Failure` event, but for growth and what followed.
+pub(super) fn failure(catalog: &Catalog, ledger: &Ledger, event: &EventKind) -> Option<Oom> {
+    let &EventKind::Failure { pool, size, free_bytes, stack, tag } = event else { return None };
+    let pool = ledger.pool(pool);
+    let layout = Layout::of(pool);
+    let mut figures = Figures {
+        requested_bytes: size,
+        free_bytes,
+        capacity_bytes: pool.capacity_bytes,
+        reserved_bytes: pool.reserved.map(|reserved| reserved.bytes),
+        live_bytes: pool.live.bytes,
+        pending_bytes: pool.pending_blocks().fold(0, |sum, block| block.size.saturating_add(sum)),
+        rounding_bytes: layout.as_ref().and_then(|layout| layout.rounding_bytes).unwrap_or(0),
+        gained_bytes: 0,
+    };
+    let limit = find_limit(&catalog.pools[pool.id.index()], ledger, &mut figures);
+    let request = Some((stack, tag));
+    Some(Oom { request, layout, ..unexplained(catalog, ledger, pool.id, limit, figures) })
+}
+
+/// Completes `figures` with the limit that the request met.
+fn find_limit(pool: &Pool, ledger: &Ledger, figures: &mut Figures) -> Limit {
+    let had_room = figures
+        .free_bytes
+        .is_some_and(|free| free > figures.requested_bytes.saturating_add(MOST_OVERHEAD_BYTES));
+    if figures.capacity_bytes.is_some() {
+        return Limit::Capacity;
+    }
+    if ![Pool::HEAP, Pool::MMAP, Pool::FILE_MAP].contains(&pool.name.as_str()) {
+        if had_room {
+            // A cap such as PyTorch's memory fraction, which the pool must have all but reached.
+            figures.free_bytes = Some(0);
+        }
+        return if had_room || figures.free_bytes.is_none() {
+            Limit::Unrecorded
+        } else {
+            Limit::Device
+        };
+    }
+    if figures.free_bytes.is_some() && !had_room {
+        figures.capacity_bytes = ledger.gauge(Gauge::AddressSpaceLimit);
+        return Limit::AddressSpace;
+    }
+    let wanted = figures.live_bytes.saturating_add(figures.requested_bytes);
+    figures.free_bytes = None;
+    figures.capacity_bytes = ledger.gauge(Gauge::MachineMemory).filter(|&all| wanted > all);
+    if figures.capacity_bytes.is_some() { Limit::Machine } else { Limit::Unrecorded }
+}
+
+/// The post-mortem of a process that SIGKILL ended close to its limit, from its last ledger.
+pub(super) fn kill(catalog: &Catalog, ledger: &Ledger) -> Option<Oom> {
+    if catalog.processes[ledger.process.index()].ending != Some(Ending::Signal(SIGKILL)) {
+        return None;
+    }
+    let limits = [(Gauge::CgroupLimit, Limit::Cgroup), (Gauge::MachineMemory, Limit::Machine)];
+    let limits =
+        limits.into_iter().filter_map(|(gauge, limit)| Some((ledger.gauge(gauge)?, limit)));
+    let (capacity, limit) = limits.min_by_key(|&(capacity, _)| capacity)?;
+    let named = |name| ledger.pools.iter().find(|pool| catalog.pools[pool.id.index()].name == name);
+    let pools: Vec<&PoolLedger> = [Pool::HEAP, Pool::MMAP].into_iter().filter_map(named).collect();
+    let largest = pools.iter().max_by_key(|pool| pool.live.bytes)?;
+    let sum = |of: fn(&PoolLedger) -> u64| pools.iter().fold(0, |sum, p| of(p).saturating_add(sum));
+    let live = sum(|pool| pool.live.bytes);
+    let reserved = sum(|pool| pool.reserved.map_or(0, |all| all.bytes).max(pool.live.bytes));
+
+    // RSS is read when the program allocates, so it misses the touching of the last blocks.
+    let rss = ledger.gauge(Gauge::Rss)?;
+    let resident = rss.saturating_sub(ledger.gauge(Gauge::RssFile).unwrap_or(0));
+    let untouched = live.saturating_sub(resident);
+    if resident.saturating_add(untouched) < capacity - capacity / 8 {
+        return None;
+    }
+    let figures = Figures {
+        requested_bytes: untouched,
+        free_bytes: Some(capacity.saturating_sub(rss)),
+        capacity_bytes: Some(capacity),
+        reserved_bytes: Some(reserved.min(resident)),
+        live_bytes: live.min(resident),
+        ..Figures::default()
+    };
+    Some(Oom { recovered: Some(false), ..unexplained(catalog, ledger, largest.id, limit, figures) })
+}
+
+/// Whether `other`'s blocks take room from `pool`, with no byte counted twice.
+pub(super) fn shares_limit(catalog: &Catalog, pool: PoolId, limit: Limit, other: PoolId) -> bool {
+    let [own, theirs] = [pool, other].map(|id| &catalog.pools[id.index()]);
+    let is_the_hosts = matches!(limit, Limit::AddressSpace | Limit::Cgroup | Limit::Machine);
+    // Mapped files take address space, but the kernel drops their pages before it kills.
+    let counts = limit == Limit::AddressSpace || theirs.name != Pool::FILE_MAP;
+    pool == other
+        || (is_the_hosts && counts && theirs.parent.is_none() && own.device == theirs.device)
+}
+
+fn unexplained(
+    catalog: &Catalog,
+    ledger: &Ledger,
+    pool: PoolId,
+    limit: Limit,
+    figures: Figures,
+) -> Oom {
+    let sites = (0..).map(crate::replay::SiteId).zip(ledger.sites());
+    let holders = sites
+        .filter(|(_, site)| site.live.blocks > 0 && shares_limit(catalog, pool, limit, site.pool));
+    Oom {
+        pool,
+        at: ledger.now,
+        request: None,
+        limit,
+        figures,
+        verdict: Verdict::Unknown,
+        recovered: None,
+        layout: None,
+        holders: holders.map(|(id, site)| (id, site.live)).collect(),
+        growth: Growths::default(),
+    }
+}

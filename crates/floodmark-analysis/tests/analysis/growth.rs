@@ -1,0 +1,120 @@
+//! Planted leaks are found, at their exact rates, with marks and without.
+
+use floodmark_format::Gauge;
+
+use crate::program::{KIB, MIB, Program};
+
+fn check(expected: &[(&str, u64, u64)], script: impl Fn(&mut Program)) {
+    for marked in [false, true] {
+        let mut program = Program::seeded(1, marked);
+        script(&mut program);
+        let found = program.growth();
+        let found: Vec<_> = found.iter().map(|(name, a, b)| (name.as_str(), *a, *b)).collect();
+        assert_eq!(found, expected, "marked: {marked}");
+    }
+}
+
+#[test]
+fn the_last_layers_output_is_kept_and_freed_at_exit() {
+    for steps in [3, 12, 100] {
+        check(&[("norm", MIB, steps)], |program| {
+            let mut kept: Vec<_> = (0..50).map(|_| program.alloc("main/weights", MIB)).collect();
+            program.serve(steps, |program, _| {
+                let mut outputs = program.forward(MIB);
+                kept.extend(outputs.pop());
+                program.free(outputs);
+            });
+            program.free(kept);
+        });
+    }
+}
+
+#[test]
+fn every_layers_output_is_kept() {
+    check(&[("norm", 6 * MIB, 9)], |program| program.serve(9, |p, _| drop(p.forward(MIB))));
+}
+
+#[test]
+fn sites_are_ranked_and_a_trickle_is_left_out() {
+    check(&[("large", 64 * KIB, 40), ("small", 2 * KIB, 40)], |program| {
+        program.serve(40, |program, _| {
+            for (site, size) in [("small", 2 * KIB), ("trickle", 100), ("large", 64 * KIB)] {
+                program.alloc(site, size);
+            }
+        });
+    });
+}
+
+#[test]
+fn saving_the_model_afterwards_does_not_hide_a_leak() {
+    check(&[("log", 8 * KIB, 30)], |program| {
+        program.serve(30, |program, _| {
+            let outputs = program.forward(MIB);
+            program.free(outputs);
+            program.alloc("main/serve/log", 8 * KIB);
+        });
+        (0..50).for_each(|_| program.scratch("main/save", MIB));
+    });
+}
+
+#[test]
+fn a_buffer_that_is_replaced_by_a_longer_one_grows() {
+    check(&[("concatenate", 32 * KIB, 20)], |program| {
+        let mut cache = None;
+        program.serve(20, |program, step| {
+            let longer = program.alloc("main/serve/concatenate", MIB + step * 32 * KIB);
+            program.free(cache.replace(longer));
+        });
+    });
+}
+
+#[test]
+fn a_leak_is_told_from_the_bounded_cache_beside_it() {
+    check(&[("leak", 4 * KIB, 200)], |program| {
+        let mut cache = [None; 30];
+        program.serve(200, |program, step| {
+            let entry = program.ragged("main/serve/cache");
+            program.free(cache[step as usize % 30].replace(entry));
+            program.alloc("main/serve/leak", 4 * KIB);
+        });
+    });
+}
+
+#[test]
+fn a_loop_that_does_nothing_but_leak_needs_no_other_site() {
+    let mut program = Program::host();
+    let kept: Vec<_> = (0..5000).map(|_| program.alloc("main/leak", 3 * KIB)).collect();
+    program.alloc("main/printf", 4 * KIB);
+    program.free(kept);
+    assert_eq!(program.growth(), [("leak".to_owned(), 3 * KIB, 5000)]);
+}
+
+#[test]
+fn a_resized_vector_of_results_does_not_set_the_period() {
+    let mut program = Program::host();
+    let mut vector = None;
+    for step in 0..12 {
+        program.alloc("main/result", MIB);
+        if step % 4 == 0 {
+            program.free(vector);
+            vector = Some(program.alloc("main/push", 32 << (step / 4)));
+        }
+    }
+    assert_eq!(program.growth(), [("result".to_owned(), MIB, 12)]);
+}
+
+#[test]
+fn the_finding_gives_the_rate_the_line_and_the_steps_left() {
+    let mut program = Program::host();
+    program.gauge(Gauge::CgroupLimit, 100 * MIB);
+    (0..10).for_each(|_| _ = program.alloc("main/keep:7", 2 * MIB));
+    program.gauge(Gauge::Rss, 30 * MIB);
+    let report = program.report();
+    assert_eq!(report["pools"][0]["steps_left"], 35);
+    assert_eq!(report["findings"][0]["saving_bytes"], 20 * MIB);
+    assert_eq!(
+        report["findings"][0]["summary"],
+        "heap on cpu grows by 2.00 MiB a step in keep (app.c:7): 20.00 MiB over 10 steps, with \
+         room for about 35 more."
+    );
+}

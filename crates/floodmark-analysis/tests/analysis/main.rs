@@ -1,0 +1,6 @@
+//! The analyses, on scripted programs whose answers are known.
+
+mod growth;
+mod oom;
+mod program;
+mod steady;
