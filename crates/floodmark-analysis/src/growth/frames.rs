@@ -4,13 +4,14 @@ use floodmark_format::{Frame, StackId, Stacks};
 
 use super::watch::{Trail, Watch};
 
-/// Functions that go through a model's layers once.
+/// Functions that go through a model's layers or parameters once.
 const PASSES: &[&str] = &[
     "forward",
     "forward_t",
     "backward",
     "_apply",
     "__init__",
+    "_init_group",
     "load",
     "load_state_dict",
     "from_pretrained",

@@ -116,7 +116,7 @@ impl<'a> Loop<'a> {
         let pause = self.end.events.saturating_sub(trail.last.events);
         trail.first.events <= self.settled_events
             && trail.longest_gap <= whole - whole / 3
-            && pause <= 2 * trail.longest_gap
+            && pause <= trail.longest_gap
     }
 
     fn period(&self) -> Option<Period> {
@@ -125,7 +125,9 @@ impl<'a> Loop<'a> {
         }
         let mut clocks = self.members.clone();
         clocks.retain(|(_, trail)| self.keeps_time(trail));
-        if clocks.iter().any(|(_, trail)| !trail.only_outgrows()) {
+        if clocks.iter().any(|(_, trail)| !fills_by_fits(trail)) {
+            clocks.retain(|(_, trail)| !fills_by_fits(trail));
+        } else if clocks.iter().any(|(_, trail)| !trail.only_outgrows()) {
             clocks.retain(|(_, trail)| !trail.only_outgrows());
         }
         let trails: Vec<_> = clocks.iter().map(|&(_, trail)| trail).collect();
@@ -142,4 +144,11 @@ impl<'a> Loop<'a> {
         let firsts = clocks.iter().map(|(_, trail)| trail.first.events);
         Some(Period { anchor, start_events: firsts.fold(self.seed.first.events, u64::min) - 1 })
     }
+}
+
+/// A vector that is resized or a cache that misses would rise at every step of its own making.
+fn fills_by_fits(trail: &Trail) -> bool {
+    let mean_gap = (trail.last.events - trail.first.events).div_ceil(trail.allocated.blocks - 1);
+    let is_regular = trail.longest_gap <= mean_gap + mean_gap / 4 + 1;
+    trail.only_outgrows() || (trail.kept_bytes > 0 && !(is_regular && trail.allocated.blocks >= 8))
 }

@@ -33,7 +33,8 @@ pub(crate) struct Survey {
 struct Candidate {
     trail: usize,
     samples: Vec<Sample>,
-    has_freed: bool,
+    /// Whether it has made many blocks and freed none.
+    never_frees: bool,
 }
 
 impl Survey {
@@ -75,7 +76,7 @@ impl Survey {
 
     fn measure(&mut self, trails: impl Iterator<Item = usize>, pools: usize) {
         self.sites = trails
-            .map(|trail| Candidate { trail, samples: Vec::new(), has_freed: false })
+            .map(|trail| Candidate { trail, samples: Vec::new(), never_frees: false })
             .collect();
         self.pools = vec![Vec::new(); pools];
         if let Some(Steps { count, .. }) = self.steps.filter(|_| !self.sites.is_empty()) {
@@ -121,7 +122,7 @@ impl Survey {
         for site in &mut self.sites {
             let trail = watch.trails.get(site.trail);
             site.samples.push(Sample { step, held: trail.map(|t| t.live).unwrap_or_default() });
-            site.has_freed = trail.is_some_and(|t| t.live.blocks < t.allocated.blocks);
+            site.never_frees = trail.is_some_and(|t| t.live.blocks >= t.allocated.blocks.max(16));
         }
         for (samples, pool) in self.pools.iter_mut().zip(&ledger.pools) {
             let held = Held { bytes: pool.live.bytes, blocks: pool.blocks().len() as u64 };
@@ -136,7 +137,7 @@ impl Survey {
         let judge = |site: &Candidate| {
             let (trail, trend) = (&watch.trails[site.trail], Trend::of(&site.samples)?);
             let is_real =
-                trend.conclusive || !site.has_freed || pools_rise[ledger.pool_index(trail.pool)];
+                trend.conclusive || site.never_frees || pools_rise[ledger.pool_index(trail.pool)];
             is_real.then_some(Growth {
                 pool: trail.pool,
                 stack: trail.stack,

@@ -3,8 +3,8 @@
 use crate::replay::Held;
 
 const FEWEST_RISES: usize = 3;
-/// Ragged sizes rise three times running by chance, so uneven rises in size alone must do more.
-const FEWEST_UNEVEN_RISES: usize = 6;
+/// Ragged sizes and random evictions rise a few times running by chance, but not this many.
+const UNLIKELY_RISES: usize = 8;
 const SMALLEST_RATE_BYTES: u64 = 1 << 10;
 const SMALLEST_GAIN_BYTES: u64 = 1 << 20;
 /// A rise must be this many times the deepest fall before it.
@@ -105,7 +105,7 @@ impl<'a> Series<'a> {
             highest = value.max(highest);
             deepest_fall = deepest_fall.max(highest - value);
         }
-        let is_long = start <= values.len() / 3 && self.rises_after(start).len() >= 8;
+        let is_long = start <= values.len() / 3 && self.rises_after(start).len() >= UNLIKELY_RISES;
         (gain >= deepest_fall.saturating_mul(NOISE_MARGIN) || is_long).then_some(start)
     }
 
@@ -130,7 +130,7 @@ impl<'a> Series<'a> {
         }
         let settled = rises[(rises.len() - 1) / 3];
         let even = self.is_even(settled);
-        let is_enough = self.counts_blocks || even || rises.len() >= FEWEST_UNEVEN_RISES;
+        let is_enough = self.counts_blocks || even || rises.len() >= UNLIKELY_RISES;
         if !is_enough || self.has_stopped(&rises) || self.is_levelling_off(first - 1) {
             return None;
         }
@@ -145,7 +145,8 @@ impl<'a> Series<'a> {
                 / stretch as f64,
             steps,
             gained_bytes: gain.min((rate * steps as f64).round() as u64),
-            conclusive: even || !self.counts_blocks,
+            conclusive: !self.counts_blocks
+                || (even && (first == 1 || rises.len() >= UNLIKELY_RISES)),
         })
     }
 
@@ -220,7 +221,7 @@ mod tests {
     #[test]
     fn one_buffer_can_grow() {
         assert_eq!(of_buffer([0, 10, 11, 12]), Some((MIB, 3)));
-        assert!(of_buffer((0..70u64).map(u64::next_power_of_two)).is_some());
+        assert!(of_buffer((0..140u64).map(u64::next_power_of_two)).is_some());
         assert_eq!(of_buffer([0, 3, 4, 9]), None);
     }
 

@@ -55,7 +55,7 @@ fn train(program: &mut Program, steps: u64, ragged: bool) {
             program.free([activation]);
         }
         if step == 0 {
-            (0..12).for_each(|_| _ = program.alloc("main/serve/optimizer", MIB));
+            (0..12).for_each(|_| _ = program.alloc("main/serve/_init_group", MIB));
         }
     });
 }
