@@ -1,0 +1,137 @@
+//! One thread's way into the recording.
+
+mod seat;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+
+use floodmark_format::wire::LaneId;
+use floodmark_format::{Definition, EventKind, StackId, TagId};
+
+pub use seat::LaneGuard;
+pub(crate) use seat::Seat;
+
+use crate::Caller;
+use crate::process::{PROCESS, Recording};
+use crate::spool::{Control, Ring};
+use crate::stack::StackRecorder;
+
+/// How many events may share one reading of the clock while a process has a single lane.
+const EVENTS_PER_READING: u32 = 128;
+
+/// Records one thread's events, with no lock and no shared counter.
+pub struct Lane {
+    control: &'static Control,
+    epoch: u32,
+    beat: u32,
+    thread: u32,
+    tick: u64,
+    /// How many more events may use `tick`.
+    tick_uses_left: u32,
+    /// With no other lane to be ordered against, most events need not read the clock.
+    is_alone: bool,
+    missed_beat: bool,
+    ring: Ring,
+    stacks: StackRecorder,
+}
+
+impl Lane {
+    fn new(recording: &'static Recording, process: u32) -> Option<Self> {
+        let stacks = StackRecorder::new(recording.control)?;
+        let id = LaneId { process, lane: PROCESS.lanes.fetch_add(1, SeqCst) };
+        // The first lane learns that it has company before this one records anything.
+        PROCESS.advance_epoch();
+        let tick = recording.control.clock.now();
+        Some(Self {
+            control: recording.control,
+            epoch: 0,
+            beat: 0,
+            thread: 0,
+            tick,
+            tick_uses_left: 0,
+            is_alone: false,
+            missed_beat: false,
+            ring: Ring::new(recording, id, tick),
+            stacks,
+        })
+    }
+
+    /// Takes the calling thread's lane, or returns `None` if nothing is being recorded.
+    #[inline(always)]
+    pub fn enter() -> Option<LaneGuard> {
+        seat::enter()
+    }
+
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        self.epoch == PROCESS.epoch.load(Acquire)
+            && self.beat == self.control.heartbeat.load(Relaxed)
+    }
+
+    fn catch_up(&mut self, thread: u32) {
+        self.epoch = PROCESS.epoch.load(SeqCst);
+        let beat = self.control.heartbeat.load(Acquire);
+        self.missed_beat |= std::mem::replace(&mut self.beat, beat) != beat;
+        self.is_alone = PROCESS.lanes.load(SeqCst) == 1;
+        self.tick_uses_left = 0;
+        let is_new_thread = std::mem::replace(&mut self.thread, thread) != thread;
+        self.stacks.catch_up(is_new_thread);
+    }
+
+    /// A time that orders this event among all others of the process. Take it before a call that
+    /// releases memory and after one that gains it. It may be up to a heartbeat early.
+    #[inline(always)]
+    pub fn now(&mut self) -> u64 {
+        match self.tick_uses_left.checked_sub(1) {
+            Some(left) => {
+                self.tick_uses_left = left;
+                self.tick
+            }
+            None => self.exact_now(),
+        }
+    }
+
+    /// As [`Lane::now`], but never early.
+    #[inline(always)]
+    pub fn exact_now(&mut self) -> u64 {
+        self.tick = self.control.clock.now();
+        self.tick_uses_left = if self.is_alone { EVENTS_PER_READING } else { 0 };
+        self.tick
+    }
+
+    /// Whether a heartbeat has passed since this last returned true: a cue for rare work.
+    #[inline(always)]
+    pub fn take_heartbeat(&mut self) -> bool {
+        self.missed_beat && std::mem::take(&mut self.missed_beat)
+    }
+
+    /// The stack from `caller` outward.
+    ///
+    /// # Safety
+    /// `caller` must describe a call that this thread has not yet returned from.
+    #[inline(always)]
+    pub unsafe fn stack(&mut self, caller: Caller) -> StackId {
+        // SAFETY: passed on.
+        unsafe { self.stacks.capture(caller, &mut self.ring) }
+    }
+
+    /// Records an event. It is in the file when this returns.
+    #[inline(always)]
+    pub fn event(&mut self, tick: u64, kind: &EventKind) {
+        self.ring.event(tick, self.thread, kind);
+    }
+
+    /// Records a definition and returns true, unless it is over 16 KiB or there is no room.
+    pub fn define(&mut self, definition: &Definition<'_>) -> bool {
+        self.ring.define(definition)
+    }
+
+    /// An id for a tag that no other lane of the process will use.
+    pub fn new_tag_id(&mut self) -> TagId {
+        TagId(PROCESS.tag_ids.fetch_add(1, Relaxed) + 1)
+    }
+
+    /// An id for a stack that the caller defines, which no other lane of the process will use.
+    pub fn new_stack_id(&mut self) -> StackId {
+        self.stacks.new_id()
+    }
+}

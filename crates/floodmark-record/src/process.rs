@@ -1,0 +1,185 @@
+//! Joins a recording, and keeps the state that `fork` must reset.
+
+use std::ffi::CStr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+
+use floodmark_format::Definition;
+
+use crate::lane::Seat;
+use crate::spool::Control;
+use crate::sys::{self, Descriptor};
+use crate::{Lane, Pages, stack};
+
+/// Names the recording to join, as `KEY:PATH` with the key in hexadecimal.
+pub const RECORDING_VARIABLE: &CStr = c"FLOODMARK_RECORDING";
+
+/// A longer command line is stored cut.
+const MAX_COMMAND_BYTES: usize = 12 << 10;
+
+/// What stays true in a forked child.
+pub(crate) struct Recording {
+    pub(crate) control: &'static Control,
+    path: &'static CStr,
+    inode: u64,
+    first_pid: u32,
+    on_begin: fn(&mut Lane),
+}
+
+pub(crate) static RECORDING: OnceLock<Recording> = OnceLock::new();
+
+/// What starts again from zero in a forked child. It fills a page, so that the kernel can wipe
+/// it even when the program forks with a raw system call.
+#[repr(C, align(4096))]
+pub(crate) struct Process {
+    /// Changes whenever lanes must look up from the hot path; 0 until the process has begun.
+    pub(crate) epoch: AtomicU32,
+    number: AtomicU32,
+    pid: AtomicU32,
+    hidden_from_collector: AtomicBool,
+    pub(crate) seats: AtomicPtr<Seat>,
+    pub(crate) next_seat_to_probe: AtomicPtr<Seat>,
+    pub(crate) lanes: AtomicU32,
+    pub(crate) stack_ids: AtomicU32,
+    pub(crate) module_ids: AtomicU32,
+    pub(crate) tag_ids: AtomicU32,
+    pub(crate) waiting_slots: AtomicU32,
+    pub(crate) stack_table_bytes: AtomicUsize,
+    /// One more than the heartbeat at which the collector was last given up on.
+    pub(crate) stalled_beat: AtomicU64,
+}
+
+// SAFETY: every field is an atomic, for which zero is a value.
+pub(crate) static PROCESS: Process = unsafe { std::mem::zeroed() };
+
+/// Outside the wiped page, so that no epoch of a child equals one of its parent.
+static EPOCHS: AtomicU32 = AtomicU32::new(0);
+
+/// Joins the recording that `setting`, a value of [`RECORDING_VARIABLE`], names.
+///
+/// Call it once, on the main thread. `on_begin` runs at the first event of this process and of
+/// each forked child, to define its pools. Returns whether calls will be recorded.
+pub fn attach(setting: &'static CStr, on_begin: fn(&mut Lane)) -> bool {
+    let Some(recording) = Recording::join(setting, on_begin) else { return false };
+    stack::prepare();
+    let page = [&raw const PROCESS as usize, size_of::<Process>(), libc::MADV_WIPEONFORK as usize];
+    // SAFETY: the page holds only `PROCESS`. Kernels that refuse the advice leave it to the handler.
+    unsafe {
+        let _ = sys::syscall(libc::SYS_madvise, page);
+        libc::pthread_atfork(None, None, Some(after_fork));
+    }
+    RECORDING.set(recording).is_ok()
+}
+
+extern "C" fn after_fork() {
+    // An earlier handler that allocated has already begun the child.
+    let pid = sys::pid();
+    if PROCESS.pid.load(Relaxed) != pid {
+        // SAFETY: the child has one thread, and the fields are atomics for which zero is a value.
+        unsafe { (&raw const PROCESS).cast_mut().write_bytes(0, 1) };
+        // Noted now, in case the first event comes from a `vfork` child that shares this memory.
+        PROCESS.pid.store(pid, Relaxed);
+    }
+}
+
+impl Recording {
+    fn join(setting: &'static CStr, on_begin: fn(&mut Lane)) -> Option<Self> {
+        let bytes = setting.to_bytes_with_nul();
+        let (key, path) = bytes.split_at_checked(bytes.iter().position(|&byte| byte == b':')?)?;
+        let key = u64::from_str_radix(str::from_utf8(key).ok()?, 16).ok()?;
+        let path = CStr::from_bytes_with_nul(path.get(1..)?).ok()?;
+        let file = Descriptor::open(path, libc::O_RDWR)?;
+        let (control, inode) = (Control::map(file.0)?, sys::file_status(file.0)?.st_ino);
+        (control.key.load(Relaxed) == key && !control.is_closed()).then(|| Self {
+            control,
+            path,
+            inode,
+            first_pid: sys::pid(),
+            on_begin,
+        })
+    }
+
+    /// Opens the file again, unless another has taken its place.
+    pub(crate) fn open(&self) -> Option<Descriptor> {
+        let file = Descriptor::open(self.path, libc::O_RDWR)?;
+        (sys::file_status(file.0)?.st_ino == self.inode).then_some(file)
+    }
+
+    pub(crate) fn count_dropped_event(&self) {
+        if !self.control.is_closed() {
+            self.control.dropped_events.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Gives this process its number. The one caller that gets `true` must `describe` it.
+    pub(crate) fn begin_process(&self) -> (u32, bool) {
+        if let number @ 1.. = PROCESS.number.load(Acquire) {
+            return (number, false);
+        }
+        let _ = PROCESS.pid.compare_exchange(0, sys::pid(), Relaxed, Relaxed);
+        let is_hidden = sys::pid_namespace() != Some(self.control.pid_namespace.load(Relaxed));
+        PROCESS.hidden_from_collector.store(is_hidden, Relaxed);
+        let number = self.control.processes.fetch_add(1, Relaxed) + 1;
+        match PROCESS.number.compare_exchange(0, number, AcqRel, Acquire) {
+            Ok(_) => (number, true),
+            Err(winner) => (winner, false),
+        }
+    }
+
+    pub(crate) fn describe_process(&self, lane: &mut Lane) {
+        if let Some(mut buffer) = Pages::<u8>::new(MAX_COMMAND_BYTES + 256) {
+            let (command, host) = buffer.split_at_mut(MAX_COMMAND_BYTES);
+            let tick = lane.exact_now();
+            lane.define(&Definition::Process {
+                pid: Some(PROCESS.pid()),
+                parent_pid: Some(sys::parent_pid()),
+                forked: PROCESS.pid() != self.first_pid,
+                tick,
+                host: sys::read_file(c"/proc/sys/kernel/hostname", host).map(<[u8]>::trim_ascii),
+                command: sys::read_file(c"/proc/self/cmdline", command).unwrap_or_default(),
+                rank: None,
+            });
+        }
+        (self.on_begin)(lane);
+    }
+}
+
+impl Process {
+    pub(crate) fn pid(&self) -> u32 {
+        self.pid.load(Relaxed)
+    }
+
+    pub(crate) fn pid_for_collector(&self) -> Option<u32> {
+        (!self.hidden_from_collector.load(Relaxed)).then(|| self.pid())
+    }
+
+    /// Sends every lane through its slow path once.
+    pub(crate) fn advance_epoch(&self) {
+        self.epoch.store(EPOCHS.fetch_add(1, Relaxed).wrapping_add(1).max(1), SeqCst);
+    }
+}
+
+/// This process's number in the recording, which differs after `fork`; 0 before its first event.
+pub fn process_number() -> u32 {
+    PROCESS.number.load(Acquire)
+}
+
+/// False in a `vfork` child, which borrows its parent's memory and so its lanes.
+pub fn is_own_process() -> bool {
+    [0, sys::pid()].contains(&PROCESS.pid())
+}
+
+/// Call it from `free`. The loader frees its own records after it unmaps a library and before
+/// anything can load in its place, so this sees every unload without wrapping `dlclose`.
+#[inline(always)]
+pub fn notice_unloading() {
+    #[cold]
+    fn forget() {
+        stack::forget_modules();
+        PROCESS.advance_epoch();
+    }
+    if stack::loader_is_unloading() {
+        forget();
+    }
+}

@@ -1,0 +1,156 @@
+//! The first page of a spool.
+
+use std::mem::offset_of;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use floodmark_format::wire::spool::{PAGE_BYTES, control, slot};
+
+use crate::{Clock, sys};
+
+/// What all the processes of a recording share. All zeros is its initial state.
+#[repr(C)]
+pub struct Control {
+    header: [AtomicU64; 8],
+    /// See [`control::TICK_RATE`].
+    pub tick_rate: AtomicU64,
+    length: AtomicU64,
+    /// See [`control::STOPPED_AT`].
+    pub stopped_at: AtomicU64,
+    /// See [`control::DROPPED_EVENTS`].
+    pub dropped_events: AtomicU64,
+
+    /// Tells this recording from a later one at the same path.
+    pub key: AtomicU64,
+    /// Where the next chunk or slot goes.
+    pub end: AtomicU64,
+    /// The file does not grow if that would leave less free on its disk.
+    pub min_free_bytes: AtomicU64,
+    /// The collector's pid namespace.
+    pub pid_namespace: AtomicU64,
+    /// How many stacks were compared with libgcc's.
+    pub stacks_checked: AtomicU64,
+    /// How many of those differed.
+    pub stacks_differed: AtomicU64,
+    /// Whether to compare every stack with libgcc's.
+    pub checks_stacks: AtomicBool,
+    /// The last process number handed out.
+    pub(crate) processes: AtomicU32,
+    /// Changes, and is woken, when the collector is wanted before its next beat.
+    pub demand: AtomicU32,
+    /// The offsets of empty slots that any thread may take; 0 is none.
+    pub offers: [AtomicU64; 8],
+    /// The clock.
+    pub clock: Clock,
+    /// Changes every few milliseconds while the collector lives. Every call reads it, so nothing
+    /// that changes more often shares its cache line.
+    pub heartbeat: AtomicU32,
+    /// Set when no more should be recorded.
+    closed: AtomicBool,
+}
+
+const _: () = {
+    assert!(offset_of!(Control, tick_rate) == control::TICK_RATE);
+    assert!(offset_of!(Control, length) == control::LENGTH);
+    assert!(offset_of!(Control, stopped_at) == control::STOPPED_AT);
+    assert!(offset_of!(Control, dropped_events) == control::DROPPED_EVENTS);
+    assert!(size_of::<Control>() <= PAGE_BYTES);
+};
+
+impl Control {
+    /// Maps an open spool's first page, for the rest of the process's life.
+    pub fn map(fd: i32) -> Option<&'static Self> {
+        if sys::file_status(fd)?.st_size < PAGE_BYTES as i64 {
+            return None;
+        }
+        let page = sys::map(PAGE_BYTES, libc::MAP_SHARED, fd, 0)?;
+        // SAFETY: the file backs the page, which is never unmapped, and every field is atomic.
+        Some(unsafe { page.cast().as_ref() })
+    }
+
+    /// Maps a slot without a descriptor, which the program may have closed or run out of.
+    pub(crate) fn map_slot(&'static self, offset: u64) -> Option<NonNull<u8>> {
+        let (page, offset) = (std::ptr::from_ref(self) as usize, offset as usize);
+        let arguments = [page, 0, offset + slot::BYTES, libc::MREMAP_MAYMOVE as usize];
+        // SAFETY: with an old size of 0, `mremap` makes a second mapping of the same file, of
+        // which all but the slot is given back unused.
+        unsafe {
+            let start = sys::syscall(libc::SYS_mremap, arguments).ok()? as *mut u8;
+            sys::unmap(start, offset);
+            NonNull::new(start.add(offset))
+        }
+    }
+
+    /// Takes `len` bytes at the file's end for the caller to write.
+    pub fn claim(&self, len: u64, alignment: u64) -> u64 {
+        let next = |end: u64| Some(end.next_multiple_of(alignment) + len);
+        self.end.fetch_update(Relaxed, Relaxed, next).unwrap_or(0).next_multiple_of(alignment)
+    }
+
+    /// Notes that the file now reaches `end`.
+    pub fn note_length(&self, end: u64) {
+        self.length.fetch_max(end, Relaxed);
+    }
+
+    /// Whether the file may grow by `len` bytes. Passing `ulimit -f` would kill the caller.
+    pub fn has_room(&self, fd: i32, len: u64) -> bool {
+        let free = sys::file_system(fd).filter(|disk| disk.f_blocks > 0);
+        let free = free.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_bsize as u64));
+        // Leaves room under the limit to close the file.
+        let end = self.end.load(Relaxed) + len;
+        free >= len.saturating_add(self.min_free_bytes.load(Relaxed))
+            && sys::limit(libc::RLIMIT_FSIZE)
+                .is_none_or(|limit| end + PAGE_BYTES as u64 <= limit - limit / 8)
+    }
+
+    /// Adds a slot to the file and returns its offset, if there is room.
+    pub fn add_slot(&self, fd: i32) -> Option<u64> {
+        let len = slot::BYTES as u64;
+        let offset = self.has_room(fd, len).then(|| self.claim(len, PAGE_BYTES as u64))?;
+        allocate_slot(fd, offset).then(|| self.note_length(offset + len))?;
+        Some(offset)
+    }
+
+    /// Stops the recording, and notes when.
+    pub fn stop_for_want_of_room(&self) {
+        let _ = self.stopped_at.compare_exchange(0, self.clock.now().max(1), Relaxed, Relaxed);
+        self.close();
+    }
+
+    /// Makes every thread stop recording at its next call.
+    pub fn close(&self) {
+        self.closed.store(true, Release);
+        self.heartbeat.fetch_add(1, Release);
+    }
+
+    /// Whether the recording has stopped.
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Acquire)
+    }
+
+    /// Wakes the collector.
+    pub fn call_collector(&self) {
+        self.demand.fetch_add(1, Release);
+        sys::wake(&self.demand);
+    }
+}
+
+/// Gives a slot real disk blocks, so that a full disk is an error now and not a SIGBUS later.
+fn allocate_slot(fd: i32, offset: u64) -> bool {
+    static ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
+    let (fd, offset) = (fd as usize, offset as usize);
+    let write_page = |at| {
+        // SAFETY: the kernel only reads the page of zeros.
+        unsafe {
+            sys::syscall(libc::SYS_pwrite64, [fd, ZEROS.as_ptr() as usize, PAGE_BYTES, at])
+                == Ok(PAGE_BYTES)
+        }
+    };
+    // SAFETY: the call takes no pointer.
+    match unsafe { sys::syscall(libc::SYS_fallocate, [fd, 0, offset, slot::BYTES]) } {
+        Ok(_) => true,
+        Err(libc::ENOSPC | libc::EDQUOT) => false,
+        Err(_) => (offset..offset + slot::BYTES).step_by(PAGE_BYTES).all(write_page),
+    }
+}

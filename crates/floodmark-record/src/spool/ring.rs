@@ -1,0 +1,166 @@
+//! The slots of one lane. A lane that the collector keeps up with goes round the same few, so
+//! it makes no system call and takes no page fault.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use floodmark_format::wire::LaneId;
+use floodmark_format::{Definition, EventKind};
+
+use super::{Control, Slot, SlotState, SlotWriter};
+use crate::process::{PROCESS, Recording};
+use crate::sys::{self, Descriptor};
+
+const MAX_WAITING: usize = 16;
+/// Bounds the RSS that a process's full slots add, to 6 MiB.
+const MAX_WAITING_IN_PROCESS: u32 = 48;
+const PATIENCE: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_micros(200);
+
+pub(crate) struct Ring {
+    recording: &'static Recording,
+    lane: LaneId,
+    writer: Option<SlotWriter>,
+    /// Slots handed to the collector, oldest first.
+    waiting: [Option<Slot>; MAX_WAITING],
+    sequence: u32,
+    tick: u64,
+}
+
+impl Ring {
+    pub(crate) fn new(recording: &'static Recording, lane: LaneId, tick: u64) -> Self {
+        Self {
+            recording,
+            lane,
+            writer: None,
+            waiting: [const { None }; MAX_WAITING],
+            sequence: 0,
+            tick,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn event(&mut self, tick: u64, thread: u32, kind: &EventKind) {
+        if !self.writer.as_mut().is_some_and(|writer| writer.event(tick, thread, kind)) {
+            self.event_in_next_slot(tick, thread, *kind);
+        }
+    }
+
+    #[cold]
+    fn event_in_next_slot(&mut self, tick: u64, thread: u32, kind: EventKind) {
+        if !self.advance().is_some_and(|writer| writer.event(tick, thread, &kind)) {
+            self.recording.count_dropped_event();
+        }
+    }
+
+    /// Returns whether the definition was stored.
+    pub(crate) fn define(&mut self, definition: &Definition<'_>) -> bool {
+        self.writer.as_mut().is_some_and(|writer| writer.define(definition))
+            || (definition.encode(&mut []) <= SlotWriter::MAX_DEFINITION_BYTES
+                && self.advance().is_some_and(|writer| writer.define(definition)))
+    }
+
+    fn advance(&mut self) -> Option<&mut SlotWriter> {
+        if let Some(writer) = self.writer.take() {
+            self.tick = writer.tick();
+            self.add_waiting(writer.finish());
+        }
+        let slot = self.empty_slot()?;
+        if PROCESS.waiting_slots.load(Relaxed) > MAX_WAITING_IN_PROCESS {
+            self.release_oldest();
+        }
+        let writer = slot.begin(self.lane, self.sequence, self.tick, PROCESS.pid_for_collector());
+        self.sequence += 1;
+        Some(self.writer.insert(writer))
+    }
+
+    fn add_waiting(&mut self, slot: Slot) {
+        if self.waiting[MAX_WAITING - 1].is_some() {
+            self.release_oldest();
+        }
+        if let Some(place) = self.waiting.iter_mut().find(|place| place.is_none()) {
+            *place = Some(slot);
+            PROCESS.waiting_slots.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn take_oldest(&mut self) -> Option<Slot> {
+        let oldest = self.waiting[0].take()?;
+        self.waiting.rotate_left(1);
+        PROCESS.waiting_slots.fetch_sub(1, Relaxed);
+        Some(oldest)
+    }
+
+    fn release_oldest(&mut self) {
+        if let Some(slot) = self.take_oldest() {
+            slot.release();
+        }
+    }
+
+    /// Waits only while the collector shows signs of life.
+    fn empty_slot(&mut self) -> Option<Slot> {
+        let control = self.recording.control;
+        let mut can_map = true;
+        let mut beat = control.heartbeat.load(Relaxed);
+        let mut waited = Duration::ZERO;
+        while !control.is_closed() {
+            if self.waiting[0].as_ref().is_some_and(|oldest| oldest.state() == SlotState::Drained) {
+                return self.take_oldest();
+            }
+            if can_map && let Some(offset) = take_offer(control) {
+                match self.map(offset) {
+                    Some(slot) => return Some(slot),
+                    None => can_map = false,
+                }
+            }
+            if !can_map && self.waiting[0].is_none() {
+                return None;
+            }
+            if waited >= PATIENCE || PROCESS.stalled_beat.load(Relaxed) == u64::from(beat) + 1 {
+                PROCESS.stalled_beat.store(u64::from(beat) + 1, Relaxed);
+                return can_map.then(|| self.grow_file())?;
+            }
+            control.call_collector();
+            sys::wait(&control.heartbeat, beat, PAUSE);
+            let latest = control.heartbeat.load(Relaxed);
+            waited = if latest == beat { waited + PAUSE } else { Duration::ZERO };
+            beat = latest;
+        }
+        None
+    }
+
+    /// Maps an empty slot or, failing that, offers it to others.
+    fn map(&self, offset: u64) -> Option<Slot> {
+        let control = self.recording.control;
+        // The way without a descriptor briefly needs more address space than a limit may allow.
+        let slot = control.map_slot(offset).map(Slot::from_mapping);
+        let slot = slot.or_else(|| Slot::map(self.recording.open()?.0, offset));
+        if slot.is_none() {
+            let put_back =
+                |offer: &&AtomicU64| offer.compare_exchange(0, offset, Release, Relaxed).is_ok();
+            control.offers.iter().find(put_back);
+        }
+        slot
+    }
+
+    fn grow_file(&self) -> Option<Slot> {
+        let Descriptor(fd) = &self.recording.open()?;
+        let offset = self.recording.control.add_slot(*fd);
+        if offset.is_none() {
+            self.recording.control.stop_for_want_of_room();
+        }
+        self.map(offset?)
+    }
+}
+
+fn take_offer(control: &Control) -> Option<u64> {
+    let mut offers =
+        control.offers.iter().enumerate().filter(|(_, offer)| offer.load(Relaxed) != 0);
+    let (position, offset) = offers
+        .find_map(|(at, offer)| Some((at, offer.swap(0, Acquire))).filter(|taken| taken.1 != 0))?;
+    if position == control.offers.len() / 2 {
+        control.call_collector();
+    }
+    Some(offset)
+}

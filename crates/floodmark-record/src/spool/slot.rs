@@ -1,0 +1,217 @@
+//! A mapped slot, and the protocol between its one writer and the collector.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use floodmark_format::wire::spool::slot::{BYTES, DEFINITIONS, EVENTS, HOLDS_RECORDS, MAGIC};
+use floodmark_format::wire::{ChunkData, EventBytes, EventEncoder, LaneId};
+use floodmark_format::{Definition, EventKind};
+
+use crate::sys;
+
+/// The layout is drawn in [`floodmark_format::wire::spool::slot`].
+#[repr(C)]
+struct SlotHeader {
+    magic: AtomicU32,
+    state: AtomicU32,
+    process: AtomicU32,
+    lane: AtomicU32,
+    sequence: AtomicU32,
+    definitions_len: AtomicU32,
+    first_tick: AtomicU64,
+    /// The event count in the high half and their length in the low.
+    progress: AtomicU64,
+    pid: AtomicU32,
+}
+
+const FULL: u32 = 1 << 1;
+const OWNED: u32 = 1 << 2;
+const RELEASED: u32 = 1 << 3;
+
+/// Whose turn it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SlotState {
+    /// No thread has begun to use it.
+    Unowned,
+    /// Its thread is adding records.
+    Filling,
+    /// It waits for the collector.
+    Full,
+    /// Its records are in a chunk, and its thread may fill it again.
+    Drained,
+    /// Its records are in a chunk, and its thread has let it go.
+    Released,
+}
+
+/// One mapping of a slot.
+pub struct Slot(NonNull<u8>);
+
+// SAFETY: the mapping belongs to no thread.
+unsafe impl Send for Slot {}
+
+impl Slot {
+    /// Maps the slot at `offset`, which the file must back.
+    pub fn map(fd: i32, offset: u64) -> Option<Self> {
+        sys::map(BYTES, libc::MAP_SHARED, fd, offset).map(Self::from_mapping)
+    }
+
+    pub(super) fn from_mapping(start: NonNull<u8>) -> Self {
+        // Without this, the first touch reads and zeroes the whole slot and its neighbours.
+        let arguments = [start.as_ptr() as usize, BYTES, libc::MADV_RANDOM as usize];
+        // SAFETY: this advice changes no contents.
+        let _ = unsafe { sys::syscall(libc::SYS_madvise, arguments) };
+        Self(start)
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &SlotHeader {
+        // SAFETY: the mapping lives as long as `self`, and every field is atomic.
+        unsafe { self.0.cast().as_ref() }
+    }
+
+    /// Whose turn it is.
+    pub fn state(&self) -> SlotState {
+        match self.header().state.load(Acquire) {
+            state if state & FULL != 0 => SlotState::Full,
+            state if state & HOLDS_RECORDS != 0 => SlotState::Filling,
+            state if state & RELEASED != 0 => SlotState::Released,
+            state if state & OWNED != 0 => SlotState::Drained,
+            _ => SlotState::Unowned,
+        }
+    }
+
+    /// The number of the process that owns it, and its pid unless that means another process to
+    /// the collector.
+    pub fn owner(&self) -> (u32, Option<u32>) {
+        let header = self.header();
+        (header.process.load(Relaxed), Some(header.pid.load(Relaxed)).filter(|&pid| pid != 0))
+    }
+
+    /// The records so far. A writer that is still at work only adds past them.
+    pub fn contents(&self) -> ChunkData<'_> {
+        let header = self.header();
+        // Events first: the definitions that they use were stored before them.
+        let progress = header.progress.load(Acquire);
+        let definitions_len = header.definitions_len.load(Acquire);
+        let section = |start: usize, len: u32, end: usize| {
+            // SAFETY: the range is kept inside the slot, whatever a wild program wrote there.
+            unsafe {
+                std::slice::from_raw_parts(
+                    self.0.as_ptr().add(start),
+                    (len as usize).min(end - start),
+                )
+            }
+        };
+        ChunkData {
+            lane: LaneId { process: header.process.load(Relaxed), lane: header.lane.load(Relaxed) },
+            sequence: header.sequence.load(Relaxed),
+            first_tick: header.first_tick.load(Relaxed),
+            event_count: (progress >> 32) as u32,
+            definitions: section(DEFINITIONS, definitions_len, EVENTS),
+            events: section(EVENTS, progress as u32, BYTES),
+        }
+    }
+
+    /// Tells its writer that its records are safe in a chunk.
+    pub fn mark_drained(&self) {
+        self.header().state.fetch_and(!(FULL | HOLDS_RECORDS), AcqRel);
+    }
+
+    /// Makes it fit to offer again.
+    pub fn mark_unowned(&self) {
+        self.header().state.store(0, Release);
+    }
+
+    /// Gives a full slot up, for the collector to offer to others once it is drained.
+    pub fn release(self) {
+        self.header().state.fetch_or(RELEASED, AcqRel);
+    }
+
+    /// Begins to fill an empty slot.
+    pub fn begin(
+        self,
+        lane: LaneId,
+        sequence: u32,
+        first_tick: u64,
+        pid: Option<u32>,
+    ) -> SlotWriter {
+        let header = self.header();
+        header.magic.store(u32::from_le_bytes(MAGIC), Relaxed);
+        header.process.store(lane.process, Relaxed);
+        header.lane.store(lane.lane, Relaxed);
+        header.sequence.store(sequence, Relaxed);
+        header.definitions_len.store(0, Relaxed);
+        header.first_tick.store(first_tick, Relaxed);
+        header.progress.store(0, Relaxed);
+        header.pid.store(pid.unwrap_or(0), Relaxed);
+        header.state.store(OWNED | HOLDS_RECORDS, Release);
+        SlotWriter {
+            slot: self,
+            encoder: EventEncoder::new(first_tick),
+            progress: 0,
+            definitions_len: 0,
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        // SAFETY: no borrow outlives `self`.
+        unsafe { sys::unmap(self.0.as_ptr(), BYTES) };
+    }
+}
+
+/// Adds records to a slot. Each counts from the store of the new length, which comes last.
+pub struct SlotWriter {
+    slot: Slot,
+    encoder: EventEncoder,
+    progress: u64,
+    definitions_len: usize,
+}
+
+impl SlotWriter {
+    /// The longest definition that an empty slot can take.
+    pub const MAX_DEFINITION_BYTES: usize = EVENTS - DEFINITIONS;
+
+    /// Adds an event, unless the slot is full.
+    #[inline(always)]
+    #[must_use]
+    pub fn event(&mut self, tick: u64, thread: u32, kind: &EventKind) -> bool {
+        let at = EVENTS + self.progress as u32 as usize;
+        if at > BYTES - size_of::<EventBytes>() {
+            return false;
+        }
+        // SAFETY: the bytes are inside the slot, and past any that the collector may read.
+        let out = unsafe { self.slot.0.add(at).cast::<EventBytes>().as_mut() };
+        self.progress += (1 << 32) + self.encoder.encode(out, tick, thread, kind) as u64;
+        self.slot.header().progress.store(self.progress, Release);
+        true
+    }
+
+    /// Adds a definition, unless it does not fit.
+    #[must_use]
+    pub fn define(&mut self, definition: &Definition<'_>) -> bool {
+        let at = DEFINITIONS + self.definitions_len;
+        // SAFETY: as in `event`; `at` never passes `EVENTS`.
+        let room =
+            unsafe { std::slice::from_raw_parts_mut(self.slot.0.as_ptr().add(at), EVENTS - at) };
+        let len = definition.encode(room);
+        if len <= room.len() {
+            self.definitions_len += len;
+            self.slot.header().definitions_len.store(self.definitions_len as u32, Release);
+        }
+        len <= room.len()
+    }
+
+    /// The time of the last event.
+    pub fn tick(&self) -> u64 {
+        self.encoder.tick()
+    }
+
+    /// Hands the slot to the collector.
+    pub fn finish(self) -> Slot {
+        self.slot.header().state.fetch_or(FULL, AcqRel);
+        self.slot
+    }
+}

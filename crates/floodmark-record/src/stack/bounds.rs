@@ -1,0 +1,88 @@
+//! Which memory a walk may read. Wrong unwind information must cut a stack, not crash.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sys;
+
+const PAGE: u64 = 4096;
+/// A stack pointer further than this below the known stack is on some other stack.
+const MAX_GROWTH: u64 = 64 << 20;
+
+static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
+
+unsafe extern "C" {
+    static __libc_stack_end: u64;
+}
+
+fn this_thread() -> u64 {
+    // SAFETY: has no preconditions.
+    unsafe { libc::pthread_self() }
+}
+
+pub(super) fn prepare() {
+    MAIN_THREAD.store(this_thread(), Relaxed);
+}
+
+/// The part of the calling thread's own stack that is known to be readable.
+pub(super) struct Bounds {
+    pub(super) known: Range<u64>,
+    /// Whatever lies below this is cut off from the stack by an unreadable page.
+    floor: u64,
+}
+
+impl Bounds {
+    pub(super) fn of_this_thread() -> Self {
+        // glibc puts a thread's descriptor at the top of its stack. Asking `pthread_getattr_np`
+        // instead would allocate.
+        let top = match this_thread() {
+            // SAFETY: the loader sets it before any other code runs.
+            thread if thread == MAIN_THREAD.load(Relaxed) => unsafe { __libc_stack_end },
+            thread => thread,
+        };
+        Self { known: top..top, floor: 0 }
+    }
+
+    /// Extends the known stack down to `sp`, and returns false if `sp` is on another stack.
+    #[cold]
+    pub(super) fn reach(&mut self, sp: u64) -> bool {
+        if sp < self.floor
+            || sp >= self.known.end
+            || self.known.start.saturating_sub(sp) > MAX_GROWTH
+        {
+            return false;
+        }
+        let first_page = sp - sp % PAGE;
+        let mut pages = (first_page..self.known.start).step_by(PAGE as usize).skip(1);
+        match pages.find(|&page| !sys::is_readable(page)) {
+            Some(hole) => self.floor = hole + PAGE,
+            None => self.known.start = self.known.start.min(first_page),
+        }
+        sp >= self.floor
+    }
+}
+
+/// Reads words from any stack, asking the kernel about each page that is not known.
+pub(super) struct CarefulReader {
+    known: Range<u64>,
+    checked_page: u64,
+}
+
+impl CarefulReader {
+    /// `sp` must be readable.
+    pub(super) fn new(bounds: &Bounds, sp: u64) -> Self {
+        Self { known: bounds.known.clone(), checked_page: sp / PAGE }
+    }
+
+    pub(super) fn load(&mut self, address: u64) -> Option<u64> {
+        if !address.is_multiple_of(8) {
+            return None;
+        }
+        if !self.known.contains(&address) && address / PAGE != self.checked_page {
+            self.checked_page = sys::is_readable(address).then_some(address / PAGE)?;
+        }
+        // SAFETY: the word is aligned and in a page that was found readable.
+        Some(unsafe { (address as *const u64).read_volatile() })
+    }
+}

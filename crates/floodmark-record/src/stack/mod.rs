@@ -1,0 +1,168 @@
+//! Whole call stacks, from `.eh_frame`, in programs without frame pointers.
+
+mod bounds;
+mod cfi;
+mod module;
+mod nodes;
+mod reference;
+mod rule;
+mod rule_cache;
+mod shadow;
+mod slow_walk;
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use floodmark_format::StackId;
+
+pub use module::LoadedModule;
+pub(crate) use module::loader_is_unloading;
+
+use crate::Pages;
+use crate::spool::{Control, Ring};
+use bounds::{Bounds, CarefulReader};
+use nodes::{Node, Nodes};
+use rule::Rule;
+use shadow::{Machine, Shadow};
+
+/// A deeper stack keeps this many of its innermost frames, and is marked as cut.
+const MAX_FRAMES: usize = 1024;
+
+/// How many times addresses have lost their meaning to an unloaded library.
+static UNLOADS: AtomicU32 = AtomicU32::new(0);
+
+/// The registers on entry to a function, from which its callers can be found.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Caller {
+    /// `rsp`, which points at the return address.
+    pub slot: u64,
+    /// `rbp`.
+    pub bp: u64,
+}
+
+pub(crate) fn prepare() {
+    bounds::prepare();
+    module::prepare();
+}
+
+pub(crate) fn forget_modules() {
+    rule_cache::clear();
+    UNLOADS.fetch_add(1, Release);
+}
+
+/// One lane's means of naming stacks.
+pub(crate) struct StackRecorder {
+    bounds: Bounds,
+    shadow: Shadow,
+    nodes: Nodes,
+    /// Scratch space for the walks that remember nothing.
+    addresses: Pages<usize>,
+    unloads: u32,
+    /// Where to count comparisons with libgcc, if they are wanted.
+    checks: Option<&'static Control>,
+}
+
+struct ThisThread<'a> {
+    nodes: &'a mut Nodes,
+    ring: &'a mut Ring,
+}
+
+impl Machine for ThisThread<'_> {
+    #[inline(always)]
+    fn load(&self, address: u64) -> u64 {
+        // SAFETY: the walk stays between a live frame and the top of this thread's stack.
+        unsafe { (address as *const u64).read_unaligned() }
+    }
+
+    #[inline(always)]
+    fn rule(&self, return_address: u64) -> Rule {
+        rule_cache::rule_for(return_address)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, callers: Node, return_address: u64) -> Node {
+        self.nodes.push(callers, return_address, self.ring)
+    }
+
+    fn cut(&mut self) -> Node {
+        self.nodes.cut(self.ring)
+    }
+}
+
+impl StackRecorder {
+    pub(crate) fn new(control: &'static Control) -> Option<Self> {
+        Some(Self {
+            bounds: Bounds::of_this_thread(),
+            shadow: Shadow::new()?,
+            nodes: Nodes::new()?,
+            addresses: Pages::new(MAX_FRAMES)?,
+            unloads: UNLOADS.load(Acquire),
+            checks: control.checks_stacks.load(Relaxed).then_some(control),
+        })
+    }
+
+    pub(crate) fn catch_up(&mut self, is_new_thread: bool) {
+        if is_new_thread {
+            self.bounds = Bounds::of_this_thread();
+            self.shadow.forget();
+        }
+        let unloads = UNLOADS.load(Acquire);
+        if std::mem::replace(&mut self.unloads, unloads) != unloads {
+            self.nodes.forget();
+            self.shadow.forget();
+        }
+    }
+
+    pub(crate) fn new_id(&mut self) -> StackId {
+        self.nodes.new_id()
+    }
+
+    /// # Safety
+    /// `caller` must describe a call that this thread has not yet returned from.
+    #[inline(never)]
+    pub(crate) unsafe fn capture(&mut self, caller: Caller, ring: &mut Ring) -> StackId {
+        if self.nodes.is_crowded() {
+            self.nodes.grow();
+            self.shadow.forget();
+        }
+        let on_own_stack =
+            self.bounds.known.contains(&caller.slot) || self.bounds.reach(caller.slot);
+        let mut machine = ThisThread { nodes: &mut self.nodes, ring };
+        let fast = if on_own_stack {
+            self.shadow.walk(caller, self.bounds.known.end, &mut machine)
+        } else {
+            None
+        };
+        let stack = fast.map_or_else(|| self.capture_slowly(caller, ring), |node| node.id);
+        if let Some(control) = self.checks {
+            self.check(caller, stack, ring, control);
+        }
+        stack
+    }
+
+    #[cold]
+    fn capture_slowly(&mut self, caller: Caller, ring: &mut Ring) -> StackId {
+        let mut reader = CarefulReader::new(&self.bounds, caller.slot);
+        let (count, is_whole) = slow_walk::walk(caller, &mut self.addresses, |at| reader.load(at));
+        let root = if is_whole { Node::ROOT } else { self.nodes.cut(ring) };
+        self.intern(root, count, ring)
+    }
+
+    fn intern(&mut self, root: Node, count: usize, ring: &mut Ring) -> StackId {
+        let outermost_first = self.addresses.iter().take(count).rev();
+        outermost_first.fold(root, |node, &address| self.nodes.push(node, address as u64, ring)).id
+    }
+
+    /// libgcc does not say why it stopped, so the same frames under a cut also agree.
+    #[cold]
+    fn check(&mut self, caller: Caller, stack: StackId, ring: &mut Ring, control: &Control) {
+        let count = reference::walk(caller, &mut self.addresses);
+        let agrees = self.intern(Node::ROOT, count, ring) == stack || {
+            let cut = self.nodes.cut(ring);
+            self.intern(cut, count, ring) == stack
+        };
+        control.stacks_checked.fetch_add(1, Relaxed);
+        control.stacks_differed.fetch_add((!agrees).into(), Relaxed);
+    }
+}

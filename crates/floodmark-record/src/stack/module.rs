@@ -1,0 +1,162 @@
+//! The executables and libraries in this process, read from the loader's own records.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use libc::{Elf64_Ehdr, Elf64_Phdr};
+
+/// The public head of glibc's `struct link_map`.
+#[repr(C)]
+struct LinkMap {
+    bias: u64,
+    name: *const c_char,
+}
+
+/// glibc's `struct dl_find_object`.
+#[repr(C)]
+struct FoundObject {
+    flags: u64,
+    map_start: *const Elf64_Ehdr,
+    map_end: *const u8,
+    link_map: *const LinkMap,
+    rest: [u64; 8],
+}
+
+/// glibc's `struct r_debug`, through which it tells debuggers what the loader is doing.
+#[repr(C)]
+struct LoaderState {
+    version: c_int,
+    maps: *const LinkMap,
+    breakpoint: u64,
+    activity: c_int,
+}
+
+unsafe extern "C" {
+    static mut _r_debug: LoaderState;
+}
+
+type FindObject = unsafe extern "C" fn(u64, *mut FoundObject) -> c_int;
+
+/// Takes no lock, unlike `dl_iterate_phdr`, but needs glibc 2.35.
+static FIND_OBJECT: OnceLock<FindObject> = OnceLock::new();
+
+pub(super) fn prepare() {
+    // SAFETY: the symbol has this type wherever it exists.
+    let found: Option<FindObject> = unsafe {
+        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr()))
+    };
+    if let Some(function) = found {
+        let _ = FIND_OBJECT.set(function);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn loader_is_unloading() -> bool {
+    const RT_DELETE: c_int = 2;
+    // SAFETY: an aligned word that the loader keeps valid for the life of the process.
+    unsafe { (&raw const _r_debug.activity).read_volatile() == RT_DELETE }
+}
+
+/// A module, valid while code of its is on the caller's stack or it cannot be unloaded.
+#[derive(Clone, Copy)]
+pub struct LoadedModule {
+    /// What was added to the addresses in its file.
+    pub bias: u64,
+    /// The path that it was loaded by; empty for the main program.
+    pub name: &'static CStr,
+    /// Its program headers.
+    pub headers: &'static [Elf64_Phdr],
+}
+
+impl LoadedModule {
+    /// The module that an address lies in.
+    pub fn containing(address: u64) -> Option<Self> {
+        let search = || Self::find(|module| module.bytes_from(address).is_some());
+        let Some(find_object) = FIND_OBJECT.get() else { return search() };
+        // SAFETY: on success the loader fills in a link map and the start of a mapped segment.
+        unsafe {
+            let mut found: FoundObject = std::mem::zeroed();
+            if find_object(address, &raw mut found) != 0 {
+                return None;
+            }
+            let LinkMap { bias, name } = found.link_map.read();
+            let (name, elf) = (CStr::from_ptr(name), found.map_start);
+            let (headers, count) = if name.is_empty() {
+                (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM))
+            } else if (*elf).e_ident.starts_with(b"\x7fELF") && (*elf).e_phoff < 256 {
+                (elf as u64 + (*elf).e_phoff, (*elf).e_phnum.into())
+            } else {
+                return search();
+            };
+            let headers = std::slice::from_raw_parts(headers as *const Elf64_Phdr, count as usize);
+            Some(Self { bias, name, headers })
+        }
+    }
+
+    /// The first module that `wanted` accepts. Holds the loader's lock meanwhile.
+    pub fn find<F: FnMut(&Self) -> bool>(wanted: F) -> Option<Self> {
+        unsafe extern "C" fn visit<F: FnMut(&LoadedModule) -> bool>(
+            info: *mut libc::dl_phdr_info,
+            _: usize,
+            search: *mut c_void,
+        ) -> c_int {
+            // SAFETY: the loader passes a valid record, and the pointer that `find` gave it.
+            let (module, (wanted, found)) = unsafe {
+                let info = &*info;
+                let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+                let name = CStr::from_ptr(info.dlpi_name);
+                let module = LoadedModule { bias: info.dlpi_addr, name, headers };
+                (module, &mut *search.cast::<(F, Option<LoadedModule>)>())
+            };
+            *found = wanted(&module).then_some(module);
+            found.is_some().into()
+        }
+        let mut search = (wanted, None);
+        // SAFETY: `search` outlives the call and has the type that `visit` expects.
+        unsafe { libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut search).cast()) };
+        search.1
+    }
+
+    /// The addresses that a program header covers.
+    pub fn range(&self, header: &Elf64_Phdr) -> Range<u64> {
+        let start = self.bias.wrapping_add(header.p_vaddr);
+        start..start.saturating_add(header.p_memsz)
+    }
+
+    /// The loaded segment that an address lies in.
+    pub fn segment_at(&self, address: u64) -> Option<&'static Elf64_Phdr> {
+        self.headers.iter().find(|h| h.p_type == libc::PT_LOAD && self.range(h).contains(&address))
+    }
+
+    /// The bytes from an address to the end of its segment.
+    pub(super) fn bytes_from(&self, address: u64) -> Option<&'static [u8]> {
+        let len = self.range(self.segment_at(address)?).end - address;
+        // SAFETY: the range lies in a loaded segment.
+        Some(unsafe { std::slice::from_raw_parts(address as *const u8, len as usize) })
+    }
+
+    /// The loaded contents of each program header of a type.
+    pub fn segment(&self, kind: u32) -> impl Iterator<Item = &'static [u8]> {
+        let headers = self.headers.iter().filter(move |header| header.p_type == kind);
+        headers.filter_map(|h| self.bytes_from(self.range(h).start)?.get(..h.p_memsz as usize))
+    }
+
+    /// Its GNU build id, or nothing.
+    pub(super) fn build_id(&self) -> &'static [u8] {
+        self.segment(libc::PT_NOTE).find_map(build_id_in).unwrap_or_default()
+    }
+}
+
+fn build_id_in(mut notes: &[u8]) -> Option<&[u8]> {
+    const NT_GNU_BUILD_ID: usize = 3;
+    loop {
+        let mut word = || Some(u32::from_le_bytes(*notes.split_off(..4)?.first_chunk()?) as usize);
+        let (name_len, value_len, kind) = (word()?, word()?, word()?);
+        let name = notes.split_off(..name_len.next_multiple_of(4))?;
+        let value = notes.split_off(..value_len.next_multiple_of(4))?;
+        if kind == NT_GNU_BUILD_ID && name == b"GNU\0" {
+            return value.get(..value_len);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Gives each distinct stack an id, and defines it in the recording the first time.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodmark_format::wire::StackTop;
+use floodmark_format::{Definition, StackId};
+
+use super::{LoadedModule, MAX_FRAMES};
+use crate::pages::Zeroed;
+use crate::process::PROCESS;
+use crate::spool::Ring;
+use crate::{Pages, sys};
+
+/// Half of it leaves room for the three walks of one checked call, so a probe always ends.
+const FIRST_ENTRIES: usize = 8 * MAX_FRAMES;
+/// What a process's tables may grow by in all. A full table that cannot grow starts again, and
+/// the reader merges the stacks that are then defined twice.
+const GROWTH_BUDGET_BYTES: usize = 16 << 20;
+const IDS_PER_RUN: u32 = 64;
+/// Stands for the frame that marks a cut.
+const CUT: u64 = 1;
+const PATH_BYTES: usize = 4096;
+
+/// A stack's id, and a hash of its addresses that says where its callees are in the table.
+/// Since hashes need no lookup, the lookups for several new frames overlap.
+#[derive(Clone, Copy)]
+pub(super) struct Node {
+    pub(super) id: StackId,
+    pub(super) hash: u32,
+}
+
+impl Node {
+    pub(super) const ROOT: Self = Self { id: StackId::EMPTY, hash: 0 };
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    return_address: u64,
+    callers: StackId,
+    id: StackId,
+}
+
+#[derive(Clone, Copy)]
+struct KnownModule {
+    headers: usize,
+    id: u32,
+}
+
+// SAFETY: integers.
+unsafe impl Zeroed for Entry {}
+// SAFETY: integers.
+unsafe impl Zeroed for KnownModule {}
+
+pub(super) struct Nodes {
+    entries: Pages<Entry>,
+    /// How many more entries may be added before the table is half full.
+    room: isize,
+    ids: Range<u32>,
+    modules: Pages<KnownModule>,
+}
+
+impl Nodes {
+    pub(super) fn new() -> Option<Self> {
+        let room = FIRST_ENTRIES as isize / 2;
+        Some(Self {
+            entries: Pages::new(FIRST_ENTRIES)?,
+            room,
+            ids: 0..0,
+            modules: Pages::new(1024)?,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.room <= 0
+    }
+
+    /// Empties the table, and makes it larger if it may be.
+    pub(super) fn grow(&mut self) {
+        let added = 3 * size_of_val(&*self.entries);
+        let within_budget =
+            |used: usize| Some(used + added).filter(|&sum| sum <= GROWTH_BUDGET_BYTES);
+        let may_grow =
+            PROCESS.stack_table_bytes.fetch_update(Relaxed, Relaxed, within_budget).is_ok();
+        if let Some(larger) = may_grow.then(|| Pages::new(4 * self.entries.len())).flatten() {
+            self.entries = larger;
+        }
+        self.forget();
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.entries.clear();
+        self.modules.clear();
+        self.room = self.entries.len() as isize / 2;
+    }
+
+    pub(super) fn new_id(&mut self) -> StackId {
+        StackId(self.ids.next().unwrap_or_else(|| {
+            let first = PROCESS.stack_ids.fetch_add(IDS_PER_RUN, Relaxed).wrapping_add(1);
+            self.ids = first.wrapping_add(1)..first.wrapping_add(IDS_PER_RUN);
+            first
+        }))
+    }
+
+    pub(super) fn cut(&mut self, ring: &mut Ring) -> Node {
+        self.push(Node::ROOT, CUT, ring)
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, callers: Node, return_address: u64, ring: &mut Ring) -> Node {
+        let mixed =
+            (return_address ^ (u64::from(callers.hash) << 24)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let hash = (mixed >> 32) as u32 ^ callers.hash.rotate_left(5);
+        let mut index = hash as usize;
+        loop {
+            index &= self.entries.len() - 1;
+            let entry = self.entries[index];
+            if entry.return_address == return_address && entry.callers == callers.id {
+                return Node { id: entry.id, hash };
+            }
+            if entry.return_address == 0 {
+                return Node { id: self.add(index, callers.id, return_address, ring), hash };
+            }
+            index += 1;
+        }
+    }
+
+    #[cold]
+    fn add(
+        &mut self,
+        index: usize,
+        callers: StackId,
+        return_address: u64,
+        ring: &mut Ring,
+    ) -> StackId {
+        let id = self.new_id();
+        // One byte back is inside the call, so it has the call's line and not the next one's.
+        let pc = return_address - 1;
+        let top = match LoadedModule::containing(pc) {
+            Some(module) => StackTop::Native {
+                module: self.module_id(&module, ring),
+                offset: pc.wrapping_sub(module.bias),
+            },
+            None if return_address == CUT => StackTop::Cut,
+            None => StackTop::Native { module: 0, offset: pc },
+        };
+        if ring.define(&Definition::Stack { id, callers, top }) {
+            self.entries[index] = Entry { return_address, callers, id };
+            self.room -= 1;
+        }
+        id
+    }
+
+    fn module_id(&mut self, module: &LoadedModule, ring: &mut Ring) -> u32 {
+        let headers = module.headers.as_ptr() as usize;
+        let known =
+            self.modules.iter_mut().find(|known| known.headers == headers || known.headers == 0);
+        if let Some(known) = known.as_ref().filter(|known| known.headers != 0) {
+            return known.id;
+        }
+        let id = PROCESS.module_ids.fetch_add(1, Relaxed) + 1;
+        let mut buffer = Pages::<u8>::new(PATH_BYTES);
+        let path = buffer.as_mut().and_then(|buffer| absolute_path(module, buffer));
+        let path = path.unwrap_or(module.name.to_bytes());
+        if ring.define(&Definition::Module { id, path, build_id: module.build_id() })
+            && let Some(known) = known
+        {
+            *known = KnownModule { headers, id };
+        }
+        id
+    }
+}
+
+/// The path of the main program, or of a library that was loaded by a relative one.
+fn absolute_path<'a>(module: &LoadedModule, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let name = module.name.to_bytes();
+    if name.is_empty() {
+        return sys::read_link(c"/proc/self/exe", buffer);
+    }
+    if name.starts_with(b"/") || !name.contains(&b'/') {
+        return None;
+    }
+    let name = name.strip_prefix(b"./").unwrap_or(name);
+    let folder_len = sys::read_link(c"/proc/self/cwd", buffer)?.len();
+    let path = buffer.get_mut(..folder_len + 1 + name.len())?;
+    path[folder_len] = b'/';
+    path[folder_len + 1..].copy_from_slice(name);
+    Some(path)
+}

@@ -1,0 +1,89 @@
+//! A model program makes random calls and returns on an array, leaving stale frames behind.
+
+use floodmark_format::StackId;
+use proptest::prelude::*;
+
+use super::*;
+
+const TOP: u64 = 1 << 16;
+const OUTERMOST: u64 = 99;
+
+struct Model {
+    memory: Vec<u64>,
+    /// The return addresses of each node, outermost first.
+    nodes: Vec<Vec<u64>>,
+}
+
+/// Functions 1 and 2 leave `rbp` alone, 3 uses it as an ordinary register, and 4 and 5 keep a
+/// frame pointer and grow their frames at run time. Sizes collide on purpose.
+fn rule_of(function: u64) -> Rule {
+    match function {
+        1 | 2 => Rule::new(Base::Sp, 16, 0),
+        3 => Rule::new(Base::Sp, 32, 16),
+        4 | 5 => Rule::new(Base::Bp, 16, 16),
+        _ => Rule::new(Base::Outermost, 0, 0),
+    }
+}
+
+impl Machine for Model {
+    fn load(&self, address: u64) -> u64 {
+        self.memory[address as usize / 8]
+    }
+
+    fn rule(&self, return_address: u64) -> Rule {
+        rule_of(return_address)
+    }
+
+    fn push(&mut self, callers: Node, return_address: u64) -> Node {
+        let stack = [&self.nodes[callers.id.index()][..], &[return_address]].concat();
+        self.nodes.push(stack);
+        Node { id: StackId(self.nodes.len() as u32 - 1), hash: 0 }
+    }
+
+    fn cut(&mut self) -> Node {
+        unreachable!("every function has a rule")
+    }
+}
+
+impl Model {
+    /// Enters `function`, which then calls something.
+    fn call(&mut self, outer: Caller, function: u64, variation: u64) -> Caller {
+        let inner = match function {
+            1 | 2 => Caller { slot: outer.slot - 16, bp: outer.bp },
+            3 => Caller { slot: outer.slot - 32, bp: variation },
+            _ => Caller { slot: outer.slot - 16 - 16 * variation, bp: outer.slot - 8 },
+        };
+        if function >= 3 {
+            self.memory[outer.slot as usize / 8 - 1] = outer.bp;
+        }
+        self.memory[inner.slot as usize / 8] = function;
+        inner
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_walk_gives_the_true_stack(
+        steps in prop::collection::vec((0..6usize, prop::collection::vec((1..6u64, 0..4u64), 0..4)), 1..400),
+    ) {
+        let mut model = Model { memory: vec![0; TOP as usize / 8], nodes: vec![vec![]] };
+        model.memory[TOP as usize / 8 - 1] = OUTERMOST;
+        let mut truth = vec![(OUTERMOST, Caller { slot: TOP - 8, bp: 0 })];
+        let mut shadow = Shadow::new().unwrap();
+        for (returns, calls) in steps {
+            truth.truncate(truth.len().saturating_sub(returns).max(1));
+            for (function, variation) in calls {
+                truth.push((function, model.call(truth[truth.len() - 1].1, function, variation)));
+            }
+            let node = shadow.walk(truth[truth.len() - 1].1, TOP, &mut model).unwrap();
+            let expected: Vec<u64> = truth.iter().map(|(function, _)| *function).collect();
+            prop_assert_eq!(&model.nodes[node.id.index()], &expected);
+        }
+    }
+}

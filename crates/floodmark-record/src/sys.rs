@@ -1,0 +1,149 @@
+//! System calls made directly, which leave `errno` alone and reach no interposed function.
+
+use std::arch::asm;
+use std::ffi::CStr;
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+/// Makes a system call, and returns its result or its error number.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+#[inline]
+pub unsafe fn syscall<const N: usize>(number: i64, arguments: [usize; N]) -> Result<usize, i32> {
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let result: isize;
+    // SAFETY: the kernel's calling convention; the caller vouches for the arguments.
+    unsafe {
+        asm!("syscall", inlateout("rax") number as isize => result,
+            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
+            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
+            lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    if (-4095..0).contains(&result) { Err(-result as i32) } else { Ok(result as usize) }
+}
+
+fn id(call: i64) -> u32 {
+    // SAFETY: the calls that return an id take no arguments.
+    unsafe { syscall(call, []) }.unwrap_or(0) as u32
+}
+
+/// The calling process's id.
+pub fn pid() -> u32 {
+    id(libc::SYS_getpid)
+}
+
+pub(crate) fn parent_pid() -> u32 {
+    id(libc::SYS_getppid)
+}
+
+pub(crate) fn thread_id() -> u32 {
+    id(libc::SYS_gettid)
+}
+
+pub(crate) fn thread_is_gone(pid: u32, thread: u32) -> bool {
+    // SAFETY: signal 0 only checks that the thread exists.
+    unsafe { syscall(libc::SYS_tgkill, [pid as usize, thread as usize, 0]) == Err(libc::ESRCH) }
+}
+
+/// Whether eight bytes at `address` can be read.
+pub(crate) fn is_readable(address: u64) -> bool {
+    // SAFETY: the kernel reads the new mask before it rejects the invalid `how`, so the mask
+    // never changes and the error tells whether the read faulted.
+    let result = unsafe { syscall(libc::SYS_rt_sigprocmask, [!0, address as usize, 0, 8]) };
+    address != 0 && result == Err(libc::EINVAL)
+}
+
+pub(crate) fn map(len: usize, flags: i32, fd: i32, offset: u64) -> Option<NonNull<u8>> {
+    let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+    let arguments = [0, len, protection, flags as usize, fd as usize, offset as usize];
+    // SAFETY: without an address, a new mapping replaces nothing.
+    NonNull::new(unsafe { syscall(libc::SYS_mmap, arguments) }.ok()? as *mut u8)
+}
+
+/// # Safety
+/// Nothing may use the range afterwards.
+pub(crate) unsafe fn unmap(start: *mut u8, len: usize) {
+    // SAFETY: the caller gives the range up.
+    let _ = unsafe { syscall(libc::SYS_munmap, [start as usize, len]) };
+}
+
+/// Sleeps until `word` is woken or the time passes, unless it no longer holds `seen`.
+pub fn wait(word: &AtomicU32, seen: u32, timeout: Duration) {
+    let timeout =
+        libc::timespec { tv_sec: timeout.as_secs() as i64, tv_nsec: timeout.subsec_nanos().into() };
+    let (word, timeout) = (word.as_ptr() as usize, &raw const timeout as usize);
+    // SAFETY: both pointers outlive the call.
+    let _ = unsafe {
+        syscall(libc::SYS_futex, [word, libc::FUTEX_WAIT as usize, seen as usize, timeout])
+    };
+}
+
+pub(crate) fn wake(word: &AtomicU32) {
+    // SAFETY: waking only uses the address as a key.
+    let _ =
+        unsafe { syscall(libc::SYS_futex, [word.as_ptr() as usize, libc::FUTEX_WAKE as usize, 1]) };
+}
+
+/// Makes a call whose second argument is a plain C struct for the kernel to fill.
+fn query<T>(call: i64, first: usize) -> Option<T> {
+    let mut out = MaybeUninit::<T>::uninit();
+    // SAFETY: each caller pairs the call with the struct that it fills whole.
+    unsafe { syscall(call, [first, out.as_mut_ptr() as usize]).ok().map(|_| out.assume_init()) }
+}
+
+/// The soft limit on a resource, if it has one.
+pub fn limit(resource: u32) -> Option<u64> {
+    let limit: libc::rlimit = query(libc::SYS_getrlimit, resource as usize)?;
+    Some(limit.rlim_cur).filter(|&limit| limit != libc::RLIM_INFINITY)
+}
+
+/// Tells apart the namespaces in which a pid has different meanings.
+pub fn pid_namespace() -> Option<u64> {
+    query::<libc::stat>(libc::SYS_stat, c"/proc/self/ns/pid".as_ptr() as usize).map(|s| s.st_ino)
+}
+
+/// A symbolic link's target, if it fits in `buffer`.
+pub fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let arguments = [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()];
+    // SAFETY: the kernel writes at most the buffer's length.
+    let len = unsafe { syscall(libc::SYS_readlink, arguments) }.ok()?;
+    buffer.get(..len).filter(|_| len < buffer.len())
+}
+
+/// As much of a file in `/proc` as fits in `buffer`.
+pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let file = Descriptor::open(path, libc::O_RDONLY)?;
+    let arguments = [file.0 as usize, buffer.as_mut_ptr() as usize, buffer.len()];
+    // SAFETY: the kernel writes at most the buffer's length.
+    buffer.get(..unsafe { syscall(libc::SYS_read, arguments) }.ok()?)
+}
+
+/// An open file, for the length of one function.
+pub(crate) struct Descriptor(pub(crate) i32);
+
+impl Descriptor {
+    pub(crate) fn open(path: &CStr, flags: i32) -> Option<Self> {
+        let flags = (flags | libc::O_CLOEXEC) as usize;
+        // SAFETY: the path ends in a zero byte.
+        Some(Self(unsafe { syscall(libc::SYS_open, [path.as_ptr() as usize, flags]) }.ok()? as i32))
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        let _ = unsafe { syscall(libc::SYS_close, [self.0 as usize]) };
+    }
+}
+
+pub(crate) fn file_status(fd: i32) -> Option<libc::stat> {
+    query(libc::SYS_fstat, fd as usize)
+}
+
+/// Figures for the file system that holds an open file.
+pub fn file_system(fd: i32) -> Option<libc::statfs> {
+    query(libc::SYS_fstatfs, fd as usize)
+}
