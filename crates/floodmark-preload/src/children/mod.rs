@@ -1,0 +1,156 @@
+//! Follows `exec` and `posix_spawn`, and notes each launch so that a program which cannot be
+//! recorded is named and not just missing.
+
+mod environment;
+
+use std::ffi::{CStr, c_char, c_int};
+
+use floodmark_format::Definition;
+use floodmark_record::{Lane, sys};
+use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t};
+
+pub(crate) use environment::{remember_environment, stop_following};
+
+use crate::real::{Real, Strings, real};
+use environment::with_recorder;
+
+/// # Safety
+/// `path` must be null or a C string.
+unsafe fn record_launch(pid: u32, tick: Option<u64>, path: *const c_char) {
+    if let Some(mut lane) = Lane::enter() {
+        // SAFETY: passed on.
+        let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_bytes());
+        let tick = tick.unwrap_or_else(|| lane.exact_now());
+        lane.define(&Definition::Launch { pid, tick, path });
+    }
+}
+
+/// # Safety
+/// The arguments must be valid for `execve`.
+unsafe fn exec(
+    path: *const c_char,
+    environment: Strings,
+    call: impl FnOnce(&Real, Strings) -> c_int,
+) -> c_int {
+    let Some(real) = real() else { return -1 };
+    // SAFETY: passed on. No lane is held across the call, which in a `vfork` child would leave
+    // the parent's lane busy for good.
+    unsafe {
+        record_launch(sys::pid(), None, path);
+        let result = with_recorder(environment, |environment| call(real, environment));
+        record_launch(sys::pid(), None, std::ptr::null());
+        result
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execve(
+    path: *const c_char,
+    arguments: Strings,
+    environment: Strings,
+) -> c_int {
+    // SAFETY: the program's own call.
+    unsafe { exec(path, environment, |real, list| (real.execve)(path, arguments, list)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execvpe(
+    file: *const c_char,
+    arguments: Strings,
+    environment: Strings,
+) -> c_int {
+    // SAFETY: the program's own call.
+    unsafe { exec(file, environment, |real, list| (real.execvpe)(file, arguments, list)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fexecve(fd: c_int, arguments: Strings, environment: Strings) -> c_int {
+    // SAFETY: the program's own call.
+    unsafe {
+        let name = arguments.as_ref().map_or(std::ptr::null(), |first| *first);
+        exec(name, environment, |real, list| (real.fexecve)(fd, arguments, list))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execv(path: *const c_char, arguments: Strings) -> c_int {
+    // SAFETY: the same call, as glibc makes it.
+    unsafe { execve(path, arguments, environment::current()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execvp(file: *const c_char, arguments: Strings) -> c_int {
+    // SAFETY: the same call, as glibc makes it.
+    unsafe { execvpe(file, arguments, environment::current()) }
+}
+
+unsafe extern "C" fn exec_with_trailing_environment(
+    path: *const c_char,
+    arguments: Strings,
+) -> c_int {
+    // SAFETY: `execle` takes the environment after the null that ends the arguments.
+    unsafe {
+        let count = (0..).take_while(|&at| !(*arguments.add(at)).is_null()).count();
+        execve(path, arguments, (*arguments.add(count + 1)).cast())
+    }
+}
+
+/// Stable Rust cannot define a variadic function. Pushing the register arguments where the return
+/// address was makes them one array with those on the stack.
+macro_rules! list_forms {
+    ($($name:ident => $array_form:path;)+) => {$(
+        #[unsafe(no_mangle)]
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                "pop rax",
+                "push r9", "push r8", "push rcx", "push rdx", "push rsi",
+                "mov rsi, rsp",
+                "push rax",
+                "call {array_form}",
+                "pop rcx",
+                "add rsp, 40",
+                "push rcx",
+                "ret",
+                array_form = sym $array_form,
+            )
+        }
+    )+};
+}
+
+list_forms! {
+    execl => execv;
+    execlp => execvp;
+    execle => exec_with_trailing_environment;
+}
+
+macro_rules! spawns {
+    ($($name:ident),+) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            pid: *mut pid_t,
+            path: *const c_char,
+            actions: *const posix_spawn_file_actions_t,
+            attributes: *const posix_spawnattr_t,
+            arguments: Strings,
+            environment: Strings,
+        ) -> c_int {
+            let Some(real) = real() else { return libc::ENOMEM };
+            let mut own_pid = 0;
+            let pid = if pid.is_null() { &raw mut own_pid } else { pid };
+            // The child may have begun to record by the time the call returns.
+            let tick = Lane::enter().map(|mut lane| lane.exact_now());
+            // SAFETY: the program's own call, which sets `pid` on success.
+            unsafe {
+                let spawn = |list| (real.$name)(pid, path, actions, attributes, arguments, list);
+                let error = with_recorder(environment, spawn);
+                if error == 0 {
+                    record_launch(*pid as u32, tick, path);
+                }
+                error
+            }
+        }
+    )+};
+}
+
+spawns!(posix_spawn, posix_spawnp);

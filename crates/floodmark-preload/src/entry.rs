@@ -1,0 +1,49 @@
+//! Entry points that note `rsp` and `rbp` before any Rust code can move them, so that a stack
+//! starts at the program's own call and no frame of ours needs unwinding.
+
+/// Defines `$name`, which jumps to `$hook` with a `Caller` after its own arguments.
+/// `$slot` and `$bp` are the two argument registers that follow those.
+macro_rules! entry {
+    ($(#[$attribute:meta])* $name:ident => $hook:path, $slot:literal, $bp:literal) => {
+        $(#[$attribute])*
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                concat!("mov ", $slot, ", rsp"),
+                concat!("mov ", $bp, ", rbp"),
+                "jmp {hook}",
+                ".cfi_endproc",
+                hook = sym $hook,
+            )
+        }
+    };
+    // With five or six arguments, the `Caller` is passed on the stack.
+    ($(#[$attribute:meta])* $name:ident => $hook:path) => {
+        $(#[$attribute])*
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "mov rax, rsp",
+                "sub rsp, 24",
+                ".cfi_adjust_cfa_offset 24",
+                "mov [rsp], rax",
+                "mov [rsp + 8], rbp",
+                "call {hook}",
+                "add rsp, 24",
+                ".cfi_adjust_cfa_offset -24",
+                "ret",
+                ".cfi_endproc",
+                hook = sym $hook,
+            )
+        }
+    };
+}
+
+/// Exports each name as an [`entry!`].
+macro_rules! export {
+    ($($name:ident => $hook:path $(, $slot:literal, $bp:literal)?;)+) => {
+        $(entry!(#[unsafe(no_mangle)] $name => $hook $(, $slot, $bp)?);)+
+    };
+}

@@ -1,0 +1,45 @@
+//! Readings that only the process itself can time exactly: at a failure, and at its exit.
+
+use floodmark_format::{EventKind, Gauge, PoolId, TagId};
+use floodmark_record::{Caller, Lane, sys};
+
+use crate::heap::record_reserved;
+
+/// Records the kernel's figures, and returns how much address space a limit still leaves.
+pub(crate) fn record_memory(lane: &mut Lane) -> Option<u64> {
+    record_reserved(lane);
+    let mut buffer = [0; 1536];
+    let status = sys::read_file(c"/proc/self/status", &mut buffer).unwrap_or_default();
+    let bytes = |name: &[u8]| {
+        let line = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name))?;
+        let kibibytes = str::from_utf8(line.strip_suffix(b"kB")?).ok()?;
+        Some(kibibytes.trim().parse::<u64>().ok()? << 10)
+    };
+    let (rss, mapped) = (bytes(b"VmRSS:"), bytes(b"VmSize:"));
+    let limit = sys::limit(libc::RLIMIT_AS);
+    let tick = lane.exact_now();
+    for (gauge, value) in [
+        (Gauge::AddressSpace, mapped),
+        (Gauge::AddressSpaceLimit, limit),
+        (Gauge::PeakRss, bytes(b"VmHWM:")),
+        (Gauge::RssFile, rss.zip(bytes(b"RssAnon:")).map(|(all, own)| all.saturating_sub(own))),
+        (Gauge::Rss, rss),
+    ] {
+        if let Some(value) = value {
+            lane.event(tick, &EventKind::Gauge { gauge, pool: None, value });
+        }
+    }
+    Some(limit?.saturating_sub(mapped?))
+}
+
+#[cold]
+pub(crate) fn record_failure(lane: &mut Lane, pool: PoolId, size: usize, caller: Caller) {
+    let free_bytes = record_memory(lane);
+    // SAFETY: `caller` comes from the entry point that is still running.
+    let stack = unsafe { lane.stack(caller) };
+    let tick = lane.exact_now();
+    lane.event(
+        tick,
+        &EventKind::Failure { pool, size: size as u64, free_bytes, stack, tag: TagId::NONE },
+    );
+}

@@ -1,0 +1,79 @@
+//! Tells the allocator's own calls from the program's, so that nothing is counted twice.
+
+use std::arch::{asm, global_asm};
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use floodmark_record::{Caller, LoadedModule};
+
+use crate::real::Real;
+
+/// The code of an allocator that replaces glibc's, and of this library. glibc's own allocator
+/// never calls a hook.
+static REPLACEMENT_CODE: OnceLock<[Range<u64>; 2]> = OnceLock::new();
+
+// Set while the thread is in the real allocator. Rust's own thread-locals may call `malloc`.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".globl floodmark_in_allocator",
+    ".hidden floodmark_in_allocator",
+    "floodmark_in_allocator: .zero 1",
+    ".popsection",
+);
+
+#[inline(always)]
+pub(super) fn is_in_allocator() -> bool {
+    let flag: u64;
+    // SAFETY: reads this thread's copy of the variable above.
+    unsafe {
+        asm!("mov {0}, [rip + floodmark_in_allocator@GOTTPOFF]", "movzx {0:e}, byte ptr fs:[{0}]",
+            out(reg) flag, options(nostack, readonly, preserves_flags));
+    }
+    flag != 0
+}
+
+#[inline(always)]
+fn set_in_allocator(flag: bool) {
+    // SAFETY: writes this thread's copy of the variable above.
+    unsafe {
+        asm!("mov {0}, [rip + floodmark_in_allocator@GOTTPOFF]", "mov fs:[{0}], {1}",
+            out(reg) _, in(reg_byte) u8::from(flag), options(nostack, preserves_flags));
+    }
+}
+
+#[inline(always)]
+pub(super) fn in_allocator<T>(call: impl FnOnce() -> T) -> T {
+    // Already set only for a signal handler that interrupted the allocator.
+    let before = is_in_allocator();
+    set_in_allocator(true);
+    let result = call();
+    set_in_allocator(before);
+    result
+}
+
+/// Whether this call is a step of one that is being recorded, as when `calloc` calls `malloc`.
+#[inline(always)]
+pub(super) fn is_nested(caller: Caller) -> bool {
+    is_in_allocator() && is_allocators_own(caller)
+}
+
+/// Whether the allocator made this call. After a tail call, it seems to come from this library.
+pub(crate) fn is_allocators_own(caller: Caller) -> bool {
+    // SAFETY: the slot holds the return address of a call that is still running.
+    let return_address = unsafe { (caller.slot as *const u64).read_unaligned() };
+    REPLACEMENT_CODE.get().is_some_and(|code| code.iter().any(|c| c.contains(&return_address)))
+}
+
+/// The module that provides `malloc`, unless that is glibc.
+pub(super) fn identify(real: &Real) -> Option<LoadedModule> {
+    let code_around = |address: u64| {
+        let module = LoadedModule::containing(address)?;
+        Some((module, module.range(module.segment_at(address)?)))
+    };
+    let (module, code) = code_around(real.malloc as usize as u64)?;
+    if code.contains(&(libc::gnu_get_libc_version as *const () as u64)) {
+        return None;
+    }
+    let (_, our_code) = code_around(identify as *const () as u64)?;
+    REPLACEMENT_CODE.set([code, our_code]).ok().map(|()| module)
+}

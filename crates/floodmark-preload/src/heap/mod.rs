@@ -1,0 +1,96 @@
+//! The `heap` pool: the `malloc` family, whichever allocator provides it.
+
+mod allocator;
+mod extensions;
+mod family;
+mod rebind;
+mod reserved;
+
+use floodmark_format::{Allocation, EventKind, TagId};
+use floodmark_record::{Caller, Lane};
+
+pub(crate) use allocator::is_allocators_own;
+pub(crate) use reserved::record_reserved;
+
+use crate::gauges::record_failure;
+use crate::real::{Pointer, Real};
+use crate::startup::HEAP;
+use allocator::{in_allocator, is_nested};
+
+/// Blocks this large shape the plot, so they get an exact time.
+const LARGE_BYTES: usize = 64 << 10;
+
+pub(crate) fn adapt_to_allocator(real: &Real) {
+    let replacement = allocator::identify(real);
+    reserved::prepare(replacement.is_some());
+    if let Some(module) = replacement {
+        extensions::install(&module);
+    }
+}
+
+/// Runs `call`, which returns a block of `size` bytes or null, and records the outcome.
+#[inline(always)]
+fn allocate(size: usize, caller: Caller, call: impl FnOnce() -> Pointer) -> Pointer {
+    if is_nested(caller) {
+        return call();
+    }
+    let block = in_allocator(call);
+    record_outcome(None, block, size, caller);
+    block
+}
+
+/// As [`allocate`], for a `call` that also frees `old` unless it fails.
+#[inline(always)]
+fn reallocate(
+    old: Pointer,
+    size: usize,
+    caller: Caller,
+    call: impl FnOnce() -> Pointer,
+) -> Pointer {
+    if old.is_null() || is_nested(caller) {
+        return allocate(size, caller, call);
+    }
+    // Another thread may be given `old` before the call returns.
+    let released_at = Lane::enter().map(|mut lane| lane.now());
+    let block = in_allocator(call);
+    let is_freed = !block.is_null() || size == 0;
+    record_outcome(released_at.filter(|_| is_freed).map(|tick| (old, tick)), block, size, caller);
+    block
+}
+
+/// Records the free of `block`, and runs `call` to do it.
+#[inline(always)]
+fn release(block: Pointer, caller: Caller, call: impl FnOnce()) {
+    if block.is_null() || is_nested(caller) {
+        return call();
+    }
+    floodmark_record::notice_unloading();
+    if let Some(mut lane) = Lane::enter() {
+        let tick = lane.now();
+        lane.event(tick, &EventKind::Free { pool: HEAP, address: block as u64 });
+    }
+    in_allocator(call);
+}
+
+#[inline(always)]
+fn record_outcome(freed: Option<(Pointer, u64)>, block: Pointer, size: usize, caller: Caller) {
+    let Some(mut lane) = Lane::enter() else { return };
+    if let Some((old, tick)) = freed {
+        lane.event(tick, &EventKind::Free { pool: HEAP, address: old as u64 });
+    }
+    if block.is_null() {
+        if size > 0 && crate::real::errno() != libc::EINVAL {
+            record_failure(&mut lane, HEAP, size, caller);
+        }
+        return;
+    }
+    let tick = if size < LARGE_BYTES { lane.now() } else { lane.exact_now() };
+    // SAFETY: `caller` comes from the entry point that is still running.
+    let stack = unsafe { lane.stack(caller) };
+    let (address, size) = (block as u64, size as u64);
+    let new = Allocation { pool: HEAP, address, size, padding: 0, stack, tag: TagId::NONE };
+    lane.event(tick, &EventKind::Alloc(new));
+    if lane.take_heartbeat() {
+        reserved::record_reserved_if_due(&mut lane);
+    }
+}

@@ -1,0 +1,140 @@
+//! Redirects a module's exported functions to hooks, without exporting those names ourselves.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodmark_record::{LoadedModule, sys};
+use libc::{Elf64_Rela, Elf64_Sym};
+
+const DT_PLTRELSZ: u64 = 2;
+const DT_STRTAB: u64 = 5;
+const DT_SYMTAB: u64 = 6;
+const DT_RELA: u64 = 7;
+const DT_RELASZ: u64 = 8;
+const DT_JMPREL: u64 = 23;
+const DT_GNU_HASH: u64 = 0x6fff_fef5;
+const STT_FUNC: u8 = 2;
+
+pub(super) struct Binding {
+    pub(super) name: &'static CStr,
+    /// Receives the address of the module's own function.
+    pub(super) original: &'static AtomicUsize,
+    pub(super) hook: usize,
+}
+
+/// Changes `provider`'s symbol table, for look-ups still to come, and then every reference that
+/// the loader has already resolved. Call it before the program has a second thread.
+pub(super) fn rebind(provider: &LoadedModule, bindings: &[Binding]) {
+    for binding in bindings {
+        // SAFETY: the symbol is in `provider`'s table, and the hook has its function's type.
+        unsafe {
+            let Some(symbol) = exported_function(provider, binding.name) else { continue };
+            binding
+                .original
+                .store(provider.bias.wrapping_add((*symbol).st_value) as usize, Relaxed);
+            let value = (binding.hook as u64).wrapping_sub(provider.bias);
+            overwrite(provider, &raw const (*symbol).st_value as u64, value);
+        }
+    }
+    LoadedModule::find(|module| {
+        for relocation in relocations(module).filter(|relocation| relocation.r_info >> 32 != 0) {
+            let place = module.bias.wrapping_add(relocation.r_offset);
+            // SAFETY: a relocation's place is a word of the module, which is replaced only where
+            // it holds a function's address, by that of a function of the same type.
+            unsafe {
+                let target = (place as *const usize).read_unaligned();
+                let is_bound = |binding: &&Binding| binding.original.load(Relaxed) == target;
+                if let Some(binding) = bindings.iter().find(is_bound).filter(|_| target != 0) {
+                    overwrite(module, place, binding.hook as u64);
+                }
+            }
+        }
+        false
+    });
+}
+
+fn dynamic_value(module: &LoadedModule, tag: u64) -> Option<u64> {
+    let words = module.segment(libc::PT_DYNAMIC).next()?.as_chunks::<8>().0;
+    let entries = words.as_chunks::<2>().0.iter().map(|entry| entry.map(u64::from_le_bytes));
+    Some(entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag)?[1])
+}
+
+/// The loader adds the bias to these entries, except where the section is read-only.
+fn dynamic_table<T>(module: &LoadedModule, tag: u64) -> Option<*const T> {
+    let value = dynamic_value(module, tag)?;
+    Some(if value < module.bias { value + module.bias } else { value } as *const T)
+}
+
+/// The relocations that store a symbol's address in a whole word.
+fn relocations(module: &LoadedModule) -> impl Iterator<Item = &'static Elf64_Rela> {
+    const R_X86_64_64: u32 = 1;
+    const R_X86_64_GLOB_DAT: u32 = 6;
+    const R_X86_64_JUMP_SLOT: u32 = 7;
+    let table = |(start, size)| {
+        let len = dynamic_value(module, size)? as usize / size_of::<Elf64_Rela>();
+        // SAFETY: the loader has read this table from the same entries.
+        Some(unsafe {
+            std::slice::from_raw_parts(dynamic_table::<Elf64_Rela>(module, start)?, len)
+        })
+    };
+    let all =
+        [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)].map(table).into_iter().flatten().flatten();
+    all.filter(|r| matches!(r.r_info as u32, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT))
+}
+
+/// Looks a name up in the module's GNU hash table.
+fn exported_function(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_Sym> {
+    let table = dynamic_table::<u32>(module, DT_GNU_HASH)?;
+    let symbols = dynamic_table::<Elf64_Sym>(module, DT_SYMTAB)?;
+    let strings = dynamic_table::<c_char>(module, DT_STRTAB)?;
+    let hash =
+        name.to_bytes().iter().fold(5381u32, |h, &c| h.wrapping_mul(33).wrapping_add(c.into()));
+    // SAFETY: follows the tables just as the loader does.
+    unsafe {
+        let word = |index: usize| table.add(index).read() as usize;
+        let (bucket_count, first_symbol, buckets) = (word(0), word(1), 4 + 2 * word(2));
+        let mut index = word(buckets + (hash as usize).checked_rem(bucket_count)?);
+        loop {
+            let chain = word(buckets + bucket_count + index.checked_sub(first_symbol)?);
+            let symbol = symbols.add(index);
+            if CStr::from_ptr(strings.add((*symbol).st_name as usize)) == name {
+                return ((*symbol).st_info & 0xf == STT_FUNC).then_some(symbol);
+            }
+            if chain & 1 != 0 {
+                return None;
+            }
+            index += 1;
+        }
+    }
+}
+
+/// Stores a word in a module, and leaves its page's protection as it was.
+///
+/// # Safety
+/// The program must stay correct with the new value.
+unsafe fn overwrite(module: &LoadedModule, address: u64, value: u64) {
+    const PAGE: u64 = 4096;
+    let Some(segment) = module.segment_at(address).filter(|_| address.is_multiple_of(8)) else {
+        return;
+    };
+    let page = address - address % PAGE;
+    let mut sealed = module.headers.iter().filter(|header| header.p_type == libc::PT_GNU_RELRO);
+    let is_sealed = sealed.any(|header| {
+        let range = module.range(header);
+        (range.start / PAGE..range.end / PAGE).contains(&(page / PAGE))
+    });
+    let flag =
+        |flag, protection| if segment.p_flags & flag != 0 && !is_sealed { protection } else { 0 };
+    let before =
+        libc::PROT_READ | flag(libc::PF_W, libc::PROT_WRITE) | flag(libc::PF_X, libc::PROT_EXEC);
+    // SAFETY: the page is the module's, and loses no permission meanwhile.
+    unsafe {
+        let protect =
+            |to: i32| sys::syscall(libc::SYS_mprotect, [page as usize, PAGE as usize, to as usize]);
+        if protect(before | libc::PROT_WRITE).is_ok() {
+            (address as *mut u64).write(value);
+            let _ = protect(before);
+        }
+    }
+}

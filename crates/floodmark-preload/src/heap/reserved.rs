@@ -1,0 +1,89 @@
+//! Asks the allocator how much it has reserved. Its own mappings never reach our `mmap` hook,
+//! and without this figure a fragmented heap would look like an allocator that we cannot see.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodmark_format::{EventKind, Gauge};
+use floodmark_record::Lane;
+
+use super::allocator::{in_allocator, is_in_allocator};
+use crate::real::{errno, next, set_errno};
+use crate::startup::HEAP;
+
+/// glibc walks its free lists to answer, so the wait between askings is this many times as
+/// long as the last one took.
+const REST_FACTOR: u64 = 200;
+
+type Mallctl =
+    unsafe extern "C" fn(*const c_char, *mut c_void, *mut usize, *const c_void, usize) -> c_int;
+
+enum Source {
+    Glibc(unsafe extern "C" fn() -> libc::mallinfo2),
+    Jemalloc(Mallctl),
+}
+
+static SOURCE: OnceLock<Source> = OnceLock::new();
+static NEXT_TICK: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn prepare(is_replaced: bool) {
+    // SAFETY: the types are those of the allocators' headers.
+    let source = unsafe {
+        if is_replaced {
+            next(c"mallctl").map(Source::Jemalloc)
+        } else {
+            next(c"mallinfo2").map(Source::Glibc)
+        }
+    };
+    if let Some(source) = source {
+        let _ = SOURCE.set(source);
+    }
+}
+
+#[cold]
+pub(super) fn record_reserved_if_due(lane: &mut Lane) {
+    let (due, now) = (NEXT_TICK.load(Relaxed), lane.exact_now());
+    // A far time and not a flag, so that a fork in the meantime cannot leave it set for good.
+    if now >= due && NEXT_TICK.compare_exchange(due, now + (1 << 30), Relaxed, Relaxed).is_ok() {
+        record_reserved(lane);
+        let after = lane.exact_now();
+        NEXT_TICK.store(after + REST_FACTOR * after.saturating_sub(now), Relaxed);
+    }
+}
+
+pub(crate) fn record_reserved(lane: &mut Lane) {
+    // In a signal handler that interrupted the allocator, asking would deadlock.
+    let Some(source) = SOURCE.get().filter(|_| !is_in_allocator()) else { return };
+    let saved_errno = errno();
+    let bytes = in_allocator(|| match *source {
+        Source::Glibc(mallinfo2) => {
+            // SAFETY: this thread holds none of the allocator's locks.
+            let info = unsafe { mallinfo2() };
+            Some((info.arena + info.hblkhd) as u64)
+        }
+        Source::Jemalloc(mallctl) => jemalloc_resident(mallctl),
+    });
+    set_errno(saved_errno);
+    if let Some(value) = bytes {
+        let tick = lane.exact_now();
+        lane.event(tick, &EventKind::Gauge { gauge: Gauge::Reserved, pool: Some(HEAP), value });
+    }
+}
+
+fn jemalloc_resident(mallctl: Mallctl) -> Option<u64> {
+    let exchange = |name: &CStr, new: Option<&u64>| {
+        let (mut old, mut len) = (0u64, size_of::<u64>());
+        let (new, new_len) =
+            new.map_or((std::ptr::null(), 0), |new| (std::ptr::from_ref(new), len));
+        // SAFETY: both settings are one word, and the lengths say so.
+        let error = unsafe {
+            mallctl(name.as_ptr(), (&raw mut old).cast(), &raw mut len, new.cast(), new_len)
+        };
+        (error == 0).then_some(old)
+    };
+    // Writing the epoch refreshes the statistics.
+    exchange(c"epoch", Some(&1))?;
+    exchange(c"stats.resident", None)
+}

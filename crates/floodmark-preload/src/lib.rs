@@ -1,0 +1,22 @@
+//! The library that `floodmark run` preloads: one thin adapter for each source of events.
+//!
+//! Each hook calls the function that it replaces and records the outcome. A release is timed
+//! before the real call and a gain after it, so that when two threads use one address in turn,
+//! their events are in that order.
+
+#![cfg(all(feature = "interpose", target_os = "linux", target_arch = "x86_64"))]
+
+#[macro_use]
+mod entry;
+
+mod children;
+mod ending;
+mod gauges;
+mod heap;
+mod mappings;
+mod real;
+mod startup;
+
+// Loading the system's libgcc_s would displace a newer one that the program brings.
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}

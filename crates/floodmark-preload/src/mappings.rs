@@ -1,0 +1,144 @@
+//! The `mmap` and `file-map` pools. Hooks record ranges; replay works out the blocks.
+
+use std::ffi::{CStr, c_int};
+use std::io::Write;
+
+use floodmark_format::wire::TagFields;
+use floodmark_format::{Backing, Definition, EventKind, TagId};
+use floodmark_record::{Caller, Lane, sys};
+
+use crate::gauges::record_failure;
+use crate::heap::is_allocators_own;
+use crate::real::{Pointer, errno, real};
+use crate::startup::{FILE_MAP, MMAP};
+
+export! {
+    mmap => on_mmap;
+    mmap64 => on_mmap;
+    mremap => on_mremap;
+    munmap => on_munmap, "rdx", "rcx";
+    mprotect => on_mprotect, "rcx", "r8";
+}
+
+/// What the allocator maps is counted in the `heap` pool as it is handed out.
+fn lane_for(caller: Caller) -> Option<floodmark_record::LaneGuard> {
+    if is_allocators_own(caller) { None } else { Lane::enter() }
+}
+
+unsafe extern "C" fn on_mmap(
+    hint: Pointer,
+    size: usize,
+    protection: c_int,
+    flags: c_int,
+    fd: c_int,
+    offset: i64,
+    caller: Caller,
+) -> Pointer {
+    let Some(real) = real() else { return libc::MAP_FAILED };
+    // SAFETY: the program's own call.
+    let address = unsafe { (real.mmap)(hint, size, protection, flags, fd, offset) };
+    let Some(mut lane) = lane_for(caller) else { return address };
+    let is_file = flags & libc::MAP_ANONYMOUS == 0;
+    if address != libc::MAP_FAILED {
+        let backing = match (is_file, protection == libc::PROT_NONE) {
+            (false, false) => Backing::Anonymous,
+            (true, false) => Backing::File,
+            (false, true) => Backing::InaccessibleAnonymous,
+            (true, true) => Backing::InaccessibleFile,
+        };
+        let tag = if is_file { label_with_path(&mut lane, fd) } else { None };
+        record_map(&mut lane, address, size, backing, tag.unwrap_or_default(), caller);
+    } else if errno() == libc::ENOMEM {
+        record_failure(&mut lane, if is_file { FILE_MAP } else { MMAP }, size, caller);
+    }
+    address
+}
+
+unsafe extern "C" fn on_munmap(address: Pointer, size: usize, caller: Caller) -> c_int {
+    let Some(real) = real() else { return -1 };
+    let released_at = lane_for(caller).map(|mut lane| lane.exact_now());
+    // SAFETY: the program's own call.
+    let result = unsafe { (real.munmap)(address, size) };
+    if let (0, Some(tick), Some(mut lane)) = (result, released_at, lane_for(caller)) {
+        lane.event(
+            tick,
+            &EventKind::Unmap { address: address as u64, size: size as u64, moving: false },
+        );
+    }
+    result
+}
+
+unsafe extern "C" fn on_mremap(
+    old: Pointer,
+    old_size: usize,
+    size: usize,
+    flags: c_int,
+    target: Pointer,
+    _: usize,
+    caller: Caller,
+) -> Pointer {
+    let Some(real) = real() else { return libc::MAP_FAILED };
+    let released_at = lane_for(caller).map(|mut lane| lane.exact_now());
+    // SAFETY: the program's own call; `target` is read only if the flags say that it was given.
+    let address = unsafe { (real.mremap)(old, old_size, size, flags, target) };
+    let (Some(tick), Some(mut lane)) = (released_at, lane_for(caller)) else { return address };
+    if address != libc::MAP_FAILED {
+        let released = if flags & libc::MREMAP_DONTUNMAP == 0 { old_size as u64 } else { 0 };
+        lane.event(tick, &EventKind::Unmap { address: old as u64, size: released, moving: true });
+        record_map(&mut lane, address, size, Backing::Moved, TagId::NONE, caller);
+    } else if errno() == libc::ENOMEM && flags & libc::MREMAP_MAYMOVE != 0 {
+        record_failure(&mut lane, MMAP, size, caller);
+    }
+    address
+}
+
+unsafe extern "C" fn on_mprotect(
+    address: Pointer,
+    size: usize,
+    protection: c_int,
+    caller: Caller,
+) -> c_int {
+    let Some(real) = real() else { return -1 };
+    // SAFETY: the program's own call.
+    let result = unsafe { (real.mprotect)(address, size, protection) };
+    if result == 0
+        && protection != libc::PROT_NONE
+        && let Some(mut lane) = lane_for(caller)
+    {
+        let tick = lane.exact_now();
+        // SAFETY: `caller` comes from the entry point that is still running.
+        let stack = unsafe { lane.stack(caller) };
+        lane.event(
+            tick,
+            &EventKind::Unprotect { address: address as u64, size: size as u64, stack },
+        );
+    }
+    result
+}
+
+fn record_map(
+    lane: &mut Lane,
+    address: Pointer,
+    size: usize,
+    backing: Backing,
+    tag: TagId,
+    caller: Caller,
+) {
+    let tick = lane.exact_now();
+    // SAFETY: `caller` comes from the entry point that is still running.
+    let stack = unsafe { lane.stack(caller) };
+    lane.event(
+        tick,
+        &EventKind::Map { address: address as u64, size: size as u64, backing, stack, tag },
+    );
+}
+
+#[inline(never)]
+fn label_with_path(lane: &mut Lane, fd: c_int) -> Option<TagId> {
+    let (mut link, mut path) = ([0; 32], [0; 1024]);
+    write!(&mut link[..], "/proc/self/fd/{fd}").ok()?;
+    let label = Some(sys::read_link(CStr::from_bytes_until_nul(&link).ok()?, &mut path)?);
+    let id = lane.new_tag_id();
+    lane.define(&Definition::Tag { id, fields: TagFields { label, ..TagFields::default() } })
+        .then_some(id)
+}

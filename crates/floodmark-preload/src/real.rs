@@ -1,0 +1,80 @@
+//! The functions that ours replace: the next of each name in the loader's order.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::OnceLock;
+
+use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, rusage, siginfo_t};
+
+pub(crate) type Pointer = *mut c_void;
+pub(crate) type Strings = *const *const c_char;
+
+/// The next definition of a symbol after this library's, as a function of type `F`.
+///
+/// # Safety
+/// `F` must be the symbol's function type.
+pub(crate) unsafe fn next<F>(name: &CStr) -> Option<F> {
+    // SAFETY: the name ends in a zero byte, and the caller vouches for the type.
+    unsafe { std::mem::transmute_copy(&libc::dlsym(libc::RTLD_NEXT, name.as_ptr())) }
+}
+
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*) -> $result:ty;)+) => {
+        pub(crate) struct Real {
+            $(pub(crate) $name: unsafe extern "C" fn($($argument),*) -> $result,)+
+        }
+
+        impl Real {
+            pub(crate) fn find() -> Option<Self> {
+                Some(Self {
+                    $($name: {
+                        let name = concat!(stringify!($name), "\0").as_bytes();
+                        // SAFETY: the types below are those of the C library's headers.
+                        unsafe { next(CStr::from_bytes_with_nul(name).ok()?)? }
+                    },)+
+                })
+            }
+        }
+    };
+}
+
+functions! {
+    malloc(usize) -> Pointer;
+    free(Pointer) -> ();
+    calloc(usize, usize) -> Pointer;
+    realloc(Pointer, usize) -> Pointer;
+    posix_memalign(*mut Pointer, usize, usize) -> c_int;
+    aligned_alloc(usize, usize) -> Pointer;
+    memalign(usize, usize) -> Pointer;
+    valloc(usize) -> Pointer;
+    pvalloc(usize) -> Pointer;
+    mmap(Pointer, usize, c_int, c_int, c_int, i64) -> Pointer;
+    munmap(Pointer, usize) -> c_int;
+    mremap(Pointer, usize, usize, c_int, Pointer) -> Pointer;
+    mprotect(Pointer, usize, c_int) -> c_int;
+    execve(*const c_char, Strings, Strings) -> c_int;
+    execvpe(*const c_char, Strings, Strings) -> c_int;
+    fexecve(c_int, Strings, Strings) -> c_int;
+    posix_spawn(*mut pid_t, *const c_char, *const posix_spawn_file_actions_t, *const posix_spawnattr_t, Strings, Strings) -> c_int;
+    posix_spawnp(*mut pid_t, *const c_char, *const posix_spawn_file_actions_t, *const posix_spawnattr_t, Strings, Strings) -> c_int;
+    wait4(pid_t, *mut c_int, c_int, *mut rusage) -> pid_t;
+    waitid(libc::idtype_t, libc::id_t, *mut siginfo_t, c_int) -> c_int;
+    _exit(c_int) -> ();
+}
+
+pub(crate) static REAL: OnceLock<Real> = OnceLock::new();
+
+/// `None` only for calls that the C library makes while we are looking these up.
+#[inline(always)]
+pub(crate) fn real() -> Option<&'static Real> {
+    REAL.get().or_else(crate::startup::start)
+}
+
+pub(crate) fn errno() -> c_int {
+    // SAFETY: the location is valid for the life of the thread.
+    unsafe { *libc::__errno_location() }
+}
+
+pub(crate) fn set_errno(value: c_int) {
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = value };
+}

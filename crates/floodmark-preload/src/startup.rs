@@ -1,0 +1,66 @@
+//! Runs at the first hooked call, which may come from another library's constructor.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodmark_format::{Coverage, Definition, MemoryKind, Pool, PoolId};
+use floodmark_record::Lane;
+
+use crate::real::{REAL, Real, errno, real, set_errno};
+use crate::{children, ending, heap};
+
+pub(crate) const HEAP: PoolId = PoolId(0);
+pub(crate) const MMAP: PoolId = PoolId(1);
+pub(crate) const FILE_MAP: PoolId = PoolId(2);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = begin;
+
+/// Puts even a process that never allocates in the recording.
+extern "C" fn begin() {
+    real();
+    Lane::enter();
+}
+
+/// Until this returns, `malloc` fails. `dlsym` copes with that, and so we never enter an
+/// allocator that may be in the middle of its own start.
+#[cold]
+pub(crate) fn start() -> Option<&'static Real> {
+    static STARTED: AtomicBool = AtomicBool::new(false);
+    if STARTED.swap(true, Relaxed) {
+        return None;
+    }
+    let saved_errno = errno();
+    let real = Real::find()?;
+    let is_recording = children::remember_environment()
+        .is_some_and(|setting| floodmark_record::attach(setting, define_pools));
+    if is_recording {
+        heap::adapt_to_allocator(&real);
+        ending::watch_exit();
+    } else {
+        children::stop_following();
+    }
+    // SAFETY: clears the message that a look-up of an optional symbol may have left.
+    unsafe { libc::dlerror() };
+    set_errno(saved_errno);
+    Some(REAL.get_or_init(|| real))
+}
+
+fn define_pools(lane: &mut Lane) {
+    for (id, name, kind) in [
+        (HEAP, Pool::HEAP, MemoryKind::Host),
+        (MMAP, Pool::MMAP, MemoryKind::Host),
+        (FILE_MAP, Pool::FILE_MAP, MemoryKind::Mapped),
+    ] {
+        let (name, device) = (name.as_bytes(), Pool::CPU.as_bytes());
+        lane.define(&Definition::Pool {
+            id,
+            parent: None,
+            name,
+            device,
+            kind,
+            coverage: Coverage::BLOCKS,
+        });
+    }
+}
