@@ -1,0 +1,231 @@
+//! The collector's loop, and the steps that close a recording.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use floodmark_format::wire::{LaneId, NO_PROCESS, spool};
+use floodmark_format::{Definition, Ending, LaneBuffer, Problem, Symbolizer};
+use floodmark_record::spool::Control;
+use floodmark_record::{RECORDING_VARIABLE, sys};
+
+use crate::file::SpoolFile;
+use crate::slots::Slots;
+use crate::watched::WatchList;
+
+const HEARTBEAT: Duration = Duration::from_millis(10);
+
+/// How to record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Recording stops rather than leave less than this free on the disk.
+    pub min_free_bytes: Option<u64>,
+    /// Compares every stack with libgcc's, slowly.
+    pub checks_stacks: bool,
+}
+
+/// What the user should hear of a recording at once.
+#[derive(Debug)]
+pub struct Outcome {
+    /// What was lost, or was wrong.
+    pub problems: Vec<Problem>,
+    /// How many stacks were compared with libgcc's, and how many differed.
+    pub stack_checks: (u64, u64),
+}
+
+/// Tends one recording.
+pub struct Collector {
+    control: &'static Control,
+    slots: Slots,
+    watched: WatchList,
+    /// Facts about the whole recording.
+    notes: LaneBuffer,
+    problems: Vec<Problem>,
+    started: Instant,
+    next_beat: Instant,
+    next_sample: Instant,
+}
+
+/// Reaches a collector that is running on another thread.
+#[derive(Clone, Copy)]
+pub struct Handle(&'static Control);
+
+impl Handle {
+    /// The recording's time now.
+    pub fn now(self) -> u64 {
+        self.0.clock.now()
+    }
+
+    /// Stops the recording, and makes [`Collector::run`] return.
+    pub fn close(self) {
+        self.0.close();
+        self.0.call_collector();
+    }
+}
+
+impl Collector {
+    /// Begins a recording in `file`, which is new and lies at `path`.
+    pub fn new(file: File, path: &Path, options: Options) -> io::Result<Self> {
+        let file = SpoolFile::new(file, path, options.min_free_bytes)?;
+        let control = file.control;
+        control.checks_stacks.store(options.checks_stacks, Relaxed);
+        let mut slots = Slots::new(file)?;
+        if !slots.offer() {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        slots.file().calibrate();
+        let (notes, now) =
+            (LaneBuffer::new(LaneId { process: NO_PROCESS, lane: 0 }), Instant::now());
+        let (watched, problems) = (WatchList::new(), Vec::new());
+        Ok(Self {
+            control,
+            slots,
+            watched,
+            notes,
+            problems,
+            started: now,
+            next_beat: now,
+            next_sample: now,
+        })
+    }
+
+    /// Follows the file to a new name, before any program has joined.
+    pub fn note_renamed(&mut self, path: &Path) -> io::Result<()> {
+        self.slots.file().path = path.canonicalize()?;
+        Ok(())
+    }
+
+    /// The environment variable that makes a preloaded program join.
+    pub fn variable(&mut self) -> (OsString, OsString) {
+        let mut value = OsString::from(format!("{:x}:", self.control.key.load(Relaxed)));
+        value.push(&self.slots.file().path);
+        (RECORDING_VARIABLE.to_string_lossy().into_owned().into(), value)
+    }
+
+    /// Whether the file's pages count against the memory that is being studied.
+    pub fn is_in_memory(&mut self) -> bool {
+        self.slots.file().is_in_memory()
+    }
+
+    /// A way to stop [`Collector::run`].
+    pub fn handle(&self) -> Handle {
+        Handle(self.control)
+    }
+
+    /// Keeps the programs supplied until the recording is closed or the disk is nearly full.
+    pub fn run(&mut self) {
+        while !self.control.is_closed() {
+            let demand = self.control.demand.load(Acquire);
+            if self.pass().is_err() {
+                self.control.stop_for_want_of_room();
+            }
+            if !self.control.is_closed() {
+                sys::wait(
+                    &self.control.demand,
+                    demand,
+                    self.next_beat.saturating_duration_since(Instant::now()),
+                );
+            }
+        }
+    }
+
+    fn pass(&mut self) -> io::Result<()> {
+        self.slots.discover();
+        self.watched.add_new(&mut self.slots);
+        let now = Instant::now();
+        if now >= self.next_sample {
+            self.watched.sample(&mut self.slots);
+            // Sampling slows down for a long run, or for many processes.
+            let interval = (self.started.elapsed() / 4000).min(10 * HEARTBEAT);
+            self.next_sample = now + interval.max(HEARTBEAT / 8 * self.watched.len() as u32);
+        }
+        self.beat();
+        for index in (0..self.slots.len()).rev() {
+            self.slots.drain(index, |process| self.watched.has_ended(process))?;
+            if index % 8 == 7 {
+                self.beat();
+            }
+        }
+        self.watched.forget_ended(&mut self.slots);
+        if self.slots.offer() { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+    }
+
+    fn beat(&mut self) {
+        let now = Instant::now();
+        if now >= self.next_beat {
+            self.next_beat = now + HEARTBEAT;
+            self.slots.file().calibrate();
+            self.control.heartbeat.fetch_add(1, Release);
+        }
+    }
+
+    /// Records that a program was started at `tick`, so that it is named if it never joins.
+    pub fn note_launch(&mut self, pid: u32, tick: u64, program: &Path) {
+        self.notes.define(&Definition::Launch {
+            pid,
+            tick,
+            path: Some(program.as_os_str().as_encoded_bytes()),
+        });
+    }
+
+    /// Records how a process ended.
+    pub fn note_ending(&mut self, pid: u32, tick: u64, ending: Ending) {
+        self.notes.define(&Definition::Ended { pid, tick, ending });
+    }
+
+    /// Stores what is left, adds symbols and closes the file. After an error it still opens.
+    pub fn finish(
+        mut self,
+        has_survivors: bool,
+        symbolizer: &mut dyn Symbolizer,
+    ) -> io::Result<Outcome> {
+        self.control.close();
+        let stack_checks =
+            (self.control.stacks_checked.load(Relaxed), self.control.stacks_differed.load(Relaxed));
+        let stopped_at = Some(self.control.stopped_at.load(Relaxed)).filter(|&tick| tick != 0);
+        self.find_problems(stopped_at, has_survivors, stack_checks);
+        if stopped_at.is_none() {
+            self.slots.discover();
+            self.watched.add_new(&mut self.slots);
+        }
+        drop(self.watched);
+
+        self.slots.drain_all(stopped_at.is_some() && !has_survivors)?;
+        for Problem { message, lost_events } in &self.problems {
+            self.notes.define(&Definition::Problem {
+                message: message.as_bytes(),
+                lost_events: *lost_events,
+            });
+        }
+        self.notes.flush(&mut self.slots.writer)?;
+        self.slots.frames.write(symbolizer, &mut self.slots.writer)?;
+        // The file is whole already, and only larger if this fails.
+        let _ = self.slots.writer.finish()?.compact();
+        Ok(Outcome { problems: self.problems, stack_checks })
+    }
+
+    fn find_problems(
+        &mut self,
+        stopped_at: Option<u64>,
+        has_survivors: bool,
+        (checked, differed): (u64, u64),
+    ) {
+        let rate = self.slots.file().calibrate();
+        let dropped = self.control.dropped_events.load(Relaxed);
+        self.problems.extend(spool::losses(stopped_at.map(|tick| rate.nanos(tick)), dropped));
+        if has_survivors {
+            self.problems.push(Problem::loss(
+                "the command left processes running in the background, and what they did after \
+                 it ended is not recorded; have it wait for them",
+            ));
+        }
+        if differed > 0 {
+            self.problems.push(Problem::warning(format!(
+                "{differed} of {checked} stacks differed from libgcc's"
+            )));
+        }
+    }
+}

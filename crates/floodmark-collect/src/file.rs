@@ -1,0 +1,128 @@
+//! The recording's file, from its creation as a spool to its final, compact form.
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Instant, SystemTime};
+
+use floodmark_format::wire::spool::PAGE_BYTES;
+use floodmark_format::wire::{Header, TickRate};
+use floodmark_record::spool::Control;
+use floodmark_record::sys;
+
+/// The most that is kept free by default; on a small disk it is a twentieth.
+const DEFAULT_MIN_FREE_BYTES: u64 = 1 << 30;
+
+/// Appends whole chunks to a spool, wherever its end has got to.
+pub(crate) struct SpoolFile {
+    pub(crate) file: File,
+    pub(crate) path: PathBuf,
+    pub(crate) control: &'static Control,
+    header: Header,
+    started: Instant,
+    /// Where our chunks lie, with neighbours joined.
+    chunks: Vec<Range<u64>>,
+    /// Everything that we have claimed since this was last taken.
+    pub(crate) claimed: Vec<Range<u64>>,
+}
+
+impl SpoolFile {
+    /// Turns a new, empty file into a spool.
+    pub(crate) fn new(file: File, path: &Path, min_free_bytes: Option<u64>) -> io::Result<Self> {
+        // Tells readers that the file is still being written.
+        let _ = file.try_lock();
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().ok();
+        let header =
+            Header { is_spool: true, ..Header::new(since_1970.map(|time| time.as_nanos() as u64)) };
+        let mut page = [0; PAGE_BYTES];
+        page[..Header::BYTES].copy_from_slice(&header.encode());
+        file.write_all_at(&page, 0)?;
+
+        let control = Control::map(file.as_raw_fd())
+            .ok_or_else(|| io::Error::other("its file system does not support shared mappings"))?;
+        let disk_bytes = sys::file_system(file.as_raw_fd())
+            .map_or(0, |d| d.f_blocks.saturating_mul(d.f_bsize as u64));
+        control
+            .min_free_bytes
+            .store(min_free_bytes.unwrap_or(DEFAULT_MIN_FREE_BYTES.min(disk_bytes / 20)), Relaxed);
+        control.key.store(RandomState::new().hash_one(path), Relaxed);
+        control.end.store(PAGE_BYTES as u64, Relaxed);
+        control.pid_namespace.store(sys::pid_namespace().unwrap_or(0), Relaxed);
+        control.clock.start(kernel_trusts_tsc());
+        let (path, started) = (path.canonicalize()?, Instant::now());
+        Ok(Self { file, path, control, header, started, chunks: Vec::new(), claimed: Vec::new() })
+    }
+
+    pub(crate) fn has_room(&self, bytes: usize) -> bool {
+        self.control.has_room(self.file.as_raw_fd(), bytes as u64)
+    }
+
+    pub(crate) fn is_in_memory(&self) -> bool {
+        sys::file_system(self.file.as_raw_fd()).is_some_and(|disk| disk.f_type == libc::TMPFS_MAGIC)
+    }
+
+    /// Measures the clock against the system's, over the whole run so far.
+    pub(crate) fn calibrate(&self) -> TickRate {
+        let nanos = self.started.elapsed().as_nanos() as u64;
+        let rate = TickRate::measured(self.control.clock.now(), nanos);
+        self.control.tick_rate.store(rate.0, Relaxed);
+        rate
+    }
+
+    /// Replaces the spool with a file of its chunks alone, if that saves much and there is room.
+    /// Either is a whole recording, so a failure or a kill here loses nothing.
+    pub(crate) fn compact(mut self) -> io::Result<()> {
+        let chunk_bytes: u64 = self.chunks.iter().map(|range| range.end - range.start).sum();
+        let metadata = self.file.metadata()?;
+        let is_at_path = fs::metadata(&self.path).is_ok_and(|now| now.ino() == metadata.ino());
+        if !is_at_path
+            || metadata.len().saturating_sub(chunk_bytes) < chunk_bytes / 32
+            || !self.has_room(chunk_bytes as usize)
+        {
+            return Ok(());
+        }
+        let mut compact = tempfile::Builder::new()
+            .prefix(".floodmark-")
+            .tempfile_in(self.path.parent().unwrap_or(Path::new("/")))?;
+        compact.as_file().set_permissions(metadata.permissions())?;
+        let tick_rate = TickRate(self.control.tick_rate.load(Relaxed));
+        compact.write_all(&Header { tick_rate, is_spool: false, ..self.header }.encode())?;
+        for range in &self.chunks {
+            self.file.seek(SeekFrom::Start(range.start))?;
+            io::copy(&mut (&self.file).take(range.end - range.start), compact.as_file_mut())?;
+        }
+        compact.persist(&self.path).map(drop).map_err(|error| error.error)
+    }
+}
+
+impl Write for SpoolFile {
+    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+        let start = self.control.claim(chunk.len() as u64, 1);
+        let range = start..start + chunk.len() as u64;
+        self.claimed.push(range.clone());
+        self.file.write_all_at(chunk, start)?;
+        self.control.note_length(range.end);
+        match self.chunks.last_mut() {
+            Some(last) if last.end == start => last.end = range.end,
+            _ => self.chunks.push(range),
+        }
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The kernel checks that the TSC agrees across cores, and stops offering it if it does not.
+fn kernel_trusts_tsc() -> bool {
+    let sources =
+        fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource");
+    std::env::var_os("FLOODMARK_NO_TSC").is_none()
+        && sources.is_ok_and(|sources| sources.split_whitespace().any(|source| source == "tsc"))
+}

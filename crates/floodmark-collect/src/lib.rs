@@ -1,0 +1,16 @@
+//! The side of a recording that runs outside the program: it supplies empty slots, compresses
+//! full ones, samples RSS, and at the end adds symbols and compacts the file.
+//!
+//! The recording never depends on it. If it dies, the program carries on and the file opens.
+//!
+//! This crate is a part of Floodmark's implementation and has no stable API of its own.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod collector;
+mod file;
+mod limits;
+mod slots;
+mod watched;
+
+pub use collector::{Collector, Handle, Options, Outcome};

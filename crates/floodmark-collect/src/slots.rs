@@ -1,0 +1,161 @@
+//! Every slot of the spool: offering empty ones and turning full ones into chunks.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use floodmark_format::wire::spool::{PAGE_BYTES, slot};
+use floodmark_format::{Unsymbolized, Writer};
+use floodmark_record::spool::{Control, Slot, SlotState};
+
+use crate::file::SpoolFile;
+
+pub(crate) struct Slots {
+    pub(crate) writer: Writer<SpoolFile>,
+    pub(crate) frames: Unsymbolized,
+    control: &'static Control,
+    /// Offered or owned, by offset.
+    in_use: Vec<(u64, Slot)>,
+    spare: Vec<(u64, Slot)>,
+    /// Slots that a program added while it thought us dead, and that we have yet to map.
+    unmapped: Vec<u64>,
+    /// All the file before this offset is accounted for.
+    known_end: u64,
+}
+
+impl Slots {
+    pub(crate) fn new(file: SpoolFile) -> io::Result<Self> {
+        Ok(Self {
+            control: file.control,
+            writer: Writer::after_header(file)?,
+            frames: Unsymbolized::default(),
+            in_use: Vec::new(),
+            spare: Vec::new(),
+            unmapped: Vec::new(),
+            known_end: PAGE_BYTES as u64,
+        })
+    }
+
+    pub(crate) fn file(&mut self) -> &mut SpoolFile {
+        self.writer.get_mut()
+    }
+
+    /// An empty slot and its offset, as a second mapping for the caller to fill.
+    pub(crate) fn take(&mut self) -> Option<Slot> {
+        let offset = self.take_offset()?;
+        Slot::map(self.file().file.as_raw_fd(), offset)
+    }
+
+    fn take_offset(&mut self) -> Option<u64> {
+        let (offset, slot) = self.spare.pop().or_else(|| {
+            let file = self.writer.get_mut();
+            let offset = file.control.add_slot(file.file.as_raw_fd())?;
+            file.claimed.push(offset..offset + slot::BYTES as u64);
+            Some((offset, Slot::map(file.file.as_raw_fd(), offset)?))
+        })?;
+        self.in_use.push((offset, slot));
+        Some(offset)
+    }
+
+    /// Fills the empty offers, or just one when the disk is tight. Returns whether any is open.
+    pub(crate) fn offer(&mut self) -> bool {
+        let offers = &self.control.offers;
+        let any_open = || offers.iter().any(|offer| offer.load(Relaxed) != 0);
+        for offer in offers.iter().filter(|offer| offer.load(Relaxed) == 0) {
+            if self.spare.is_empty() && any_open() && !self.file().has_room(32 * slot::BYTES) {
+                break;
+            }
+            let Some(offset) = self.take_offset() else { return any_open() };
+            // A thread that cannot map a slot puts it back, and may have got here first.
+            if offer.compare_exchange(0, offset, Release, Relaxed).is_err() {
+                self.spare.extend(self.in_use.pop());
+            }
+        }
+        true
+    }
+
+    /// Finds the slots that programs have added: whatever part of the file we did not claim.
+    pub(crate) fn discover(&mut self) {
+        let end = self.control.end.load(Relaxed);
+        let claimed = std::mem::take(&mut self.file().claimed);
+        for ours in claimed.into_iter().chain(std::iter::once(end..end)) {
+            let first = self.known_end.next_multiple_of(PAGE_BYTES as u64);
+            self.unmapped.extend((first..ours.start).step_by(slot::BYTES));
+            self.known_end = ours.end;
+        }
+        let file = &self.writer.get_mut().file;
+        self.unmapped.retain(|&offset| {
+            // Until its magic is there, the file may not back it.
+            let mut magic = [0; 4];
+            let has_begun = file.read_exact_at(&mut magic, offset).is_ok() && magic == slot::MAGIC;
+            let slot = has_begun.then(|| Slot::map(file.as_raw_fd(), offset)).flatten();
+            slot.map(|slot| self.in_use.push((offset, slot))).is_none()
+        });
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.in_use.len()
+    }
+
+    pub(crate) fn owned(&self) -> impl Iterator<Item = &Slot> {
+        self.in_use.iter().map(|(_, slot)| slot).filter(|slot| slot.state() != SlotState::Unowned)
+    }
+
+    /// Stores the slot at `index` if it is full or its process has ended, and frees it if no one
+    /// will fill it again. That moves the last slot into its place, so go from last to first.
+    pub(crate) fn drain(
+        &mut self,
+        index: usize,
+        has_ended: impl Fn(u32) -> bool,
+    ) -> io::Result<()> {
+        let (_, slot) = &self.in_use[index];
+        let state = slot.state();
+        let is_orphan = state != SlotState::Unowned && has_ended(slot.owner().0);
+        if state == SlotState::Full || (state == SlotState::Filling && is_orphan) {
+            let contents = slot.contents();
+            let bytes = contents.definitions.len() + contents.events.len();
+            if !self.control.is_closed() && !self.writer.get_mut().has_room(bytes) {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            self.writer.write_chunk(&contents)?;
+            self.frames.add(contents.lane.process, contents.definitions);
+            slot.mark_drained();
+        }
+        if is_orphan || slot.state() == SlotState::Released {
+            slot.mark_unowned();
+            self.spare.push(self.in_use.swap_remove(index));
+        }
+        Ok(())
+    }
+
+    /// Stores every slot, once the recording is closed. With `free_disk`, gives their blocks back
+    /// as it goes, which is safe only if no process still has them mapped.
+    pub(crate) fn drain_all(&mut self, free_disk: bool) -> io::Result<()> {
+        self.discover();
+        for index in (0..self.in_use.len()).rev() {
+            self.drain(index, |_| true)?;
+            if free_disk {
+                self.free_spare();
+            }
+        }
+        // What is left was offered and never begun.
+        self.spare.append(&mut self.in_use);
+        if free_disk {
+            self.free_spare();
+        }
+        // Slots past the limit on mappings, which now has room.
+        self.spare.clear();
+        self.discover();
+        if self.in_use.is_empty() { Ok(()) } else { self.drain_all(free_disk) }
+    }
+
+    fn free_spare(&mut self) {
+        let fd = self.file().file.as_raw_fd();
+        for (offset, _) in self.spare.drain(..) {
+            let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+            // SAFETY: takes no pointer. A file system that cannot do it just keeps the blocks.
+            unsafe { libc::fallocate(fd, mode, offset as i64, slot::BYTES as i64) };
+        }
+    }
+}
