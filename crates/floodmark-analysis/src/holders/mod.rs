@@ -35,6 +35,8 @@ pub struct Holder<'a> {
     pub label: Option<&'a str>,
     /// The sum over the sites.
     pub held: Held,
+    /// The stack of the site that holds most.
+    pub largest_stack: StackId,
     /// How the sum divides, in no particular order.
     pub parts: Vec<(Relation, Held)>,
 }
@@ -100,33 +102,57 @@ impl<'a> Folder<'a> {
         sites: impl IntoIterator<Item = (&'s Site, Held)>,
     ) -> Vec<Holder<'a>> {
         // Sum by frame first, so that names are built for few groups and not for every site.
-        let mut by_frames: HashMap<_, Held> = HashMap::default();
-        for (site, held) in sites.into_iter().filter(|(_, held)| held.blocks > 0 || held.bytes > 0)
-        {
+        let mut by_frames: HashMap<_, Sum> = HashMap::default();
+        for (site, held) in sites.into_iter().filter(|(_, held)| *held != Held::default()) {
             let Folded { lead, within, caller } = self.fold(site.stack);
             let caller = caller.filter(|_| within.is_none());
-            *by_frames.entry((site.pool, site.tag, lead, within, caller)).or_default() += held;
+            let sum = by_frames.entry((site.pool, site.tag, lead, within, caller)).or_default();
+            sum.add(Sum { held, largest: (held, site.stack) });
         }
 
-        let mut groups: HashMap<_, (Held, HashMap<Relation, Held>)> = HashMap::default();
-        for ((pool, tag, lead, within, caller), held) in by_frames {
+        let mut groups: HashMap<_, (Sum, HashMap<Relation, Held>)> = HashMap::default();
+        for ((pool, tag, lead, within, caller), sum) in by_frames {
             let tag = &self.catalog.tags[tag];
             let place = lead.map(|lead| self.place(lead));
             let key = (pool, place, tag.scope.as_deref(), tag.label.as_deref());
-            let (sum, parts) = groups.entry(key).or_default();
-            *sum += held;
+            let (whole, parts) = groups.entry(key).or_default();
+            whole.add(sum);
             let within = within.map(|id| Relation::Within(self.place(id)));
-            if let Some(relation) = within.or(caller.map(|id| Relation::CalledFrom(self.place(id))))
-            {
-                *parts.entry(relation).or_default() += held;
+            let caller = caller.map(|id| Relation::CalledFrom(self.place(id)));
+            if let Some(relation) = within.or(caller) {
+                *parts.entry(relation).or_default() += sum.held;
             }
         }
 
         let mut groups: Vec<_> = groups.into_iter().collect();
-        groups.sort_unstable_by(|(a, (a_sum, _)), (b, (b_sum, _))| b_sum.cmp(a_sum).then(a.cmp(b)));
-        let holders = groups.into_iter().map(|((pool, place, scope, label), (held, parts))| {
-            Holder { pool, place, scope, label, held, parts: parts.into_iter().collect() }
+        groups.sort_unstable_by(|(a, (a_sum, _)), (b, (b_sum, _))| {
+            b_sum.held.cmp(&a_sum.held).then(a.cmp(b))
+        });
+        let holders = groups.into_iter().map(|((pool, place, scope, label), (sum, parts))| {
+            let (held, largest_stack) = (sum.held, sum.largest.1);
+            Holder {
+                pool,
+                place,
+                scope,
+                label,
+                held,
+                largest_stack,
+                parts: parts.into_iter().collect(),
+            }
         });
         holders.collect()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    held: Held,
+    largest: (Held, StackId),
+}
+
+impl Sum {
+    fn add(&mut self, other: Self) {
+        self.held += other.held;
+        self.largest = self.largest.max(other.largest);
     }
 }

@@ -1,0 +1,70 @@
+//! Builds the preloaded library, for the command to carry inside it.
+//!
+//! Stable Cargo cannot depend on a shared library, so this runs a second Cargo. The library is
+//! optimised whatever the command's own profile, since it runs inside other people's programs.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(can_record)");
+    // Set only on the platforms where the package is a dependency.
+    let Some(package) = env::var_os("DEP_FLOODMARK_PRELOAD_DIR") else { return Ok(()) };
+    let library = build_library(Path::new(&package))?;
+
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&fs::read(&library)?);
+    println!("cargo::rustc-cfg=can_record");
+    println!("cargo::rustc-env=FLOODMARK_PRELOAD_PATH={}", library.display());
+    println!("cargo::rustc-env=FLOODMARK_PRELOAD_HASH={:016x}", hasher.finish());
+    watch_sources(&library.with_extension("d"))
+}
+
+fn build_library(package: &Path) -> Result<PathBuf> {
+    let target = env::var("TARGET")?;
+    // Beside the profiles' folders, so that check, test and release builds share one.
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    let shared = out_dir.ancestors().skip(1).find(|folder| folder.ends_with("build"));
+    let target_dir =
+        shared.and_then(|build| build.ancestors().nth(2)).unwrap_or(&out_dir).join("preload");
+
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.args(["rustc", "--lib", "--release", "--crate-type=cdylib", "--features=interpose"]);
+    cargo.arg("--manifest-path").arg(package.join("Cargo.toml"));
+    cargo.args(["--target", &target]).arg("--target-dir").arg(&target_dir);
+    // Resolving a symbol lazily inside a hook would enter the loader at a bad moment.
+    cargo.args(["--", "-Clink-arg=-Wl,-z,now,-z,nodelete", "-Cforce-unwind-tables=yes"]);
+    for (setting, value) in [
+        ("PANIC", "abort"),
+        ("LTO", "fat"),
+        ("CODEGEN_UNITS", "1"),
+        ("OPT_LEVEL", "3"),
+        ("DEBUG", "false"),
+        ("STRIP", "debuginfo"),
+    ] {
+        cargo.env(format!("CARGO_PROFILE_RELEASE_{setting}"), value);
+    }
+    // Clippy, sanitizers and coverage are for the command, not for the programs that it records.
+    for variable in ["RUSTC_WORKSPACE_WRAPPER", "CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS"] {
+        cargo.env_remove(variable);
+    }
+    cargo.env("CARGO_BUILD_BUILD_DIR", &target_dir);
+    if !cargo.status()?.success() {
+        return Err("could not build floodmark-preload".into());
+    }
+    Ok(target_dir.join(target).join("release/libfloodmark_preload.so"))
+}
+
+/// Reruns this script when a source file listed in Cargo's dependency file changes.
+fn watch_sources(dependency_file: &Path) -> Result<()> {
+    let rule = fs::read_to_string(dependency_file)?.replace("\\ ", "\0");
+    for source in rule.split_whitespace().skip(1) {
+        println!("cargo::rerun-if-changed={}", source.replace('\0', " "));
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! `floodmark demo`: records this same executable while it trains a small network.
+
+mod matrix;
+mod network;
+mod training;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use floodmark_collect::Options;
+
+use crate::input::Input;
+use crate::output;
+use crate::run::{self, Destination};
+use crate::text::{self, DIM, Detail, Page};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep the recording in this file
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<std::path::PathBuf>,
+    /// Replace the file if it exists
+    #[arg(long, requires = "output")]
+    force: bool,
+    /// Be the program that is recorded
+    #[arg(long, hide = true)]
+    train: bool,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    if args.train {
+        training::train();
+        return Ok(ExitCode::SUCCESS);
+    }
+    let scratch = args.output.is_none().then(tempfile::tempdir).transpose();
+    let scratch = scratch.context("cannot make a temporary folder; choose a file with -o")?;
+    let output = args.output.or_else(|| Some(scratch.as_ref()?.path().to_owned()));
+
+    let program = std::env::current_exe().context("cannot find this executable")?;
+    let arguments = ["floodmark", "demo", "--train"].map(Into::into);
+    let destination = Destination { output, force: args.force };
+    let recorded = run::record(&program, &arguments, &destination, Options::default(), true)?;
+    ensure!(recorded.status == 0, "the demo's training ended with status {}", recorded.status);
+
+    let input = Input::open(&recorded.path)?;
+    let mut page = Page::default();
+    page.end_line();
+    text::report(&mut page, &input.profile(), Detail { top: 5, ..Detail::FULL });
+    page.section().line(DIM, "Now try your own program: floodmark run -- COMMAND");
+    output::print(&page)?;
+    Ok(ExitCode::SUCCESS)
+}

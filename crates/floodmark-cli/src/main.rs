@@ -1,0 +1,52 @@
+//! The `floodmark` command: it launches and shows, and leaves every figure to the other crates.
+
+#[cfg(can_record)]
+mod demo;
+mod input;
+mod output;
+mod report;
+#[cfg(can_record)]
+mod run;
+mod size;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A memory profiler for ML and GPU programs.
+#[derive(Parser)]
+#[command(name = "floodmark", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Record a built-in training program and report on it
+    #[cfg(can_record)]
+    Demo(demo::Args),
+    /// Record a command and all its descendants
+    #[cfg(can_record)]
+    Run(run::Args),
+    /// Show the peak, what was live then, and what to change
+    Report(report::Args),
+}
+
+/// For bad usage and unreadable input, as clap's own errors are.
+const FAILURE: u8 = 2;
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        #[cfg(can_record)]
+        Command::Demo(args) => demo::main(args),
+        #[cfg(can_record)]
+        Command::Run(args) => run::main(args),
+        Command::Report(args) => report::main(&args),
+    };
+    result.unwrap_or_else(|error| {
+        output::error(format_args!("{error:#}"));
+        ExitCode::from(FAILURE)
+    })
+}

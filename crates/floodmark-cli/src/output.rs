@@ -1,0 +1,60 @@
+//! Standard output and standard error: colour and progress on a terminal, plain text elsewhere.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::text::{Page, printable};
+
+pub fn error(message: impl Display) {
+    say("error", AnsiColor::Red.on_default().bold(), message);
+}
+
+#[cfg_attr(not(can_record), expect(dead_code))]
+pub fn warning(message: impl Display) {
+    say("warning", AnsiColor::Yellow.on_default().bold(), message);
+}
+
+fn say(level: &str, style: Style, message: impl Display) {
+    let message = printable(&message.to_string());
+    let _ = writeln!(anstream::stderr(), "floodmark: {style}{level}:{style:#} {message}");
+}
+
+/// Writes a page to standard output.
+pub fn print(page: &Page) -> Result<()> {
+    finish(anstream::stdout().write_all(page.as_str().as_bytes()))
+}
+
+/// Writes a value to standard output as one line of JSON.
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = serde_json::to_writer(&mut out, value).map_err(io::Error::from);
+    finish(written.and_then(|()| writeln!(out)).and_then(|()| out.flush()))
+}
+
+/// A reader such as `head` that has seen enough is no error.
+fn finish(result: io::Result<()>) -> Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// A bar or, without a total, a spinner. It draws only on a terminal, and clears when dropped.
+pub fn progress(activity: &'static str, total: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (ProgressBar::new(total), "{msg} {bar:30} {percent}%"),
+        None => (ProgressBar::no_length(), "{msg} {spinner}"),
+    };
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        bar.set_style(style);
+    }
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(100));
+    }
+    bar.with_message(activity).with_finish(ProgressFinish::AndClear)
+}

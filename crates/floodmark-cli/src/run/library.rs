@@ -1,0 +1,73 @@
+//! Puts the recorder, which this command carries, where the loader can find it. It needs a real
+//! path, since children `exec` after closing every descriptor.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
+use std::{env, mem};
+
+use anyhow::{Result, bail};
+
+const LIBRARY: &[u8] = include_bytes!(env!("FLOODMARK_PRELOAD_PATH"));
+const FILE_NAME: &str = concat!("libfloodmark-", env!("FLOODMARK_PRELOAD_HASH"), ".so");
+
+pub(super) fn install(recording: &Path) -> Result<PathBuf> {
+    // SAFETY: has no preconditions.
+    let user = unsafe { libc::geteuid() };
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache =
+        cache.or_else(|| Some(env::home_dir().filter(|home| home.is_dir())?.join(".cache")));
+    let folders = [
+        cache.map(|cache| cache.join("floodmark")),
+        Some(env::temp_dir().join(format!("floodmark-{user}"))),
+        Some(recording.with_file_name(format!(".floodmark-{user}"))),
+    ];
+    let mut refusals = Vec::new();
+    for folder in folders.into_iter().flatten() {
+        match install_in(&path::absolute(&folder)?, user) {
+            Ok(path) => return Ok(path),
+            Err(error) => refusals.push(format!("{}: {error}", folder.display())),
+        }
+    }
+    bail!(
+        "found no folder for the recorder's library ({}); set TMPDIR to a writable folder that \
+         allows execution",
+        refusals.join("; ")
+    )
+}
+
+fn install_in(folder: &Path, user: u32) -> io::Result<PathBuf> {
+    if folder.as_os_str().as_encoded_bytes().iter().any(|byte| b": $".contains(byte)) {
+        return Err(io::Error::other("LD_PRELOAD cannot hold a space, colon or dollar sign"));
+    }
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    let metadata = folder.symlink_metadata()?;
+    if !metadata.is_dir() || metadata.uid() != user || metadata.mode() & 0o022 != 0 {
+        return Err(io::Error::other("others can write to it"));
+    }
+    if forbids_execution(folder)? {
+        return Err(io::Error::other("it is mounted noexec"));
+    }
+    let path = folder.join(FILE_NAME);
+    if !fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY) {
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o644))
+            .tempfile_in(folder)?;
+        file.write_all(LIBRARY)?;
+        file.persist(&path)?;
+    }
+    Ok(path)
+}
+
+fn forbids_execution(folder: &Path) -> io::Result<bool> {
+    let folder = File::open(folder)?;
+    // SAFETY: the struct is plain integers, which the call fills in or leaves zero.
+    let flags = unsafe {
+        let mut status: libc::statvfs = mem::zeroed();
+        libc::fstatvfs(folder.as_raw_fd(), &raw mut status);
+        status.f_flag
+    };
+    Ok(flags & libc::ST_NOEXEC != 0)
+}

@@ -1,0 +1,157 @@
+//! `floodmark run`
+
+mod destination;
+mod library;
+mod program;
+mod supervisor;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result};
+use floodmark_collect::{Collector, Options, Outcome};
+use floodmark_symbols::LocalFiles;
+
+use crate::input::Input;
+use crate::text::{self, DIM, Detail, Page};
+use crate::{output, size};
+pub use destination::Destination;
+use supervisor::Supervisor;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    destination: Destination,
+    /// Print only errors and warnings, and no summary
+    #[arg(short, long)]
+    quiet: bool,
+    /// Stop recording before the disk has less than this free [default: 5% of it, at most 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    min_free: Option<u64>,
+    /// Compare every stack with the one that libgcc finds, slowly
+    #[arg(long)]
+    check_stacks: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+/// A command that has been run.
+pub struct Recorded {
+    pub path: PathBuf,
+    pub status: u8,
+    outcome: Option<Outcome>,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let program = match program::find(&args.command[0]) {
+        Ok(program) => program,
+        Err(missing) => {
+            output::error(&missing.message);
+            return Ok(missing.status.into());
+        }
+    };
+    let options = Options { min_free_bytes: args.min_free, checks_stacks: args.check_stacks };
+    let recorded = record(&program, &args.command, &args.destination, options, args.quiet)?;
+
+    // The command's status is what scripts need, whatever became of the recording.
+    if args.quiet {
+        let problems = recorded.outcome.iter().flat_map(|outcome| &outcome.problems);
+        problems.for_each(|problem| output::warning(&problem.message));
+    } else if let Err(error) = summarise(&recorded.path) {
+        output::error(format_args!("{error:#}"));
+    }
+    if let Some(Outcome { stack_checks: (checked, differed), .. }) =
+        recorded.outcome.filter(|_| args.check_stacks)
+    {
+        let _ =
+            writeln!(std::io::stderr(), "floodmark: checked {checked} stacks; {differed} differed");
+    }
+    Ok(recorded.status.into())
+}
+
+/// Runs `program` with `arguments`, the first of which is its name, and finishes its recording.
+pub fn record(
+    program: &Path,
+    arguments: &[OsString],
+    destination: &Destination,
+    options: Options,
+    quiet: bool,
+) -> Result<Recorded> {
+    program::check_preloadable(program)?;
+    let supervisor = Supervisor::new();
+    let (file, new) = destination.create(program)?;
+    let mut collector = Collector::new(file, new.path(), options).with_context(|| {
+        format!(
+            "cannot record to {}; free some space, or choose another place with -o",
+            new.final_path().display()
+        )
+    })?;
+    let library = library::install(new.final_path())?;
+    let path = new.commit()?;
+    collector.note_renamed(&path)?;
+    if collector.is_in_memory() && !quiet {
+        output::warning(format_args!(
+            "{} is on tmpfs, so the recording itself takes memory",
+            path.display()
+        ));
+    }
+
+    let mut command = Command::new(program);
+    let (name, value) = collector.variable();
+    command
+        .args(&arguments[1..])
+        .env(name, value)
+        .env("LD_PRELOAD", joined(library.into(), "LD_PRELOAD"));
+    // AddressSanitizer aborts a program unless its own library is the first to be loaded.
+    command.env("ASAN_OPTIONS", joined("verify_asan_link_order=0".into(), "ASAN_OPTIONS"));
+    let handle = collector.handle();
+    let launched_at = handle.now();
+    let pid = supervisor.spawn(&mut command, &arguments[0]).map_err(|error| {
+        let _ = fs::remove_file(&path);
+        anyhow::Error::new(error).context(format!("cannot start {}", program.display()))
+    })?;
+    collector.note_launch(pid, launched_at, program);
+
+    let ended = thread::scope(|scope| {
+        // Without this thread the program tends the file itself, as it would if we were killed.
+        let _collecting = thread::Builder::new().spawn_scoped(scope, || collector.run());
+        let ended = supervisor.wait(pid, handle);
+        handle.close();
+        ended
+    });
+    for &(pid, tick, ending) in &ended.endings {
+        collector.note_ending(pid, tick, ending);
+    }
+
+    let progress = (!quiet).then(|| output::progress("Finding symbols", None));
+    let outcome = collector.finish(ended.has_survivors, &mut LocalFiles::default());
+    drop(progress);
+    let outcome = outcome.inspect_err(|error| {
+        output::warning(format_args!(
+            "could not finish {}: {error}; what was recorded still opens",
+            path.display()
+        ));
+    });
+    Ok(Recorded { path, status: ended.status, outcome: outcome.ok() })
+}
+
+/// Puts `first` ahead of what a colon-separated variable already holds.
+fn joined(mut first: OsString, variable: &str) -> OsString {
+    if let Some(rest) = env::var_os(variable).filter(|rest| !rest.is_empty()) {
+        first.push(":");
+        first.push(rest);
+    }
+    first
+}
+
+fn summarise(path: &Path) -> Result<()> {
+    let input = Input::open(path)?;
+    let mut page = Page::default();
+    text::report(&mut page, &input.profile(), Detail::SUMMARY);
+    page.section().line(DIM, format_args!("For the rest: floodmark report {}", path.display()));
+    Ok(write!(anstream::stderr(), "\n{}", page.as_str())?)
+}

@@ -1,0 +1,112 @@
+//! Finds the program to run, and refuses one that would run unrecorded.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use object::elf::{EM_X86_64, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian, ReadCache};
+
+/// Linux follows this many `#!` lines.
+const MAX_INTERPRETERS: usize = 5;
+
+/// A program that cannot be run, with the status that a shell would give.
+pub(super) struct Missing {
+    pub(super) message: String,
+    pub(super) status: u8,
+}
+
+pub(super) fn find(name: &OsStr) -> Result<PathBuf, Missing> {
+    let is_path = name.as_bytes().contains(&b'/');
+    let candidates: Vec<PathBuf> = if is_path {
+        vec![name.into()]
+    } else {
+        let folders = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+        // An empty entry means the current folder.
+        env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name)).collect()
+    };
+    let is_executable = |path: &&PathBuf| {
+        path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0)
+    };
+    if let Some(program) = candidates.iter().find(is_executable) {
+        return Ok(program.clone());
+    }
+    let shown = name.display();
+    let (message, status) =
+        match candidates.iter().find(|path| path.is_file() || (is_path && path.is_dir())) {
+            Some(path) if path.is_dir() => (format!("{shown} is a folder, not a program"), 126),
+            Some(path) => (
+                format!(
+                    "{} is not executable; `chmod +x` it, or name its interpreter first",
+                    path.display()
+                ),
+                126,
+            ),
+            None if !is_path && Path::new(name).is_file() => {
+                (format!("command not found: {shown}; did you mean ./{shown}?"), 127)
+            }
+            None => (format!("command not found: {shown}; check its spelling and your PATH"), 127),
+        };
+    Err(Missing { message, status })
+}
+
+/// The recorder gets in through `LD_PRELOAD`, which only glibc's loader acts on as we need.
+pub(super) fn check_preloadable(program: &Path) -> Result<()> {
+    let mut path = program.to_owned();
+    for _ in 0..MAX_INTERPRETERS {
+        match script_interpreter(&path) {
+            Some(interpreter) if interpreter.exists() => path = interpreter,
+            Some(interpreter) => bail!(
+                "{} begins with #!{}, which does not exist",
+                path.display(),
+                interpreter.display()
+            ),
+            None => break,
+        }
+    }
+    let name = path.display();
+    if path.metadata()?.permissions().mode() & 0o6000 != 0 {
+        bail!(
+            "{name} is setuid or setgid, so the loader will not preload the recorder into it; \
+             record a copy without that bit, or put it first, as in `sudo floodmark run …`"
+        );
+    }
+    let Ok(file) = File::open(&path) else { return Ok(()) };
+    let data = &ReadCache::new(file);
+    let header = match object::FileKind::parse(data) {
+        Ok(object::FileKind::Elf32) => None,
+        Ok(object::FileKind::Elf64) => FileHeader64::<LittleEndian>::parse(data).ok(),
+        _ => return Ok(()),
+    };
+    let Some(header) = header.filter(|header| header.e_machine(LittleEndian) == EM_X86_64) else {
+        bail!("{name} is not an x86-64 program, and only those can be recorded");
+    };
+    let segments = header.program_headers(LittleEndian, data).unwrap_or_default();
+    let is_loader = path
+        .file_name()
+        .is_some_and(|name| name.as_bytes().starts_with(b"ld-linux") || name == "ld.so");
+    match segments.iter().find_map(|segment| segment.interpreter(LittleEndian, data).ok()?) {
+        None if !is_loader => bail!(
+            "{name} is statically linked, so the recorder cannot be preloaded into it; link it \
+             dynamically against glibc, or embed the floodmark crate"
+        ),
+        Some(loader) if loader.windows(4).any(|part| part == b"musl") => {
+            bail!("{name} uses musl, and the recorder needs glibc; build it for a glibc target")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn script_interpreter(path: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    File::open(path).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
+    let first_word = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty())?;
+    Some(OsStr::from_bytes(first_word).into())
+}

@@ -1,0 +1,206 @@
+//! Lists of who holds memory, led by the user's own line.
+
+use std::cmp::Reverse;
+
+use floodmark_analysis::holders::{Holder, Relation};
+use floodmark_analysis::replay::{Held, Measure, Site};
+use floodmark_analysis::{Bytes, Count};
+
+use super::{ACCENT, BOLD, DIM, PLAIN, Page, Subject, shortened};
+
+/// Where names begin, after the figures.
+const INDENT: usize = 19;
+const NAME_WIDTH: usize = 72;
+/// Unless more were asked for, a list ends at holders below this share of the whole.
+const SMALLEST_SHARE: u64 = 1000;
+
+/// What a list ranks by.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rank {
+    Bytes,
+    Blocks,
+}
+
+impl Rank {
+    fn of(self, held: Held) -> u64 {
+        if self == Self::Bytes { held.bytes } else { held.blocks }
+    }
+
+    fn show(self, held: Held) -> String {
+        if self == Self::Bytes {
+            Bytes(held.bytes).to_string()
+        } else {
+            Count(held.blocks).to_string()
+        }
+    }
+}
+
+pub(super) fn at_peak(page: &mut Page, subject: &Subject<'_>, device: usize) {
+    let ledger = &subject.answers.ledger;
+    if ledger.device_peak_bytes(device).is_none() {
+        return;
+    }
+    let pools = ledger.pools.iter().filter(|pool| pool.device_index() == device);
+    // A nested pool names the blocks that its parent sees only as a few large ones.
+    for pool in pools.filter(|pool| pool.is_nested() && pool.live.peak_bytes > 0) {
+        let sites = ledger.sites().iter().filter(|site| site.pool == pool.id);
+        let name = &subject.catalog.pools[pool.id.index()].name;
+        let title = format!("Live in {name} at its own peak");
+        list(
+            page,
+            subject,
+            &title,
+            sites.map(|site| (site, ledger.at_pool_peak(site))),
+            Rank::Bytes,
+            subject.detail.top,
+        );
+    }
+    let sites = counted(subject, Measure::Peak)
+        .filter(|site| ledger.pool(site.pool).device_index() == device);
+    let held = sites.map(|site| (site, ledger.at_device_peak(site)));
+    list(page, subject, "Live at the peak", held, Rank::Bytes, subject.detail.top);
+}
+
+pub(super) fn at_end(page: &mut Page, subject: &Subject<'_>) {
+    let held = counted(subject, Measure::End).map(|site| (site, site.live));
+    list(page, subject, "Live at the end", held, Rank::Bytes, subject.detail.fewer());
+}
+
+pub(super) fn churn(page: &mut Page, subject: &Subject<'_>) {
+    let counts_blocks = subject.answers.ledger.pools.iter().all(|pool| pool.counts_blocks());
+    let rank = if counts_blocks { Rank::Blocks } else { Rank::Bytes };
+    let held = counted(subject, Measure::Allocated).map(|site| (site, site.allocated));
+    list(page, subject, "Allocated in all", held, rank, subject.detail.fewer());
+}
+
+/// The sites that can tell a figure, leaving out pools whose bytes a parent counts.
+fn counted<'a>(subject: &Subject<'a>, measure: Measure) -> impl Iterator<Item = &'a Site> {
+    let ledger = &subject.answers.ledger;
+    ledger.sites().iter().filter(move |site| {
+        let pool = ledger.pool(site.pool);
+        pool.tells(measure) && !pool.is_nested()
+    })
+}
+
+/// A section that groups `sites` into holders and shows the first `top`. Nothing if all are empty.
+pub(super) fn list<'a>(
+    page: &mut Page,
+    subject: &Subject<'_>,
+    title: &str,
+    sites: impl Iterator<Item = (&'a Site, Held)>,
+    rank: Rank,
+    top: usize,
+) {
+    let mut holders = subject.folder.holders(sites);
+    holders.sort_by_key(|holder| Reverse(rank.of(holder.held)));
+    let whole = sum(&holders);
+    if holders.is_empty() {
+        return;
+    }
+    page.section().put(BOLD, title).line(PLAIN, format_args!(": {}", amount(whole)));
+
+    let is_notable = |holder: &&Holder<'_>| {
+        top > super::Detail::FULL.top || rank.of(holder.held) >= rank.of(whole) / SMALLEST_SHARE
+    };
+    let shown = holders.iter().take(top).take_while(is_notable).count();
+    for holder in &holders[..shown] {
+        page.put(BOLD, format_args!("{:>12}", rank.show(holder.held)));
+        page.put(DIM, format_args!("{:>5}  ", percent(rank.of(holder.held), rank.of(whole))));
+        describe(page, subject, holder, rank);
+    }
+    if let rest @ [_, ..] = &holders[shown..] {
+        let share = percent(rank.of(sum(rest)), rank.of(whole));
+        let more = Count(rest.len() as u64);
+        page.line(DIM, format_args!("{:>12}{share:>5}  {more} more", rank.show(sum(rest))));
+    }
+}
+
+fn describe(page: &mut Page, subject: &Subject<'_>, holder: &Holder<'_>, rank: Rank) {
+    match &holder.place {
+        Some(place) => {
+            page.put(PLAIN, shortened(&place.function, NAME_WIDTH));
+            if let Some(location) = &place.location {
+                page.put(ACCENT, format_args!("  {location}"));
+            }
+        }
+        None => {
+            page.put(
+                PLAIN,
+                holder
+                    .scope
+                    .or(holder.label)
+                    .map_or("(no stack)".to_owned(), |name| shortened(name, NAME_WIDTH)),
+            );
+        }
+    }
+    let ledger = &subject.answers.ledger;
+    let pool = &subject.catalog.pools[holder.pool.index()];
+    if holder.pool != ledger.pools[0].id {
+        page.put(
+            DIM,
+            format_args!(
+                "  [{}]",
+                if ledger.devices.len() > 1 {
+                    format!("{} on {}", pool.name, pool.device)
+                } else {
+                    pool.name.clone()
+                }
+            ),
+        );
+    }
+    page.end_line();
+
+    let mut detail = |text: String| page.line(DIM, format_args!("{:INDENT$}{text}", ""));
+    let names: Vec<&str> =
+        holder.scope.into_iter().chain(holder.label).skip(holder.place.is_none().into()).collect();
+    if !names.is_empty() {
+        detail(shortened(&names.join(" · "), NAME_WIDTH));
+    }
+    if subject.detail.stacks {
+        for frame in subject.catalog.stacks.frame_ids(holder.largest_stack) {
+            detail(format!("  {}", subject.folder.place(frame)));
+        }
+        return;
+    }
+    let mut parts: Vec<_> = holder.parts.iter().collect();
+    parts.sort_by_key(|(relation, held)| (Reverse(rank.of(*held)), relation));
+    let is_large = |held: Held| rank.of(held) >= rank.of(holder.held) / 5;
+    let shown = parts
+        .iter()
+        .enumerate()
+        .take_while(|(at, (_, held))| *at == 0 || (*at == 1 && is_large(*held)));
+    for (_, (relation, held)) in shown {
+        let (word, place) = match relation {
+            Relation::Within(place) => ("in", place),
+            Relation::CalledFrom(place) => ("from", place),
+        };
+        let share = if *held == holder.held {
+            String::new()
+        } else {
+            format!("{} ", percent(rank.of(*held), rank.of(holder.held)))
+        };
+        detail(format!("{share}{word} {}", shortened(&place.to_string(), NAME_WIDTH)));
+    }
+}
+
+fn sum(holders: &[Holder<'_>]) -> Held {
+    let mut sum = Held::default();
+    holders.iter().for_each(|holder| sum += holder.held);
+    sum
+}
+
+/// A source that counts no blocks leaves them at zero.
+fn amount(held: Held) -> String {
+    match held.blocks {
+        0 => Bytes(held.bytes).to_string(),
+        1 => format!("{} in 1 block", Bytes(held.bytes)),
+        blocks => format!("{} in {} blocks", Bytes(held.bytes), Count(blocks)),
+    }
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    match 100.0 * part as f64 / whole.max(1) as f64 {
+        share if share < 0.5 && part > 0 => "<1%".to_owned(),
+        share => format!("{share:.0}%"),
+    }
+}

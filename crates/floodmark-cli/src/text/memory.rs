@@ -1,0 +1,127 @@
+//! The totals: each device's peak, each pool's figures, and RSS.
+
+use floodmark_analysis::replay::{Measure, PoolLedger};
+use floodmark_analysis::{Bytes, Count, Nanos};
+use floodmark_format::{Coverage, Gauge};
+
+use super::{BOLD, DIM, PLAIN, Page, Subject, or_unknown, plot};
+
+pub(super) fn peak(page: &mut Page, subject: &Subject<'_>, device: usize) {
+    let ledger = &subject.answers.ledger;
+    let name = &ledger.devices[device].name;
+    let Some(bytes) = ledger.device_peak_bytes(device) else {
+        return page
+            .heading(format_args!("Peak on {name}: unknown, since this input does not tell it"));
+    };
+    page.section().put(BOLD, format_args!("Peak on {name}: {}", Bytes(bytes)));
+
+    let pools =
+        || ledger.pools.iter().filter(|pool| pool.device_index() == device && !pool.is_nested());
+    let has_times = pools().all(|pool| pool.coverage.has(Coverage::TIMES) && !pool.is_summary());
+    let since_start = |time_ns: u64| Nanos(time_ns.saturating_sub(subject.process.start_ns));
+    if has_times {
+        page.put(
+            PLAIN,
+            format_args!(" at {}", since_start(ledger.devices[device].live.peak_at.time_ns)),
+        );
+    }
+    let share = |pool: &PoolLedger| {
+        let sites = ledger.sites().iter().filter(|site| site.pool == pool.id);
+        let bytes =
+            sites.fold(0u64, |sum, site| sum.saturating_add(ledger.at_device_peak(site).bytes));
+        (bytes > 0)
+            .then(|| format!("{} {}", subject.catalog.pools[pool.id.index()].name, Bytes(bytes)))
+    };
+    let shares: Vec<String> = pools().filter_map(share).collect();
+    if shares.len() > 1 {
+        page.put(DIM, format_args!("  ({})", shares.join(" + ")));
+    }
+    page.end_line();
+
+    let end_ns = subject.process.end_ns.unwrap_or(0).max(ledger.now.time_ns);
+    if let Some(series) = subject.answers.timeline.device(device)
+        && has_times
+        && since_start(end_ns).0 > 0
+        && !subject.detail.is_summary
+    {
+        plot::draw(page, &series.columns(end_ns, plot::COLUMNS), since_start(end_ns));
+    }
+}
+
+pub(super) fn pools(page: &mut Page, subject: &Subject<'_>) {
+    let header = ["pool", "peak", "at end", "peak reserved", "allocations", "frees", "failures"];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    let ledger = &subject.answers.ledger;
+    let is_used = |pool: &&PoolLedger| {
+        pool.allocations > 0 || pool.failures > 0 || pool.live.peak_bytes > 0 || pool.has_segments()
+    };
+    for pool in ledger.pools.iter().filter(is_used) {
+        let described = &subject.catalog.pools[pool.id.index()];
+        let mut name = described.name.clone();
+        if ledger.devices.len() > 1 {
+            name = format!("{name} on {}", described.device);
+        }
+        if let Some(parent) = described.parent {
+            name = format!("{name}, within {}", subject.catalog.pools[parent.index()].name);
+        }
+        let count = |is_known: bool, count| or_unknown(is_known.then_some(Count(count)));
+        rows.push(vec![
+            name,
+            or_unknown(pool.peak_bytes().map(Bytes)),
+            or_unknown(pool.live_bytes().map(Bytes)),
+            or_unknown(pool.reserved.map(|reserved| Bytes(reserved.peak_bytes))),
+            count(pool.tells(Measure::Allocated) && pool.counts_blocks(), pool.allocations),
+            count(pool.coverage.has(Coverage::FREES), pool.frees),
+            count(pool.coverage.has(Coverage::FAILURES), pool.failures),
+        ]);
+    }
+    if rows.len() > 1 {
+        page.heading("Pools");
+        page.table(&rows, &[0]);
+    }
+    for pool in ledger.pools.iter().filter(|pool| pool.unmatched_frees > 0) {
+        let name = &subject.catalog.pools[pool.id.index()].name;
+        page.line(
+            DIM,
+            format_args!("  {} frees in {name} matched no block", Count(pool.unmatched_frees)),
+        );
+    }
+}
+
+pub(super) fn beside_rss(page: &mut Page, subject: &Subject<'_>) {
+    let Some(peak) = subject.answers.peak_rss_bytes() else { return };
+    page.section().put(BOLD, format_args!("Peak RSS: {}", Bytes(peak)));
+    if let Some(limit) = subject.answers.ledger.gauge(Gauge::CgroupLimit) {
+        page.put(DIM, format_args!("  (cgroup limit {})", Bytes(limit)));
+    }
+    page.end_line();
+    let Some(reading) = subject.answers.residency.at_peak_rss else { return };
+    let remark = match reading.unexplained_bytes() {
+        _ if subject.process.forked => {
+            "its parent's blocks are resident and not tracked".to_owned()
+        }
+        gap @ 0.. => format!("{} unexplained", Bytes(gap.unsigned_abs())),
+        gap => format!("{} not resident", Bytes(gap.unsigned_abs())),
+    };
+    let row = |name: &str, resident, tracked, remark: &str| {
+        vec![
+            name.to_owned(),
+            Bytes(resident).to_string(),
+            Bytes(tracked).to_string(),
+            remark.to_owned(),
+        ]
+    };
+    let sampled = Nanos(reading.time_ns.saturating_sub(subject.process.start_ns));
+    let anonymous = reading.heap_bytes.saturating_add(reading.mmap_bytes);
+    let rows = [
+        vec![format!("highest sample, at {sampled}"), "resident".to_owned(), "tracked".to_owned()],
+        row("heap and mmap", reading.anonymous_rss_bytes(), anonymous, &remark),
+        row(
+            "mapped files",
+            reading.file_rss_bytes,
+            reading.file_map_bytes,
+            "resident includes program code",
+        ),
+    ];
+    page.table(&rows, &[0, 3]);
+}

@@ -1,0 +1,107 @@
+//! The report for people.
+
+mod holders;
+mod memory;
+mod page;
+mod plot;
+mod processes;
+
+use floodmark_analysis::holders::Folder;
+use floodmark_analysis::{ProcessProfile, Profile};
+use floodmark_format::{Catalog, Process};
+
+pub use page::{ACCENT, BOLD, CAUTION, DIM, PLAIN, Page, or_unknown, printable, shortened};
+
+/// How much to say.
+#[derive(Clone, Copy)]
+pub struct Detail {
+    /// How many holders to list at the peak.
+    pub top: usize,
+    /// The process to explain, if not the largest.
+    pub pid: Option<u32>,
+    /// Whether to print whole stacks.
+    pub stacks: bool,
+    /// Whether to leave out all but the peak and the findings.
+    pub is_summary: bool,
+}
+
+impl Detail {
+    pub const FULL: Self = Self { top: 8, pid: None, stacks: false, is_summary: false };
+    #[cfg_attr(not(can_record), expect(dead_code))]
+    pub const SUMMARY: Self = Self { top: 3, is_summary: true, ..Self::FULL };
+
+    /// How many entries to list in the sections that matter less than the peak.
+    fn fewer(self) -> usize {
+        if self.top > Self::FULL.top { self.top } else { self.top.min(3) }
+    }
+}
+
+/// What every section of one process's report needs.
+struct Subject<'a> {
+    catalog: &'a Catalog,
+    process: &'a Process,
+    answers: &'a ProcessProfile,
+    folder: &'a Folder<'a>,
+    detail: Detail,
+}
+
+pub fn report(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
+    if !profile.is_complete() {
+        page.section().line(
+            CAUTION.bold(),
+            "Incomplete: events are missing, so these figures cover only what is there.",
+        );
+    }
+    for problem in &profile.problems {
+        page.sentence(CAUTION, "warning: ", &problem.message);
+    }
+    let chosen = processes::choose(profile, detail);
+    if profile.processes.len() > 1 {
+        processes::table(page, profile, detail);
+    } else if chosen.is_empty() {
+        page.section().line(PLAIN, "No process was recorded.");
+    }
+    let folder = Folder::new(profile.catalog);
+    for index in chosen {
+        let (catalog, answers) = (profile.catalog, &profile.processes[index]);
+        let process = &catalog.processes[index];
+        explain(page, &Subject { catalog, process, answers, folder: &folder, detail });
+    }
+}
+
+fn explain(page: &mut Page, subject: &Subject<'_>) {
+    processes::introduce(page, subject);
+    let ledger = &subject.answers.ledger;
+    let is_used = |&device: &usize| {
+        ledger.sites().iter().any(|site| ledger.pool(site.pool).device_index() == device)
+    };
+    let devices: Vec<usize> = (0..ledger.devices.len()).filter(is_used).collect();
+    if devices.is_empty() {
+        page.section().line(PLAIN, "No block was allocated.");
+    }
+    for device in devices {
+        memory::peak(page, subject, device);
+        holders::at_peak(page, subject, device);
+    }
+    if !subject.detail.is_summary {
+        holders::at_end(page, subject);
+        holders::churn(page, subject);
+        memory::pools(page, subject);
+        memory::beside_rss(page, subject);
+    }
+    findings(page, subject);
+}
+
+fn findings(page: &mut Page, subject: &Subject<'_>) {
+    let findings = &subject.answers.findings;
+    if !findings.is_empty() {
+        page.heading("Findings");
+    }
+    for (number, finding) in (1..).zip(findings).take(subject.detail.top) {
+        page.sentence(PLAIN, &format!("{number:>3}. "), &finding.summary);
+        page.sentence(ACCENT, "     ", &finding.action);
+    }
+    if let Some(more @ 1..) = findings.len().checked_sub(subject.detail.top) {
+        page.line(DIM, format_args!("     and {more} more"));
+    }
+}

@@ -1,0 +1,98 @@
+//! Which processes there were, and how each ended.
+
+use std::cmp::Reverse;
+
+use floodmark_analysis::{Bytes, Count, Nanos, ProcessProfile, Profile};
+use floodmark_format::{Ending, Process};
+
+use super::{BOLD, DIM, Detail, Page, Subject, or_unknown, shortened};
+
+fn highest_peak(answers: &ProcessProfile) -> Option<u64> {
+    let ledger = &answers.ledger;
+    (0..ledger.devices.len()).filter_map(|device| ledger.device_peak_bytes(device)).max()
+}
+
+fn largest_first(profile: &Profile<'_>) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..profile.processes.len()).collect();
+    order.sort_by_key(|&index| Reverse(highest_peak(&profile.processes[index])));
+    order
+}
+
+/// The processes to explain: those with the pid asked for, or else the largest and the largest
+/// of those with a finding.
+pub(super) fn choose(profile: &Profile<'_>, detail: Detail) -> Vec<usize> {
+    let mut order = largest_first(profile);
+    if detail.pid.is_some() {
+        order.retain(|&index| profile.catalog.processes[index].pid == detail.pid);
+        return order;
+    }
+    let troubled = order.iter().find(|&&index| !profile.processes[index].findings.is_empty());
+    let mut chosen: Vec<usize> = order.first().into_iter().chain(troubled).copied().collect();
+    chosen.dedup();
+    chosen
+}
+
+pub(super) fn table(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
+    let count = profile.processes.len();
+    page.section().put(BOLD, format_args!("{} processes", Count(count as u64)));
+    page.line(DIM, ", largest first; `report --pid N` explains any of them");
+    let mut rows =
+        vec![["pid", "peak", "peak RSS", "ending", "command"].map(String::from).to_vec()];
+    for index in largest_first(profile).into_iter().take(detail.top) {
+        let (process, answers) = (&profile.catalog.processes[index], &profile.processes[index]);
+        rows.push(vec![
+            or_unknown(process.pid),
+            or_unknown(highest_peak(answers).map(Bytes)),
+            or_unknown(answers.peak_rss_bytes().map(Bytes)),
+            match process.ending {
+                Some(Ending::Exit(code)) => format!("exit {code}"),
+                Some(Ending::Signal(signal)) => signal_name(signal),
+                Some(Ending::Exec) => "exec".to_owned(),
+                None => "unknown".to_owned(),
+            },
+            shortened(&command(process), 54),
+        ]);
+    }
+    page.table(&rows, &[3, 4]);
+    if count > detail.top {
+        page.line(DIM, format_args!("  and {} more", Count((count - detail.top) as u64)));
+    }
+}
+
+pub(super) fn introduce(page: &mut Page, Subject { process, answers, .. }: &Subject<'_>) {
+    if process.command.is_empty() && process.pid.is_none() {
+        return;
+    }
+    page.heading(shortened(&command(process), 100));
+    let now = answers.ledger.now;
+    let end_ns = process.end_ns.unwrap_or(now.time_ns);
+    let duration = Nanos(end_ns.saturating_sub(process.start_ns));
+    let ending = match process.ending {
+        Some(Ending::Exit(code)) => format!("exited with code {code} after {duration}"),
+        Some(Ending::Signal(signal)) => {
+            format!("killed by {} after {duration}", signal_name(signal))
+        }
+        Some(Ending::Exec) => format!("became another program after {duration}"),
+        None if duration.0 == 0 => "how it ended is unknown".to_owned(),
+        None => format!("last seen after {duration}; how it ended is unknown"),
+    };
+    let pid = process.pid.map(|pid| format!("pid {pid}"));
+    let events = (now.events > 0).then(|| format!("{} events", Count(now.events)));
+    let facts: Vec<String> = [pid, Some(ending), events].into_iter().flatten().collect();
+    page.line(DIM, facts.join(" · "));
+}
+
+fn command(process: &Process) -> String {
+    let command = process.command.join(" ");
+    if process.forked { format!("(fork) {command}") } else { command }
+}
+
+/// Recordings come from Linux, whatever reads them.
+fn signal_name(signal: i32) -> String {
+    const NAMES: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+        "PIPE", "ALRM", "TERM",
+    ];
+    let name = (1..).zip(NAMES).find(|&(number, _)| number == signal);
+    name.map_or_else(|| format!("signal {signal}"), |(_, name)| format!("SIG{name}"))
+}
