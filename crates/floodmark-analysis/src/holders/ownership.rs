@@ -106,7 +106,10 @@ fn is_runtime_function(function: &str, file: &str) -> bool {
     let name = name.split(['(', '<']).next().unwrap_or(name);
     let name =
         if name.contains("operator") { name } else { name.rsplit(' ').next().unwrap_or(name) };
-    RUNTIME_FUNCTIONS.iter().any(|prefix| name.starts_with(prefix)) || is_wrapper(name)
+    // The command shares the library's name, and its demo stands for a user's program.
+    let is_demo = name.starts_with("floodmark::demo::");
+    (RUNTIME_FUNCTIONS.iter().any(|prefix| name.starts_with(prefix)) && !is_demo)
+        || is_wrapper(name)
 }
 
 fn is_wrapper(name: &str) -> bool {
