@@ -1,0 +1,59 @@
+//! Allocators other than glibc's, and memory that no hook sees.
+
+use std::path::Path;
+
+use crate::support::{Report, Sandbox, succeed, text};
+
+const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
+
+fn check_objects(report: &Report) {
+    assert_eq!(report.allocations(&["store::operators()"]), 5);
+    assert_eq!(report.sum(&["store::operators()"], "allocated_bytes"), 1272);
+    assert_eq!(report.sum(&["store::operators()"], "bytes_at_end"), 0);
+    assert_eq!(report.allocations(&["store::Unwound::~Unwound()", "store::thrower()"]), 100);
+    assert_eq!(report.allocations(&["store::catcher()", "main"]), 100);
+    assert!(report.pool("heap")["failures"].as_u64() >= Some(1));
+    assert_eq!(report.pool("mmap")["peak_bytes"], 0);
+}
+
+#[test]
+fn operator_new_and_exceptions_work_and_are_counted() {
+    let sandbox = Sandbox::with("objects.cpp");
+    let output = succeed(&mut sandbox.run(&["--check-stacks", "./program"]));
+    assert_eq!(text(&output.stdout), "glibc\n");
+    check_objects(&sandbox.report().clean());
+}
+
+#[test]
+fn a_preloaded_or_linked_jemalloc_is_used_and_counted_once() {
+    if !Path::new(JEMALLOC).exists() {
+        return eprintln!("skipped: needs Debian's libjemalloc2");
+    }
+    let sandbox = Sandbox::with("objects.cpp");
+    sandbox.compile("objects.cpp", "linked", &[JEMALLOC, "-Wl,-z,now"]);
+    for (program, preload) in [("./program", JEMALLOC), ("./linked", "")] {
+        let output = succeed(sandbox.run(&[program]).env("LD_PRELOAD", preload));
+        assert_eq!(text(&output.stdout), "jemalloc\n");
+        let report = sandbox.report().clean();
+        check_objects(&report);
+        let extended = |figure| report.sum(&["store::extended()"], figure);
+        // `puts` keeps a buffer of 4096 bytes.
+        assert_eq!((extended("allocated_bytes"), extended("bytes_at_end")), (9010 + 4096, 4096));
+        assert!(report.pool("heap")["peak_reserved_bytes"].is_u64());
+    }
+}
+
+#[test]
+fn a_fragmented_heap_is_told_from_an_unseen_allocator() {
+    let sandbox = Sandbox::with("heap.c");
+    for (mode, expected) in [
+        ("fragmented", Some("heap-fragmentation")),
+        ("hidden", Some("unseen-allocator")),
+        ("healthy", None),
+    ] {
+        let report = sandbox.record(&["./program", mode]);
+        let mut kinds = report.finding_kinds();
+        kinds.retain(|kind| *kind != "growth");
+        assert_eq!(kinds, Vec::from_iter(expected), "{mode}");
+    }
+}

@@ -1,0 +1,14 @@
+//! The command, run as a user would, on programs whose allocations are known.
+//! These need `gcc`, `g++` and `objcopy`.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod allocators;
+mod counting;
+mod kills;
+mod launching;
+mod processes;
+mod reporting;
+mod stacks;
+mod support;
+mod symbols;
