@@ -109,6 +109,11 @@ impl Segments {
         runs.into_iter().map(|run| run.range).collect()
     }
 
+    /// The parts of segments that lie in `range`, by address.
+    pub fn within(&self, range: &Range<u64>) -> Vec<Range<u64>> {
+        self.ranges.overlapping(range).iter().map(|(segment, _)| inside(segment, range)).collect()
+    }
+
     /// The sum of their sizes.
     pub fn bytes(&self) -> u64 {
         self.bytes

@@ -12,6 +12,7 @@ mod findings;
 mod histogram;
 mod layout;
 mod names;
+mod outlook;
 mod pool;
 mod replayed;
 mod site;
@@ -24,11 +25,15 @@ pub use diff::{Diff, PoolDiff, SiteDiff};
 pub use findings::Evidence;
 pub use histogram::{Bucket, Histogram};
 pub use layout::SegmentUse;
-pub use pool::{Failure, Misuse, PoolSnapshot, Stats};
+pub use outlook::{Failure, Growth};
+pub use pool::{Misuse, PoolSnapshot, Stats};
 pub use replayed::{INSTRUMENTED, findings_of, snapshots_at};
 pub use site::{Frame, Holding, Origin, Site};
 
 use crate::Finding;
+
+/// Set in the id of a block that has a handle and no address, so that the two never clash.
+pub const HANDLE_BIT: u64 = 1 << 63;
 
 /// Every pool of a profiler at one instant.
 ///

@@ -5,7 +5,7 @@ use std::ops::Range;
 use floodmark_format::MemoryKind;
 use serde::{Deserialize, Serialize};
 
-use super::{Histogram, Lifetimes, LiveBlock, Origin, Site};
+use super::{Failure, Growth, Histogram, Lifetimes, LiveBlock, Origin, Site};
 
 /// One pool at an instant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,8 @@ pub struct PoolSnapshot {
     pub segments: Vec<Range<u64>>,
     /// The latest 16 requests that failed, oldest first.
     pub failures: Vec<Failure>,
+    /// The sites that hold more after every step, fastest first. It needs marked steps.
+    pub growth: Vec<Growth>,
     /// How long ago the step before the latest one ended.
     pub whole_step_ns: Option<u64>,
 }
@@ -92,27 +94,8 @@ pub struct Misuse {
     pub overlaps: u64,
     /// Frees of more bytes than were live. They leave the pool empty.
     pub excess_frees: u64,
-    /// Allocations of 64 PiB or more, or that would take the pool past 8 EiB. They are ignored.
+    /// Allocations that would take the pool past 64 PiB. They are ignored.
     pub oversized: u64,
-}
-
-/// A request that failed, and the state of its pool just then.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Failure {
-    /// When it failed.
-    pub time_ns: Option<u64>,
-    /// The bytes asked for.
-    pub requested_bytes: u64,
-    /// The bytes in the pool's live blocks.
-    pub live_bytes: u64,
-    /// The bytes in the pool's segments.
-    pub reserved_bytes: Option<u64>,
-    /// What the device or limit still had free.
-    pub free_bytes: Option<u64>,
-    /// Who asked.
-    pub origin: Origin,
 }
 
 impl Misuse {
@@ -159,6 +142,7 @@ impl PoolSnapshot {
             blocks: Vec::new(),
             segments: Vec::new(),
             failures: Vec::new(),
+            growth: Vec::new(),
             whole_step_ns: None,
         }
     }
@@ -168,6 +152,7 @@ impl PoolSnapshot {
     pub fn finish(&mut self) {
         let mut sites: Vec<_> = std::mem::take(&mut self.sites).into_iter().enumerate().collect();
         let mut positions = vec![0; sites.len()];
+        sites.retain(|(_, site)| *site != Site::default());
         sites.sort_by(|(_, a), (_, b)| a.origin.cmp(&b.origin));
         let mut merged: Vec<(Vec<usize>, Site)> = Vec::new();
         for (position, site) in sites {

@@ -9,7 +9,7 @@ use floodmark_format::{
 use foldhash::HashMap;
 
 use super::{
-    Activity, DeviceTotal, Failure, Frame, Histogram, Holding, LiveBlock, Origin, PoolSnapshot,
+    Activity, DeviceTotal, Frame, HANDLE_BIT, Histogram, Holding, LiveBlock, Origin, PoolSnapshot,
     Site, Snapshot, Stats, Touch, Transfer, Usage,
 };
 use crate::Finding;
@@ -18,11 +18,9 @@ use crate::replay::{Block, Cause, Held, Ledger, Moment, Observer, PoolLedger, Si
 /// The property of a pool that the program reported by itself, through the library.
 pub const INSTRUMENTED: &str = "instrumented";
 
-const FAILURES_KEPT: usize = 16;
-/// Set in the key of a block that has a handle and no address.
-const HANDLE_BIT: u64 = 1 << 63;
-
 /// Shows `visit` the chosen pools at each distinct one of `moments`, in order, in one pass.
+///
+/// `growth` and `failures` stay empty: a [`Profile`](crate::Profile) has them in more detail.
 pub fn snapshots_at(
     trace: &dyn Trace,
     process: ProcessId,
@@ -102,7 +100,6 @@ struct PoolDetail {
     usage: HashMap<u64, Box<Usage>>,
     lifetimes: Histogram,
     freed_bytes: u64,
-    failures: Vec<Failure>,
 }
 
 impl Observer for Detail<'_> {
@@ -134,20 +131,6 @@ impl Observer for Detail<'_> {
                 let transfer = Transfer::between(from_pool.map(end), to_pool.map(end));
                 self.touch(ledger, from_pool, from, Touch::Copy { inward: false, bytes, transfer });
                 self.touch(ledger, to_pool, to, Touch::Copy { inward: true, bytes, transfer });
-            }
-            EventKind::Failure { pool, size, free_bytes, stack, tag } => {
-                let Some(detail) = self.pools.get_mut(&pool) else { return };
-                if detail.failures.len() == FAILURES_KEPT {
-                    detail.failures.remove(0);
-                }
-                detail.failures.push(Failure {
-                    time_ns: Some(event.time_ns),
-                    requested_bytes: size,
-                    live_bytes: ledger.pool(pool).live.bytes,
-                    reserved_bytes: ledger.pool(pool).reserved.map(|level| level.bytes),
-                    free_bytes,
-                    origin: origin(self.catalog, stack, tag),
-                });
             }
             EventKind::Step => {
                 self.steps += 1;
@@ -193,7 +176,6 @@ impl Detail<'_> {
             stats: stats(pool, detail),
             lifetime_histogram: detail.lifetimes.clone(),
             segments: pool.segments.runs(),
-            failures: detail.failures.clone(),
             whole_step_ns: self.step_ends_ns[0].map(|end_ns| now_ns.saturating_sub(end_ns)),
             ..PoolSnapshot::new(&described.name, &described.device, described.kind)
         };

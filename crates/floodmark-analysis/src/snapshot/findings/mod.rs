@@ -57,7 +57,7 @@ impl Evidence {
         }
     }
 
-    fn behind(self, finding: Finding) -> Finding {
+    pub(super) fn behind(self, finding: Finding) -> Finding {
         Finding { evidence: Some(self), ..finding }
     }
 }
@@ -73,6 +73,7 @@ impl Snapshot {
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.attached.clone();
         for pool in &self.pools {
+            findings.extend(pool.outlook_findings());
             findings.extend(pool.layout_findings());
             findings.extend(pool.history_findings(self.time_ns));
         }
@@ -112,7 +113,7 @@ impl PoolSnapshot {
         subjects
     }
 
-    fn title(&self) -> String {
+    pub(super) fn title(&self) -> String {
         printable(&format!("pool {} on {}", self.name, self.device))
     }
 }

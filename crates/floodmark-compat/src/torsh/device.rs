@@ -1,0 +1,291 @@
+//! Stand-ins for the backend's description of a device.
+
+use std::fmt::{self, Display, Formatter};
+use std::hash::{Hash, Hasher};
+
+/// Stands for `torsh_backend::Device`. Only `device_type` reaches the profiler, so this will do:
+///
+/// ```
+/// # mod torsh_core { pub mod device {
+/// #     #[derive(Clone, Copy)] pub enum DeviceType { Cpu, Cuda(usize), Metal(usize), Wgpu(usize) }
+/// # } }
+/// # mod torsh_backend { pub struct Device {
+/// #     pub id: usize, pub name: String, pub device_type: super::torsh_core::device::DeviceType,
+/// # } }
+/// use floodmark_compat::torsh::{Device, DeviceType};
+/// use torsh_core::device::DeviceType as Theirs;
+///
+/// fn convert(device: &torsh_backend::Device) -> Device {
+///     let device_type = match device.device_type {
+///         Theirs::Cpu => DeviceType::Cpu,
+///         Theirs::Cuda(index) => DeviceType::Cuda(index),
+///         Theirs::Metal(index) => DeviceType::Metal(index),
+///         Theirs::Wgpu(index) => DeviceType::Wgpu(index),
+///     };
+///     Device::new(device.id, device_type, device.name.clone(), Default::default())
+/// }
+/// # fn main() {}
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Device {
+    /// Its number.
+    pub id: usize,
+    /// What it is.
+    pub device_type: DeviceType,
+    /// Its name.
+    pub name: String,
+    /// What it can do.
+    pub info: DeviceInfo,
+}
+
+/// Stands for `torsh_core::device::DeviceType`. It prints as `cpu`, `cuda:0` and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DeviceType {
+    /// The host.
+    Cpu,
+    /// An NVIDIA GPU.
+    Cuda(usize),
+    /// An Apple GPU.
+    Metal(usize),
+    /// A wgpu adapter.
+    Wgpu(usize),
+}
+
+/// What a device can do. Profiling reads none of it.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the backend's own fields, carried unread")]
+pub struct DeviceInfo {
+    pub vendor: String,
+    pub driver_version: String,
+    pub total_memory: usize,
+    pub available_memory: usize,
+    pub compute_units: usize,
+    pub max_work_group_size: usize,
+    pub max_work_group_dimensions: Vec<usize>,
+    pub clock_frequency_mhz: u32,
+    pub memory_bandwidth_gbps: f32,
+    pub peak_gflops: f32,
+    pub features: Vec<DeviceFeature>,
+    pub properties: Vec<(String, String)>,
+}
+
+/// One thing that a device can do. Profiling reads none of them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the backend's own variants, carried unread")]
+pub enum DeviceFeature {
+    DoublePrecision,
+    HalfPrecision,
+    UnifiedMemory,
+    AtomicOperations,
+    SubGroups,
+    Printf,
+    Profiling,
+    PeerToPeer,
+    ConcurrentExecution,
+    AsyncMemory,
+    ImageSupport,
+    FastMath,
+    TimestampQuery,
+    TimestampQueryInsideEncoders,
+    PipelineStatistics,
+    MappableBuffers,
+    BufferArrays,
+    StorageArrays,
+    UnsizedBindingArray,
+    IndirectFirstInstance,
+    ShaderF16,
+    ShaderI16,
+    ShaderPrimitiveIndex,
+    ShaderEarlyDepthTest,
+    MultiDrawIndirect,
+    MultiDrawIndirectCount,
+    Multisampling,
+    ClearTexture,
+    SpirvShaderPassthrough,
+    Custom(String),
+}
+
+/// Why a [`DeviceBuilder`] could not build.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BackendError(&'static str);
+
+/// Stands for `torsh_backend::BackendResult`.
+pub type BackendResult<T> = Result<T, BackendError>;
+
+/// Builds a [`Device`].
+#[derive(Clone, Debug, Default)]
+pub struct DeviceBuilder {
+    id: usize,
+    device_type: Option<DeviceType>,
+    name: Option<String>,
+    info: DeviceInfo,
+}
+
+impl Device {
+    /// A device with these fields.
+    pub fn new(id: usize, device_type: DeviceType, name: String, info: DeviceInfo) -> Self {
+        Self { id, device_type, name, info }
+    }
+
+    /// The host. This never fails.
+    pub fn cpu() -> BackendResult<Self> {
+        let compute_units = std::thread::available_parallelism().map_or(1, usize::from);
+        let info = DeviceInfo { vendor: "Generic".into(), compute_units, ..DeviceInfo::default() };
+        Ok(Self::new(0, DeviceType::Cpu, "CPU".into(), info))
+    }
+
+    /// An empty builder.
+    pub fn builder() -> DeviceBuilder {
+        DeviceBuilder::new()
+    }
+
+    /// Its number.
+    pub const fn id(&self) -> usize {
+        self.id
+    }
+
+    /// What it is.
+    pub const fn device_type(&self) -> DeviceType {
+        self.device_type
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it can do.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    /// Whether its info lists a feature.
+    pub fn supports_feature(&self, feature: DeviceFeature) -> bool {
+        self.info.features.contains(&feature)
+    }
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.id, self.device_type, &self.name).hash(state);
+    }
+}
+
+impl DeviceBuilder {
+    /// An empty builder.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the id.
+    pub fn with_id(mut self, id: usize) -> Self {
+        self.id = id;
+        self
+    }
+
+    /// Sets the type.
+    pub fn with_device_type(mut self, device_type: DeviceType) -> Self {
+        self.device_type = Some(device_type);
+        self
+    }
+
+    /// Sets the name.
+    pub fn with_name(mut self, name: String) -> Self {
+        self.name = Some(name);
+        self
+    }
+
+    /// Sets the vendor.
+    pub fn with_vendor(mut self, vendor: String) -> Self {
+        self.info.vendor = vendor;
+        self
+    }
+
+    /// Sets the driver's version.
+    pub fn with_driver_version(mut self, version: String) -> Self {
+        self.info.driver_version = version;
+        self
+    }
+
+    /// Sets the memory, in bytes.
+    pub fn with_memory(mut self, total: usize, available: usize) -> Self {
+        (self.info.total_memory, self.info.available_memory) = (total, available);
+        self
+    }
+
+    /// Sets the number of compute units.
+    pub fn with_compute_units(mut self, units: usize) -> Self {
+        self.info.compute_units = units;
+        self
+    }
+
+    /// Sets the peak rates.
+    pub fn with_performance(mut self, gflops: f32, bandwidth_gbps: f32) -> Self {
+        (self.info.peak_gflops, self.info.memory_bandwidth_gbps) = (gflops, bandwidth_gbps);
+        self
+    }
+
+    /// Adds a feature.
+    pub fn with_feature(mut self, feature: DeviceFeature) -> Self {
+        self.info.features.push(feature);
+        self
+    }
+
+    /// Adds a property.
+    pub fn with_property(mut self, key: String, value: String) -> Self {
+        self.info.properties.push((key, value));
+        self
+    }
+
+    /// Fails without a type and a name.
+    pub fn build(self) -> BackendResult<Device> {
+        match (self.device_type, self.name) {
+            (Some(device_type), Some(name)) => {
+                Ok(Device::new(self.id, device_type, name, self.info))
+            }
+            (None, _) => Err(BackendError("with_device_type")),
+            (_, None) => Err(BackendError("with_name")),
+        }
+    }
+}
+
+impl Default for DeviceInfo {
+    fn default() -> Self {
+        let [vendor, driver_version] = ["Unknown"; 2].map(String::from);
+        Self {
+            vendor,
+            driver_version,
+            total_memory: 0,
+            available_memory: 0,
+            compute_units: 1,
+            max_work_group_size: 256,
+            max_work_group_dimensions: vec![256, 1, 1],
+            clock_frequency_mhz: 1000,
+            memory_bandwidth_gbps: 10.0,
+            peak_gflops: 100.0,
+            features: Vec::new(),
+            properties: Vec::new(),
+        }
+    }
+}
+
+impl Display for DeviceType {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(index) => write!(f, "cuda:{index}"),
+            Self::Metal(index) => write!(f, "metal:{index}"),
+            Self::Wgpu(index) => write!(f, "wgpu:{index}"),
+        }
+    }
+}
+
+impl Display for BackendError {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot build a device: call `{}` first", self.0)
+    }
+}
+
+impl std::error::Error for BackendError {}

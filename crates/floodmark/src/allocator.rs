@@ -1,0 +1,140 @@
+//! Tracks the Rust heap, whichever allocator serves it.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::thread::{Inside, is_inside};
+use crate::{Pool, testing};
+
+static HEAP: OnceLock<Pool> = OnceLock::new();
+/// A forked child may have inherited a lock that another thread held, so it leaves the pool be.
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Wraps a global allocator, and records its blocks in the [`global`](crate::global)
+/// profiler's pool `heap`, with their scopes.
+///
+/// Unlike `floodmark run`, this sees allocators that are linked statically, such as mimalloc
+/// and jemalloc. The library's own memory is not counted. Going [off](crate::Level::Off) counts
+/// all live blocks as freed, and a forked child records nothing.
+///
+/// ```
+/// use std::alloc::System;
+///
+/// #[global_allocator]
+/// static ALLOCATOR: floodmark::Allocator<System> = floodmark::Allocator::new(System);
+///
+/// fn main() {
+///     let loading = floodmark::scope("load");
+///     let weights = vec![0f32; 1 << 20];
+///     let heap = &floodmark::snapshot().pools[0];
+///     assert_eq!(heap.sites[0].origin.scope.as_deref(), Some("load"));
+///     assert_eq!(heap.sites[0].live.bytes, 4 << 20);
+/// }
+/// ```
+#[derive(Debug, Default)]
+pub struct Allocator<A = System> {
+    inner: A,
+}
+
+impl<A> Allocator<A> {
+    /// Wraps an allocator.
+    pub const fn new(inner: A) -> Self {
+        Self { inner }
+    }
+
+    /// The allocator that it wraps.
+    pub const fn inner(&self) -> &A {
+        &self.inner
+    }
+}
+
+pub(crate) fn is_installed() -> bool {
+    HEAP.get().is_some()
+}
+
+/// `None` for the library's own calls.
+#[inline]
+fn heap() -> Option<&'static Pool> {
+    if !crate::COMPILED || is_inside() || FORKED.load(Relaxed) {
+        return None;
+    }
+    Some(HEAP.get().unwrap_or_else(install))
+}
+
+#[cold]
+fn install() -> &'static Pool {
+    let _inside = Inside::enter();
+    HEAP.get_or_init(|| {
+        #[cfg(unix)]
+        {
+            extern "C" fn in_child() {
+                FORKED.store(true, Relaxed);
+            }
+            // SAFETY: the handler only stores to an atomic.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        }
+        crate::global().heap_pool()
+    })
+}
+
+/// Cannot unwind, as an allocator must not, even if a pressure callback panics.
+#[inline]
+extern "C" fn allocated(address: *mut u8, size: usize) {
+    match heap() {
+        Some(heap) if address.is_null() => heap.heap_failure(size as u64),
+        Some(heap) => {
+            testing::note_allocation(size);
+            heap.heap_alloc(address.addr() as u64, size as u64);
+        }
+        None => {}
+    }
+}
+
+#[inline]
+extern "C" fn freeing(address: *mut u8, size: usize) {
+    if let Some(heap) = heap() {
+        testing::note_free(size);
+        heap.heap_free(address.addr() as u64, size as u64);
+    }
+}
+
+// SAFETY: every call goes to the inner allocator unchanged, and its result comes back unchanged.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller upholds the same contract.
+        let address = unsafe { self.inner.alloc(layout) };
+        allocated(address, layout.size());
+        address
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller upholds the same contract.
+        let address = unsafe { self.inner.alloc_zeroed(layout) };
+        allocated(address, layout.size());
+        address
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        // First, since afterwards another thread may be given the address.
+        freeing(address, layout.size());
+        // SAFETY: the caller upholds the same contract.
+        unsafe { self.inner.dealloc(address, layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, address: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        freeing(address, layout.size());
+        // SAFETY: the caller upholds the same contract.
+        let moved = unsafe { self.inner.realloc(address, layout, size) };
+        if moved.is_null() {
+            allocated(address, layout.size());
+        }
+        allocated(moved, size);
+        moved
+    }
+}

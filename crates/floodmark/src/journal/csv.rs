@@ -1,0 +1,202 @@
+//! The timeline as CSV. `docs/timeline-csv.md` describes it.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+use std::io::{self, Write};
+use std::ops::Range;
+
+use floodmark_analysis::replay::Segments;
+use floodmark_analysis::snapshot::{HANDLE_BIT, Origin, PoolSnapshot};
+use floodmark_format::Allocation;
+
+use super::{History, Row, What};
+
+const HEADER: &str = "time_ns,event,pool,device,kind,parent,block,size_bytes,scope,label";
+
+/// A history with what it takes to replay it.
+pub(crate) struct Timeline {
+    pub now_ns: Option<u64>,
+    pub pools: Vec<PoolSnapshot>,
+    /// What is live and reserved now.
+    pub existing: Vec<What>,
+    pub history: History,
+}
+
+/// Blocks and segments at one instant.
+#[derive(Default)]
+struct Contents<'a> {
+    blocks: BTreeMap<(u32, u64), &'a Row>,
+    segments: BTreeMap<u32, Segments>,
+}
+
+struct Lines<'a, W> {
+    out: W,
+    pools: &'a [PoolSnapshot],
+    time_ns: Option<u64>,
+}
+
+/// Quoted, and never a formula.
+struct Text<'a>(Option<&'a str>);
+
+/// A number or an empty field.
+struct Number(Option<u64>);
+
+impl Timeline {
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        let mut lines = Lines { out, pools: &self.pools, time_ns: None };
+        writeln!(lines.out, "{HEADER}")?;
+        let start = self.start();
+        let History { events, dropped, from_start, .. } = &self.history;
+        let start_ns = events.front().map_or(self.now_ns, |&(time_ns, _)| time_ns);
+        let lost = self.lost_peaks(&start);
+        let peak_ns = |pool: u32| self.pools[pool as usize].stats.peak_time_ns.or(start_ns);
+
+        lines.time_ns = lost.iter().map(|&pool| peak_ns(pool)).fold(start_ns, Option::min);
+        if *dropped > 0 || !from_start {
+            let count = Number(from_start.then_some(*dropped));
+            writeln!(lines.out, "{},dropped,,,,,,{count},,", Number(lines.time_ns))?;
+        }
+        for pool in lost {
+            lines.time_ns = lines.time_ns.max(peak_ns(pool).min(start_ns));
+            lines.peak(pool)?;
+        }
+        lines.time_ns = start_ns;
+        for (&pool, segments) in &start.segments {
+            segments.runs().iter().try_for_each(|range| lines.segment("reserve", pool, range))?;
+        }
+        start.blocks.values().try_for_each(|row| lines.block("existing", row))?;
+        for (time_ns, what) in events {
+            lines.time_ns = *time_ns;
+            lines.event(what)?;
+        }
+        lines.out.flush()
+    }
+
+    /// What there was before the first event kept, found by undoing them all.
+    fn start(&self) -> Contents<'_> {
+        let mut contents = Contents::default();
+        self.existing.iter().for_each(|what| contents.apply(what, true));
+        self.history.events.iter().rev().for_each(|(_, what)| contents.apply(what, false));
+        contents
+    }
+
+    /// The pools whose peaks the events kept do not reach, earliest peak first.
+    fn lost_peaks(&self, start: &Contents<'_>) -> Vec<u32> {
+        let mut live = vec![0u64; self.pools.len()];
+        start.blocks.values().for_each(|row| live[row.pool as usize] += row.size);
+        let mut reached = live.clone();
+        for (_, what) in &self.history.events {
+            let (What::Alloc(row) | What::Existing(row) | What::Free(row)) = what else { continue };
+            let (live, reached) = (&mut live[row.pool as usize], &mut reached[row.pool as usize]);
+            *live = match what {
+                What::Free(_) => live.saturating_sub(row.size),
+                _ => *live + row.size,
+            };
+            *reached = *live.max(reached);
+        }
+        let pools = (0..).zip(self.pools.iter().zip(reached));
+        let lost = pools.filter(|(_, (pool, reached))| pool.stats.peak_bytes > *reached);
+        let mut lost: Vec<_> = lost.map(|(at, (pool, _))| (pool.stats.peak_time_ns, at)).collect();
+        lost.sort_unstable();
+        lost.into_iter().map(|(_, at)| at).collect()
+    }
+}
+
+impl<'a> Contents<'a> {
+    fn apply(&mut self, what: &'a What, forward: bool) {
+        let adds = forward != matches!(what, What::Free(_) | What::Release { .. });
+        match what {
+            What::Alloc(row) | What::Existing(row) | What::Free(row) => match adds {
+                true => _ = self.blocks.insert((row.pool, row.id), row),
+                false => _ = self.blocks.remove(&(row.pool, row.id)),
+            },
+            What::Reserve { pool, range, .. } | What::Release { pool, range } => {
+                let segments = self.segments.entry(*pool).or_default();
+                let (address, size) = (range.start, range.end - range.start);
+                match adds {
+                    true => segments.reserve(&Allocation { address, size, ..Default::default() }),
+                    false => segments.release(range),
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl<W: Write> Lines<'_, W> {
+    fn event(&mut self, what: &What) -> io::Result<()> {
+        match what {
+            What::Alloc(row) => self.block("alloc", row),
+            What::Existing(row) => self.block("existing", row),
+            What::Free(row) => self.block("free", row),
+            What::Reserve { pool, range, .. } => self.segment("reserve", *pool, range),
+            What::Release { pool, range } => self.segment("release", *pool, range),
+            What::Failure { pool, size, source, .. } => {
+                self.line("failure", *pool, None, *size, Some(&source.origin))
+            }
+            What::Step => writeln!(self.out, "{},step,,,,,,,,", Number(self.time_ns)),
+            What::Access { .. } | What::Copy { .. } | What::Capacity { .. } => Ok(()),
+        }
+    }
+
+    /// One block for each site that held something at a pool's peak, and then their frees.
+    fn peak(&mut self, pool: u32) -> io::Result<()> {
+        let pools = self.pools;
+        for event in ["existing", "free"] {
+            for (id, site) in (HANDLE_BIT..).zip(pools[pool as usize].at_peak()) {
+                self.line(event, pool, Some(id), site.at_peak.bytes, Some(&site.origin))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn block(&mut self, event: &str, row: &Row) -> io::Result<()> {
+        let origin = row.source.as_ref().map(|source| &source.origin);
+        self.line(event, row.pool, Some(row.id), row.size, origin)
+    }
+
+    fn segment(&mut self, event: &str, pool: u32, range: &Range<u64>) -> io::Result<()> {
+        self.line(event, pool, Some(range.start), range.end - range.start, None)
+    }
+
+    fn line(
+        &mut self,
+        event: &str,
+        pool: u32,
+        id: Option<u64>,
+        size: u64,
+        origin: Option<&Origin>,
+    ) -> io::Result<()> {
+        let pool = &self.pools[pool as usize];
+        let (name, device) = (Text(Some(&pool.name)), Text(Some(&pool.device)));
+        let parent = Text(pool.parent.map(|parent| self.pools[parent].name.as_str()));
+        write!(
+            self.out,
+            "{},{event},{name},{device},{},{parent},",
+            Number(self.time_ns),
+            pool.kind
+        )?;
+        match id {
+            Some(id) if id & HANDLE_BIT != 0 => write!(self.out, "h{:x}", id & !HANDLE_BIT)?,
+            Some(address) => write!(self.out, "{address:#x}")?,
+            None => {}
+        }
+        let scope = Text(origin.and_then(|origin| origin.scope.as_deref()));
+        let label = Text(origin.and_then(|origin| origin.label.as_deref()));
+        writeln!(self.out, ",{size},{scope},{label}")
+    }
+}
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some(text) = self.0 else { return Ok(()) };
+        let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r', '\'']) { "'" } else { "" };
+        write!(f, "\"{guard}{}\"", text.replace('"', "\"\""))
+    }
+}
+
+impl Display for Number {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |number| number.fmt(f))
+    }
+}

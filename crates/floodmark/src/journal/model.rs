@@ -1,0 +1,79 @@
+//! The journal's events in the terms of a recording.
+
+use floodmark_analysis::snapshot::HANDLE_BIT;
+use floodmark_format::{Allocation, Coverage, EventKind, Gauge, PoolId, StackId, TagId};
+
+use super::{Row, What};
+use crate::source::Source;
+
+impl What {
+    pub(super) fn source(&self) -> Option<&Source> {
+        match self {
+            Self::Alloc(row) | Self::Existing(row) => row.source.as_deref(),
+            Self::Failure { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+
+    /// What this shows that its pool can tell, which is not known until it has.
+    pub(super) fn evidence(&self) -> Option<(u32, Coverage)> {
+        match self {
+            Self::Alloc(row) | Self::Existing(row) => {
+                let fact = |holds, fact| if holds { fact } else { Coverage::default() };
+                let addresses = fact(row.id & HANDLE_BIT == 0, Coverage::ADDRESSES);
+                Some((row.pool, addresses.with(fact(row.padding > 0, Coverage::PADDING))))
+            }
+            Self::Access { pool, .. } => Some((*pool, Coverage::ACCESSES)),
+            _ => None,
+        }
+    }
+
+    /// `stack` and `tag` are those of its source.
+    pub(super) fn to_event(
+        &self,
+        id: impl Fn(u32) -> PoolId,
+        stack: StackId,
+        tag: TagId,
+    ) -> EventKind {
+        let made = |pool, address, size, padding| Allocation {
+            pool: id(pool),
+            address,
+            size,
+            padding,
+            stack,
+            tag,
+        };
+        let block = |row: &Row| made(row.pool, row.id, row.size, row.padding);
+        match *self {
+            Self::Alloc(ref row) => EventKind::Alloc(block(row)),
+            Self::Existing(ref row) => EventKind::Existing(block(row)),
+            Self::Free(ref row) => EventKind::Free { pool: id(row.pool), address: row.id },
+            Self::Failure { pool, size, free_bytes, .. } => {
+                EventKind::Failure { pool: id(pool), size, free_bytes, stack, tag }
+            }
+            Self::Reserve { pool, ref range, existing } => {
+                let segment = made(pool, range.start, range.end - range.start, 0);
+                if existing {
+                    EventKind::ExistingSegment(segment)
+                } else {
+                    EventKind::Reserve(segment)
+                }
+            }
+            Self::Release { pool, ref range } => {
+                let (address, size) = (range.start, range.end - range.start);
+                EventKind::Release { pool: id(pool), address, size }
+            }
+            Self::Access { pool, id: address, mode, bytes, offset } => {
+                EventKind::Access { pool: id(pool), address, mode, bytes, offset }
+            }
+            Self::Copy { from: (from_pool, from), to: (to_pool, to), bytes } => {
+                let (from_pool, to_pool) = (from_pool.map(&id), to_pool.map(&id));
+                EventKind::Copy { from_pool, from, to_pool, to, bytes }
+            }
+            Self::Capacity { pool, bytes } => {
+                EventKind::Gauge { gauge: Gauge::Capacity, pool: Some(id(pool)), value: bytes }
+            }
+            Self::Step => EventKind::Step,
+        }
+    }
+}

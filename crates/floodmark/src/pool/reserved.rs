@@ -1,0 +1,109 @@
+//! Segments, failures and steps: the rare events, under one lock.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::Arc;
+
+use floodmark_analysis::replay::Segments;
+use floodmark_analysis::snapshot::Failure;
+use floodmark_format::Allocation;
+
+use super::steps::Steps;
+use super::{Pool, State};
+use crate::journal::What;
+use crate::source::{CallSite, Lookup, Source};
+use crate::thread::Inside;
+use crate::{Level, Tag};
+
+const FAILURES_KEPT: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Reserved {
+    pub segments: Segments,
+    /// `None` until there has been a segment.
+    pub peak_bytes: Option<u64>,
+    pub steps: Steps,
+    pub failure_count: u64,
+    pub failures: VecDeque<(Failure, Arc<Source>)>,
+}
+
+impl Reserved {
+    pub fn bytes(&self) -> Option<u64> {
+        self.peak_bytes.map(|_| self.segments.bytes())
+    }
+}
+
+impl Pool {
+    /// Records a segment: a range that the allocator took from the device, to carve blocks from.
+    ///
+    /// Segments are rare and long-lived, so they are followed while off too. With them and
+    /// with addresses, snapshots measure fragmentation.
+    #[inline]
+    pub fn reserve(&self, address: u64, size: u64) {
+        if crate::COMPILED {
+            self.0.change_segments(address..address.saturating_add(size), true);
+        }
+    }
+
+    /// Records that a range was given back. It may be a part of a segment, or span several.
+    #[inline]
+    pub fn release(&self, address: u64, size: u64) {
+        if crate::COMPILED {
+            self.0.change_segments(address..address.saturating_add(size), false);
+        }
+    }
+
+    /// Records a request that failed, and what the device still had free if you know.
+    ///
+    /// Otherwise that is worked out from the pool's [capacity](Self::set_capacity).
+    #[inline]
+    #[track_caller]
+    pub fn failure<'a>(&self, size: u64, free_bytes: Option<u64>, tag: impl Into<Tag<'a>>) {
+        if self.level() != Level::Off {
+            self.0.fail(size, free_bytes, &tag.into(), Some(Location::caller()));
+        }
+    }
+}
+
+impl State {
+    fn change_segments(&self, range: Range<u64>, reserve: bool) {
+        let Some(_inside) = Inside::first() else { return };
+        let mut reserved = self.reserved.lock();
+        let pool = self.identity.index;
+        if let Some(mut journal) = self.journal() {
+            // History is undone to find its start, so a release names just what it took.
+            for old in reserved.segments.within(&range) {
+                journal.push(What::Release { pool, range: old });
+            }
+            if reserve {
+                journal.push(What::Reserve { pool, range: range.clone(), existing: false });
+            }
+        }
+        if reserve {
+            let (address, size) = (range.start, range.end - range.start);
+            reserved.segments.reserve(&Allocation { address, size, ..Allocation::default() });
+            reserved.peak_bytes = reserved.peak_bytes.max(Some(reserved.segments.bytes()));
+        } else {
+            reserved.segments.release(&range);
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&self, size: u64, free_bytes: Option<u64>, tag: &Tag, at: CallSite) {
+        let Some(_inside) = Inside::first() else { return };
+        let source = self.with_query(size, tag, at, |query| query.make());
+        let mut frozen = self.freeze();
+        let failure = frozen.judge(size, free_bytes);
+        let reserved = &mut *frozen.reserved;
+        if let Some(mut journal) = self.journal() {
+            let (pool, free_bytes) = (self.identity.index, failure.free_bytes);
+            journal.push(What::Failure { pool, size, free_bytes, source: Arc::clone(&source) });
+        }
+        if reserved.failures.len() == FAILURES_KEPT {
+            reserved.failures.pop_front();
+        }
+        reserved.failures.push_back((failure, source));
+        reserved.failure_count += 1;
+    }
+}

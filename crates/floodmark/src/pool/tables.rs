@@ -1,0 +1,153 @@
+//! One shard's live blocks: a slab for handles and a map for addresses.
+
+use floodmark_analysis::snapshot::{HANDLE_BIT, Histogram, Misuse, Usage};
+use foldhash::HashMap;
+
+use super::handle::{Block, Form};
+use super::sites::Sites;
+use crate::ledger::Peak;
+
+pub(crate) const SHARDS: usize = 16;
+
+// A slot's id, from the top: 1 bit set, 31 of generation, 28 of index and 4 of shard.
+const SHARD_BITS: u32 = SHARDS.ilog2();
+const MAX_SLOTS: usize = 1 << (32 - SHARD_BITS);
+const GENERATION_MASK: u32 = u32::MAX >> 1;
+
+/// One live block.
+#[derive(Clone, Default)]
+pub(super) struct Record {
+    pub size: u64,
+    /// Packed, as is `site`, to keep a record at 40 bytes.
+    born_ns: u64,
+    site: u32,
+    pub thread: u32,
+    pub padding: u32,
+    /// In a slot, odd while it is live.
+    generation: u32,
+    pub usage: Option<Box<Usage>>,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Tables {
+    pub(super) era: u16,
+    /// Of the live blocks.
+    pub(super) padding_bytes: u64,
+    slots: Vec<Record>,
+    vacant: Vec<u32>,
+    addresses: HashMap<u64, Record>,
+    pub(super) sites: Sites,
+    pub(super) lifetimes: Histogram,
+    pub(super) misuse: Misuse,
+}
+
+/// Neighbouring addresses share a shard, as they tend to share a thread.
+#[inline]
+pub(super) fn shard_of_address(address: u64) -> usize {
+    ((address >> 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SHARD_BITS)) as usize
+}
+
+impl Record {
+    #[inline]
+    pub fn new(size: u64, born_ns: Option<u64>, site: Option<u32>, thread: u32) -> Self {
+        let (born_ns, site) = (born_ns.unwrap_or(u64::MAX), site.unwrap_or(u32::MAX));
+        Self { size, born_ns, site, thread, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn site(&self) -> Option<u32> {
+        Some(self.site).filter(|&site| site != u32::MAX)
+    }
+
+    #[inline]
+    pub fn born_ns(&self) -> Option<u64> {
+        Some(self.born_ns).filter(|&born_ns| born_ns != u64::MAX)
+    }
+
+    #[inline]
+    pub fn age_ns(&self, now_ns: Option<u64>) -> Option<u64> {
+        Some(now_ns?.saturating_sub(self.born_ns()?))
+    }
+}
+
+impl Tables {
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.slots.len() < MAX_SLOTS || !self.vacant.is_empty()
+    }
+
+    /// Returns the new slot's id.
+    #[inline]
+    pub(super) fn insert_slot(&mut self, shard: usize, record: Record) -> u64 {
+        let index = self.vacant.pop().map_or(self.slots.len(), |index| index as usize);
+        if index == self.slots.len() {
+            self.slots.push(Record::default());
+        }
+        let generation = (self.slots[index].generation + 1) & GENERATION_MASK;
+        self.slots[index] = Record { generation, ..record };
+        slot_id(shard, index, generation)
+    }
+
+    #[inline]
+    pub(super) fn insert_address(&mut self, address: u64, record: Record) {
+        self.addresses.insert(address, record);
+    }
+
+    /// A live block, with the sites that it refers to.
+    #[inline]
+    pub(super) fn find(&mut self, block: Block) -> Option<(&mut Record, &mut Sites)> {
+        let record = match block.form {
+            Form::Slot => {
+                let generation = (block.key >> 32) as u32 & GENERATION_MASK;
+                self.slots.get_mut(slot_index(block.key)).filter(|r| r.generation == generation)
+            }
+            _ => self.addresses.get_mut(&block.key),
+        };
+        Some((record?, &mut self.sites))
+    }
+
+    /// Takes out a block that [`Tables::find`] has found.
+    #[inline]
+    pub(super) fn take(&mut self, block: Block) -> Record {
+        if block.form != Form::Slot {
+            return self.addresses.remove(&block.key).unwrap_or_default();
+        }
+        let index = slot_index(block.key);
+        self.vacant.push(index as u32);
+        let slot = &mut self.slots[index];
+        slot.generation = (slot.generation + 1) & GENERATION_MASK;
+        Record { usage: slot.usage.take(), ..*slot }
+    }
+
+    /// Each live block with its id, and its address if it has one.
+    pub(super) fn records(
+        &self,
+        shard: usize,
+    ) -> impl Iterator<Item = (u64, Option<u64>, &Record)> {
+        let slots = self.slots.iter().enumerate().filter(|(_, slot)| slot.generation % 2 == 1);
+        let slots = slots.map(move |(at, slot)| (slot_id(shard, at, slot.generation), None, slot));
+        slots
+            .chain(self.addresses.iter().map(|(&address, record)| (address, Some(address), record)))
+    }
+
+    pub(super) fn write_off(&mut self, peak: &Peak) {
+        for (_, record) in std::mem::take(&mut self.addresses) {
+            self.sites.free(record.site(), record.size, None, peak);
+        }
+    }
+
+    pub(super) fn reset(&mut self) {
+        *self = Self { era: self.era.wrapping_add(1), ..Self::default() };
+    }
+}
+
+#[inline]
+fn slot_id(shard: usize, index: usize, generation: u32) -> u64 {
+    HANDLE_BIT | (u64::from(generation) << 32) | ((index as u64) << SHARD_BITS) | shard as u64
+}
+
+#[inline]
+fn slot_index(id: u64) -> usize {
+    (id as u32 >> SHARD_BITS) as usize
+}

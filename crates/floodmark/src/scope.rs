@@ -1,0 +1,149 @@
+//! Nested names for the part of the program that is running.
+
+use std::cell::RefCell;
+use std::hash::BuildHasher;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use foldhash::fast::FixedState;
+
+use crate::thread::Own;
+
+/// How many profilers keep sites. The global one counts before it is made.
+static READERS: AtomicUsize = AtomicUsize::new(1);
+
+thread_local! {
+    // Never dropped, so that it outlasts other thread-locals; guards leave it empty.
+    static CURRENT: ManuallyDrop<RefCell<Scope>> =
+        const { ManuallyDrop::new(RefCell::new(Scope(None))) };
+}
+
+/// One profiler's part in `READERS`.
+#[derive(Default)]
+pub(crate) struct Reader(AtomicBool);
+
+impl Reader {
+    pub fn set(&self, reads: bool) {
+        match (self.0.swap(reads, Relaxed), reads) {
+            (false, true) => _ = READERS.fetch_add(1, Relaxed),
+            (true, false) => _ = READERS.fetch_sub(1, Relaxed),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.set(false);
+    }
+}
+
+/// From now on the global profiler counts itself.
+pub(crate) fn global_has_begun() {
+    READERS.fetch_sub(1, Relaxed);
+}
+
+pub(crate) struct ScopePath {
+    pub text: String,
+    pub hash: u64,
+}
+
+/// A nested name such as `blocks.3.mlp`, which every block allocated within it carries.
+///
+/// [`scope`] is the usual way in. Keep a `Scope` to enter it often without building its name
+/// again, or to take it to another thread. For tasks, see [`FutureExt`](crate::FutureExt).
+///
+/// ```
+/// let _model = floodmark::scope("model");
+/// let head = floodmark::Scope::current().child("head");
+/// std::thread::spawn(move || {
+///     let _head = head.enter();
+///     assert_eq!(floodmark::Scope::current().path(), Some("model.head"));
+/// }).join().unwrap();
+/// ```
+#[derive(Clone, Default)]
+pub struct Scope(Option<Own<Arc<ScopePath>>>);
+
+/// Leaves a scope when it is dropped. Drop nested ones innermost first.
+#[must_use = "the scope ends when this is dropped"]
+#[derive(Debug)]
+pub struct Entered {
+    outer: Option<Scope>,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+/// Enters a scope within the current one, until the result is dropped.
+///
+/// It does nothing while every profiler, the global one included, is below [`Level::Blocks`].
+///
+/// [`Level::Blocks`]: crate::Level::Blocks
+#[inline]
+pub fn scope(name: &str) -> Entered {
+    let outer = is_read().then(|| Scope::current().child(name).install());
+    Entered { outer, on_this_thread: PhantomData }
+}
+
+#[inline]
+pub(crate) fn is_read() -> bool {
+    crate::COMPILED && READERS.load(Relaxed) > 0
+}
+
+#[inline]
+pub(crate) fn with_current<R>(read: impl FnOnce(Option<&ScopePath>) -> R) -> R {
+    CURRENT.with(|current| {
+        let current = current.try_borrow().ok();
+        read(current.as_ref().and_then(|scope| scope.0.as_ref()).map(|path| &***path))
+    })
+}
+
+impl Scope {
+    /// The scope that this thread is in. Outside any, it is the default: the one with no name.
+    pub fn current() -> Self {
+        CURRENT.with(|current| current.borrow().clone())
+    }
+
+    /// The scope with this name within `self`.
+    #[must_use]
+    pub fn child(&self, name: &str) -> Self {
+        Self(crate::COMPILED.then(|| {
+            Own::make(|| {
+                let text = self.path().map_or_else(|| name.to_owned(), |at| [at, name].join("."));
+                Arc::new(ScopePath { hash: FixedState::default().hash_one(&text), text })
+            })
+        }))
+    }
+
+    /// Its whole name.
+    pub fn path(&self) -> Option<&str> {
+        self.0.as_ref().map(|path| path.text.as_str())
+    }
+
+    /// Makes it this thread's scope, until the result is dropped.
+    #[inline]
+    pub fn enter(&self) -> Entered {
+        Entered { outer: is_read().then(|| self.clone().install()), on_this_thread: PhantomData }
+    }
+
+    /// Makes it this thread's scope, and returns the one that was.
+    pub(crate) fn install(self) -> Self {
+        CURRENT.with(|current| current.replace(self))
+    }
+}
+
+impl std::fmt::Debug for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Scope").field(&self.path().unwrap_or_default()).finish()
+    }
+}
+
+impl Drop for Entered {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(outer) = self.outer.take() {
+            outer.install();
+        }
+    }
+}

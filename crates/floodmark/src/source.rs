@@ -1,0 +1,146 @@
+//! Where a block comes from: borrowed while it is looked up, and owned once it is new.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use floodmark_analysis::snapshot::{Frame, Origin};
+use foldhash::fast::FixedState;
+
+use crate::scope::ScopePath;
+use crate::{Tag, stack};
+
+pub(crate) type CallSite = Option<&'static Location<'static>>;
+
+/// What the blocks of one site share.
+pub(crate) struct Source {
+    pub hash: u64,
+    pub call_site: CallSite,
+    /// All but the stack, which is named only when somebody asks.
+    pub origin: Origin,
+    /// Return addresses, innermost first, if they were captured.
+    pub returns: Box<[usize]>,
+    /// The ids that the journal's sinks gave it, so that they need no tables of their own.
+    pub ids: SinkIds,
+}
+
+/// Changed only under the journal's lock.
+#[derive(Default)]
+pub(crate) struct SinkIds {
+    /// The serial number of the file that `stack` and `tag` hold for.
+    pub file: AtomicU32,
+    pub stack: AtomicU32,
+    pub tag: AtomicU32,
+}
+
+/// A source as a caller gives it.
+pub(crate) struct Query<'a> {
+    tag: &'a Tag<'a>,
+    call_site: CallSite,
+    scope: Option<&'a str>,
+    returns: &'a [usize],
+    hash: u64,
+}
+
+/// A way to find a source among those known, or else to make it.
+pub(crate) trait Lookup {
+    fn hash(&self) -> u64;
+    fn matches(&self, known: &Source) -> bool;
+    fn make(&self) -> Arc<Source>;
+}
+
+impl<'a> Query<'a> {
+    #[inline]
+    pub fn new(
+        tag: &'a Tag<'a>,
+        call_site: CallSite,
+        scope: Option<&'a ScopePath>,
+        returns: &'a [usize],
+    ) -> Self {
+        let mut hasher = FixedState::default().build_hasher();
+        hasher.write_usize(address(call_site));
+        hasher.write_u64(scope.map_or(0, |scope| scope.hash));
+        hasher.write(tag.label.unwrap_or_default().as_bytes());
+        let detail = (tag.role, tag.operation, tag.shape, tag.dtype, tag.stream);
+        if !matches!(detail, (None, None, None, None, None)) || !returns.is_empty() {
+            (detail, returns).hash(&mut hasher);
+        }
+        let scope = scope.map(|scope| scope.text.as_str());
+        Self { tag, call_site, scope, returns, hash: hasher.finish() }
+    }
+
+    #[inline]
+    fn shape(&self) -> Option<impl Iterator<Item = u64>> {
+        self.tag.shape.map(|shape| shape.iter().map(|&extent| extent as u64))
+    }
+}
+
+#[inline]
+fn address(call_site: CallSite) -> usize {
+    call_site.map_or(0, |location| std::ptr::from_ref(location).addr())
+}
+
+impl Lookup for Query<'_> {
+    #[inline]
+    fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    #[inline]
+    fn matches(&self, known: &Source) -> bool {
+        let (tag, origin) = (self.tag, &known.origin);
+        address(self.call_site) == address(known.call_site)
+            && tag.label == origin.label.as_deref()
+            && self.scope == origin.scope.as_deref()
+            && (tag.role, tag.stream) == (origin.role, origin.stream)
+            && tag.operation == origin.operation.as_deref()
+            && tag.dtype == origin.dtype.as_deref()
+            && match (self.shape(), &origin.shape) {
+                (Some(shape), Some(known)) => shape.eq(known.iter().copied()),
+                (shape, known) => shape.is_none() && known.is_none(),
+            }
+            && self.returns.iter().eq(&known.returns)
+    }
+
+    #[cold]
+    fn make(&self) -> Arc<Source> {
+        let mut origin = Origin::default();
+        origin.scope = self.scope.map(str::to_owned);
+        origin.label = self.tag.label.map(str::to_owned);
+        origin.role = self.tag.role;
+        origin.operation = self.tag.operation.map(str::to_owned);
+        origin.shape = self.shape().map(Iterator::collect);
+        origin.dtype = self.tag.dtype.map(str::to_owned);
+        origin.stream = self.tag.stream;
+        let (hash, call_site, returns) = (self.hash, self.call_site, self.returns.into());
+        Arc::new(Source { hash, call_site, origin, returns, ids: SinkIds::default() })
+    }
+}
+
+impl Lookup for Arc<Source> {
+    fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    fn matches(&self, known: &Source) -> bool {
+        (self.call_site, &self.origin, &self.returns)
+            == (known.call_site, &known.origin, &known.returns)
+    }
+
+    fn make(&self) -> Arc<Source> {
+        Arc::clone(self)
+    }
+}
+
+impl Source {
+    /// The origin with its stack named. No lock may be held, since naming takes the loader's.
+    pub fn named(&self, names: &mut stack::Names) -> Origin {
+        let mut origin = self.origin.clone();
+        origin.stack = self.returns.iter().flat_map(|&at| names.of(at).to_vec()).collect();
+        if let Some(at) = self.call_site.filter(|_| self.returns.is_empty()) {
+            origin.stack.push(Frame::new(None, Some(at.file().to_owned()), Some(at.line())));
+        }
+        origin
+    }
+}

@@ -1,0 +1,215 @@
+//! The portable recording and the CSV timeline, read back.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+
+use floodmark::{Access, Kind, Level, Profiler, Role, Snapshot, Tag};
+use floodmark_analysis::Profile;
+use floodmark_analysis::snapshot::snapshots_at;
+use floodmark_format::{NoSymbols, ProcessId, Recording, Trace};
+
+use crate::{MIB, device_pool};
+
+/// A stream that can be read while a recording owns it.
+#[derive(Clone, Default)]
+pub struct Memory(Arc<Mutex<Vec<u8>>>);
+
+impl Write for Memory {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn open(file: &Memory) -> Recording {
+    let bytes = file.0.lock().unwrap().clone();
+    Recording::from_bytes(bytes, &mut NoSymbols).unwrap()
+}
+
+/// The snapshot at the end of a whole recording.
+pub fn replay(file: &Memory) -> Snapshot {
+    let (trace, process) = (open(file), ProcessId(0));
+    let profile = Profile::of(&trace);
+    assert_eq!(profile.problems, []);
+    let pools: Vec<_> = trace.catalog().pools_of(process).map(|(id, _)| id).collect();
+    let mut last = None;
+    let end = profile.processes[0].ledger.now;
+    snapshots_at(&trace, process, &pools, [end], |_, snapshot| last = Some(snapshot));
+    last.unwrap()
+}
+
+fn csv(profiler: &Profiler) -> Vec<csv::StringRecord> {
+    let mut text = Vec::new();
+    profiler.write_csv(&mut text).unwrap();
+    csv::Reader::from_reader(&text[..]).into_records().map(Result::unwrap).collect()
+}
+
+/// Replays the timeline strictly: time never falls, and every free has its block.
+pub fn csv_peaks(profiler: &Profiler, pools: &[&str]) -> Vec<u64> {
+    let rows = csv(profiler);
+    assert!(rows.iter().map(|row| row[0].parse::<u64>().unwrap()).is_sorted());
+    let peak = |pool: &&str| {
+        let mut live = HashMap::new();
+        let (mut bytes, mut peak) = (0, 0);
+        for row in rows.iter().filter(|row| &row[2] == *pool) {
+            let size: u64 = row[7].parse().unwrap();
+            match &row[1] {
+                "alloc" | "existing" => {
+                    assert_eq!(live.insert(&row[6], size), None);
+                    bytes += size;
+                }
+                "free" => bytes -= live.remove(&row[6]).filter(|&known| known == size).unwrap(),
+                _ => {}
+            }
+            peak = peak.max(bytes);
+        }
+        peak
+    };
+    pools.iter().map(peak).collect()
+}
+
+#[test]
+fn a_replay_gives_the_live_snapshot() {
+    let (profiler, pool) = device_pool(Level::Blocks);
+    let file = Memory::default();
+    let recording = profiler.record_into(file.clone()).unwrap();
+    pool.set_capacity(64 * MIB);
+    pool.reserve(0, 8 * MIB);
+    pool.release(MIB, MIB);
+    let _scope = floodmark::scope("head");
+    let tag = Tag::new("logits").role(Role::Activation).operation("mm").shape(&[2, 3]).dtype("f32");
+    let logits = pool.alloc_at(0, 24, tag.stream(7).padding(488));
+    pool.free(pool.alloc_at(4 * MIB, MIB, "scratch"));
+    (0..5).for_each(|row| pool.access(logits, Access::Read, 2, Some(row * 4)));
+    floodmark::copy(&[0u8; 24][..], (&pool, logits), 24);
+    recording.finish().unwrap();
+
+    let facts = |snapshot: Snapshot| {
+        let pool = &snapshot.pools[0];
+        let sites = pool.sites.iter().map(|site| {
+            let (activity, origin) = (site.activity, site.origin.clone());
+            (origin, site.live, site.at_peak, activity.accesses, activity.transfers)
+        });
+        let blocks = pool.blocks.iter().map(|b| (b.extent(), b.site, b.thread, b.accesses()));
+        let layout = (pool.segments.clone(), pool.fragmentation(), pool.capacity_bytes);
+        (Vec::from_iter(sites), Vec::from_iter(blocks), layout, pool.stats.size_histogram.clone())
+    };
+    assert_eq!(facts(replay(&file)), facts(profiler.snapshot()));
+}
+
+#[test]
+fn racing_threads_replay_to_the_peak_that_was_measured() {
+    let (profiler, pool) = device_pool(Level::Full);
+    profiler.set_history_limit(500);
+    let file = Memory::default();
+    let recording = profiler.record_into(file.clone()).unwrap();
+    std::thread::scope(|threads| {
+        for thread in 1..=4 {
+            let pool = &pool;
+            threads.spawn(move || {
+                for round in 0..2000 {
+                    let _held = [0, 1].map(|n| pool.guard(thread * round % 977 + n, "racing"));
+                }
+            });
+        }
+    });
+    recording.finish().unwrap();
+    let (live, replayed) = (pool.snapshot(), replay(&file).pools.remove(0));
+    assert_eq!(replayed.stats.peak_bytes, live.stats.peak_bytes);
+    assert_eq!(replayed.sites[0].at_peak, live.sites[0].at_peak);
+    assert_eq!(csv_peaks(&profiler, &["tensors"]), [live.stats.peak_bytes]);
+    assert_eq!(profiler.snapshot().dropped_events, 4 * 2000 * 4 - 500);
+    assert_eq!((&csv(&profiler)[0][1], &csv(&profiler)[0][7]), ("dropped", "31500"));
+}
+
+#[test]
+fn a_recording_begins_with_what_is_live_and_follows_bare_sizes() {
+    let (profiler, pool) = device_pool(Level::Blocks);
+    let old = pool.alloc(100, "old");
+    pool.count_alloc(50);
+    let file = Memory::default();
+    let recording = profiler.record_into(file.clone()).unwrap();
+    profiler.nested_pool(&pool, "inner").alloc(60, ());
+    pool.count_free(20);
+    pool.count_alloc(5);
+    pool.free(old);
+    recording.finish().unwrap();
+    let snapshot = replay(&file);
+    let stats = &snapshot.pools[0].stats;
+    assert_eq!((stats.peak_bytes, stats.live_bytes, stats.allocations), (150, 35, 1));
+    assert_eq!((snapshot.pools[1].parent, snapshot.devices[0].peak_bytes), (Some(0), 150));
+}
+
+#[test]
+fn whole_stacks_are_named_live_and_in_files() {
+    #[inline(never)]
+    fn planted_caller(pool: &floodmark::Pool) {
+        std::hint::black_box([pool.alloc(4096, ()), pool.alloc(1, ())]);
+    }
+    let (profiler, pool) = device_pool(Level::Blocks);
+    profiler.capture_stacks(Some(4096));
+    let file = Memory::default();
+    let recording = profiler.record_into(file.clone()).unwrap();
+    planted_caller(&pool);
+    recording.finish().unwrap();
+    for snapshot in [profiler.snapshot(), replay(&file)] {
+        let [large, small] = &snapshot.pools[0].sites[..] else { panic!("{snapshot}") };
+        assert!(large.origin.to_string().contains("planted_caller (recordings.rs:"), "{snapshot}");
+        assert_eq!(small.origin.stack.len(), 1);
+    }
+}
+
+#[test]
+fn a_failure_reaches_the_file_at_once() {
+    let (profiler, pool) = device_pool(Level::Blocks);
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.fmk");
+    let _unfinished = profiler.record_to(&path).unwrap();
+    pool.alloc(MIB, ());
+    pool.failure(MIB, Some(0), ());
+    assert_eq!(profiler.record_to(&path).unwrap_err().kind(), io::ErrorKind::AlreadyExists);
+    let trace = Recording::open(&path, &mut NoSymbols).unwrap();
+    let profile = Profile::of(&trace);
+    assert!(!profile.is_complete());
+    assert_eq!(profile.processes[0].ledger.pools[0].failures, 1);
+}
+
+#[test]
+fn a_full_disk_is_an_error_and_spoils_no_figure() {
+    let (profiler, pool) = device_pool(Level::Blocks);
+    let recording = profiler.record_into(io::Cursor::new([0u8; 2048])).unwrap();
+    (0..2000).for_each(|_| _ = pool.alloc(1, ()));
+    assert!(recording.finish().unwrap_err().to_string().starts_with("the recording is cut short"));
+    assert_eq!(pool.live_bytes(), 2000);
+    let missing = profiler.record_to("/no/such/folder/run.fmk").unwrap_err();
+    assert!(missing.to_string().contains("/no/such/folder/run.fmk"));
+}
+
+#[test]
+fn text_in_the_timeline_is_never_a_formula() {
+    let profiler = Profiler::new(Level::Full);
+    let pool = profiler.pool("=pool", "cpu", Kind::Pinned);
+    let labels = ["a,\"b\"\r\nc", "=1+1", "+1", "-1", "@A1", "\tx", "'x"];
+    labels.into_iter().for_each(|label| _ = pool.alloc(1, label));
+    let rows = csv(&profiler);
+    let cells: Vec<_> = rows.iter().map(|row| &row[9]).collect();
+    assert_eq!(cells, ["a,\"b\"\r\nc", "'=1+1", "'+1", "'-1", "'@A1", "'\tx", "''x"]);
+    assert_eq!(&rows[0][2], "'=pool");
+}
+
+#[test]
+fn a_short_history_starts_with_the_segments_of_its_time() {
+    let (profiler, pool) = device_pool(Level::Full);
+    profiler.set_history_limit(1);
+    pool.reserve(0x1000, 0x3000);
+    pool.release(0, 0x2000);
+    let rows: Vec<_> = csv(&profiler).iter().map(|r| [&r[1], &r[6], &r[7]].join(" ")).collect();
+    assert_eq!(
+        rows,
+        ["dropped  1", "reserve 0x1000 4096", "reserve 0x2000 8192", "release 0x1000 4096"]
+    );
+}
