@@ -9,6 +9,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod budget;
+pub mod diff;
 mod finding;
 pub mod fragmentation;
 pub mod growth;

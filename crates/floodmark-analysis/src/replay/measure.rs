@@ -18,17 +18,21 @@ pub enum Measure {
 impl Measure {
     /// From the most telling to the least.
     pub const ALL: [Self; 3] = [Self::Peak, Self::End, Self::Allocated];
+
+    /// Whether a source with this coverage can tell it.
+    pub fn is_told_by(self, coverage: Coverage) -> bool {
+        match self {
+            Self::Peak => coverage.has(Coverage::FREES) || coverage.has(Coverage::PEAK),
+            Self::End => coverage.has(Coverage::FREES) || coverage.has(Coverage::END),
+            Self::Allocated => coverage.has(Coverage::ALLOCATIONS),
+        }
+    }
 }
 
 impl PoolLedger {
     /// Whether its source can tell this figure.
     pub fn tells(&self, measure: Measure) -> bool {
-        let has = |fact| self.coverage.has(fact);
-        match measure {
-            Measure::Peak => has(Coverage::FREES) || has(Coverage::PEAK),
-            Measure::End => has(Coverage::FREES) || has(Coverage::END),
-            Measure::Allocated => has(Coverage::ALLOCATIONS),
-        }
+        measure.is_told_by(self.coverage)
     }
 
     /// The most telling measure that its source allows.

@@ -23,6 +23,13 @@ pub struct Process {
     pub ending: Option<Ending>,
 }
 
+impl Process {
+    /// The file name of its program.
+    pub fn program(&self) -> Option<&str> {
+        self.command.first()?.rsplit(['/', '\\']).next()
+    }
+}
+
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {

@@ -87,3 +87,19 @@ fn profiler_traces_keep_every_event_and_the_allocators_own_peak() {
         }
     }
 }
+
+#[test]
+fn a_fused_loss_saves_three_copies_of_the_logits() {
+    let Some(folder) = data() else { return };
+    let read =
+        |name| std::fs::read(folder.join(format!("torch-snapshot/ce-{name}.pickle"))).unwrap();
+    let diff = crate::diff::diff(&read("vanilla"), &read("fused"));
+    let sites = diff["pools"][0]["sites"].as_array().unwrap();
+    let saved = |site: &Value| {
+        site["old_bytes_at_peak"].as_i64().unwrap() - site["new_bytes_at_peak"].as_i64().unwrap()
+    };
+    assert_eq!(
+        sites.iter().map(saved).filter(|saved| saved.abs() > 1 << 20).collect::<Vec<_>>(),
+        [250 << 20; 3]
+    );
+}

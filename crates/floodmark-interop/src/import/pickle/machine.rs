@@ -1,9 +1,9 @@
 //! Pickle's stack machine.
 
-use super::opcodes::*;
 use super::{Heap, Kind, Schema, Value, damaged};
 use crate::import::limits::{EVENTS, NESTING, PICKLE_OBJECTS, TEXT_BYTES};
 use crate::import::{ImportError, Result, quoted};
+use crate::opcodes::*;
 
 pub(super) struct Machine<'a, S> {
     /// The pickled object, once `STOP` has run.

@@ -6,7 +6,6 @@
 
 mod heap;
 mod machine;
-mod opcodes;
 mod value;
 
 use std::io::{ErrorKind, Read};

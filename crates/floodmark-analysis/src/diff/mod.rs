@@ -1,0 +1,99 @@
+//! What changed between two runs, by pool, scope and site.
+
+mod align;
+mod json;
+mod matching;
+mod subject;
+mod summary;
+
+pub use json::DiffReport;
+pub use subject::{Figures, Site, Subject, pair_up};
+pub use summary::{Change, SiteGroup};
+
+use crate::Profile;
+use crate::replay::Measure;
+
+/// One pool or device in two runs. A side on which it does not exist held nothing.
+pub struct Comparison<'a> {
+    /// It in the earlier run.
+    pub old: Option<&'a Subject<'a>>,
+    /// It in the later run.
+    pub new: Option<&'a Subject<'a>>,
+    /// The most telling figure that both sides have.
+    pub measure: Option<Measure>,
+    /// Every site of either side, largest change first.
+    pub sites: Vec<SitePair<'a>>,
+}
+
+/// One site in two runs. At least one side is there.
+#[derive(Clone, Copy)]
+pub struct SitePair<'a> {
+    /// It in the earlier run.
+    pub old: Option<&'a Site<'a>>,
+    /// It in the later run.
+    pub new: Option<&'a Site<'a>>,
+}
+
+/// The pools of two runs, ready to compare.
+pub struct Diff<'a> {
+    old: Vec<Subject<'a>>,
+    new: Vec<Subject<'a>>,
+}
+
+impl<'a> Diff<'a> {
+    /// Takes the traces of each run.
+    pub fn new(old: &'a [Profile<'a>], new: &'a [Profile<'a>]) -> Self {
+        Self { old: Subject::pools(old), new: Subject::pools(new) }
+    }
+
+    /// Each pool of either run, largest change first.
+    pub fn pools(&self) -> Vec<Comparison<'_>> {
+        let pairs = pair_up(&self.old, &self.new).into_iter();
+        let mut pools: Vec<_> = pairs.map(|(old, new)| Comparison::new(old, new)).collect();
+        pools.sort_by_key(|pool| std::cmp::Reverse(pool.change().map(Change::size)));
+        pools
+    }
+}
+
+impl<'a> Comparison<'a> {
+    /// Matches the sites of two subjects, of which at least one is given.
+    pub fn new(old: Option<&'a Subject<'a>>, new: Option<&'a Subject<'a>>) -> Self {
+        let sides = || [old, new].into_iter().flatten();
+        let measure =
+            Measure::ALL.into_iter().find(|&m| sides().all(|side| side.bytes(m).is_some()));
+        let sites_of = |side: Option<&'a Subject<'a>>| side.map_or(&[][..], |side| &side.sites);
+        let mut sites = matching::match_sites(sites_of(old), sites_of(new));
+        sites.sort_by_cached_key(|pair| {
+            let sizes = Measure::ALL.map(|measure| pair.change(measure).size());
+            let change = pair.change(measure.unwrap_or(Measure::Peak));
+            std::cmp::Reverse((change.size(), change.new, sizes))
+        });
+        Self { old, new, measure, sites }
+    }
+
+    /// The later side, or else the earlier.
+    pub fn subject(&self) -> &'a Subject<'a> {
+        self.new.or(self.old).expect("a comparison has a side")
+    }
+
+    /// The change in the whole, by its measure.
+    pub fn change(&self) -> Option<Change> {
+        let bytes =
+            |side: Option<&Subject<'_>>| side.map_or(Some(0), |side| side.bytes(self.measure?));
+        Some(Change { old: bytes(self.old)?, new: bytes(self.new)? })
+    }
+}
+
+impl<'a> SitePair<'a> {
+    /// The later side, or else the earlier.
+    pub fn site(&self) -> &'a Site<'a> {
+        self.new.or(self.old).expect("a pair has a side")
+    }
+
+    /// The change in one figure.
+    pub fn change(&self, measure: Measure) -> Change {
+        let bytes =
+            |side: Option<&Site<'_>>| side.map_or(0, |site| site.figures[measure as usize].bytes);
+        Change { old: bytes(self.old), new: bytes(self.new) }
+    }
+}

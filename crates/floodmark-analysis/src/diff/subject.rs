@@ -1,0 +1,155 @@
+//! The things that can be compared or given a budget: pools, and the totals of devices.
+
+use std::collections::BTreeMap;
+
+use floodmark_format::{Catalog, Process, StackId};
+
+use crate::Profile;
+use crate::replay::{Held, Ledger, Measure};
+
+/// Indexed by [`Measure`].
+pub type Figures = [Held; 3];
+
+/// A pool, or all the pools of a device with nested ones counted once.
+pub struct Subject<'a> {
+    /// Its process.
+    pub process: &'a Process,
+    /// The pool's name, or `None` for a device's total.
+    pub pool: Option<&'a str>,
+    /// Its device.
+    pub device: &'a str,
+    /// Its sites, in no particular order.
+    pub sites: Vec<Site<'a>>,
+    bytes: [Option<u64>; 3],
+}
+
+/// A stack with a scope and a label.
+pub struct Site<'a> {
+    /// The names behind `stack`.
+    pub catalog: &'a Catalog,
+    /// The stack.
+    pub stack: StackId,
+    /// The scope.
+    pub scope: Option<&'a str>,
+    /// The label.
+    pub label: Option<&'a str>,
+    /// Its share of the subject's figures.
+    pub figures: Figures,
+}
+
+impl<'a> Subject<'a> {
+    /// Every pool of these traces.
+    pub fn pools(profiles: &'a [Profile<'a>]) -> Vec<Self> {
+        let mut subjects = Vec::new();
+        for (catalog, ledger) in ledgers(profiles) {
+            for pool in &ledger.pools {
+                let described = &catalog.pools[pool.id.index()];
+                let own = ledger.sites().iter().filter(|site| site.pool == pool.id);
+                let sites = merge(catalog, own.map(|site| (site, ledger.at_pool_peak(site))));
+                let allocated = pool.tells(Measure::Allocated).then(|| allocated(&sites));
+                subjects.push(Self {
+                    process: &catalog.processes[ledger.process.index()],
+                    pool: Some(&described.name),
+                    device: &described.device,
+                    sites,
+                    bytes: [pool.peak_bytes(), pool.live_bytes(), allocated],
+                });
+            }
+        }
+        subjects
+    }
+
+    /// Each device of each process of these traces. Only its peak is told.
+    pub fn devices(profiles: &'a [Profile<'a>]) -> Vec<Self> {
+        let mut subjects = Vec::new();
+        for (catalog, ledger) in ledgers(profiles) {
+            for (index, device) in ledger.devices.iter().enumerate() {
+                let own = ledger.sites().iter().filter(|site| {
+                    let pool = ledger.pool(site.pool);
+                    pool.device_index() == index && !pool.is_nested()
+                });
+                subjects.push(Self {
+                    process: &catalog.processes[ledger.process.index()],
+                    pool: None,
+                    device: &device.name,
+                    sites: merge(catalog, own.map(|site| (site, ledger.at_device_peak(site)))),
+                    bytes: [ledger.device_peak_bytes(index), None, None],
+                });
+            }
+        }
+        subjects
+    }
+
+    /// One of its figures, if the source can tell it.
+    pub fn bytes(&self, measure: Measure) -> Option<u64> {
+        self.bytes[measure as usize]
+    }
+
+    /// `torch on cuda:0`, or `cuda:0` for a device's total.
+    pub fn name(&self) -> String {
+        self.pool.map_or(self.device.to_owned(), |pool| format!("{pool} on {}", self.device))
+    }
+}
+
+fn ledgers<'a>(profiles: &'a [Profile<'a>]) -> impl Iterator<Item = (&'a Catalog, &'a Ledger)> {
+    profiles
+        .iter()
+        .flat_map(|profile| profile.processes.iter().map(|p| (profile.catalog, &p.ledger)))
+}
+
+fn allocated(sites: &[Site<'_>]) -> u64 {
+    let bytes = sites.iter().map(|site| site.figures[Measure::Allocated as usize].bytes);
+    bytes.fold(0, u64::saturating_add)
+}
+
+/// Merges sites whose tags differ only in detail. Each comes with its share of the peak.
+fn merge<'a>(
+    catalog: &'a Catalog,
+    sites: impl Iterator<Item = (&'a crate::replay::Site, Held)>,
+) -> Vec<Site<'a>> {
+    let mut merged: BTreeMap<_, Figures> = BTreeMap::new();
+    for (site, at_peak) in sites {
+        let tag = &catalog.tags[site.tag];
+        let figures =
+            merged.entry((site.stack, tag.scope.as_deref(), tag.label.as_deref())).or_default();
+        for (sum, held) in figures.iter_mut().zip([at_peak, site.live, site.allocated]) {
+            *sum += held;
+        }
+    }
+    let site = |((stack, scope, label), figures)| Site { catalog, stack, scope, label, figures };
+    merged.into_iter().map(site).collect()
+}
+
+/// Pairs the subjects of two runs: those alike in every way first, then those that differ in
+/// their program's name, their rank or their device's index. Among equals, the largest pair up.
+pub fn pair_up<'a>(
+    old: &'a [Subject<'a>],
+    new: &'a [Subject<'a>],
+) -> Vec<(Option<&'a Subject<'a>>, Option<&'a Subject<'a>>)> {
+    let by_size = |subjects: &'a [Subject<'a>]| {
+        let mut sorted: Vec<_> = subjects.iter().collect();
+        sorted.sort_by_key(|subject| std::cmp::Reverse(subject.bytes));
+        sorted
+    };
+    let traits = |subject: &'a Subject<'a>, looseness: u8| {
+        let family = subject.device.split(':').next();
+        let program = (looseness < 1).then(|| subject.process.program());
+        let rank = (looseness < 2).then_some(subject.process.rank);
+        (subject.pool, family, program, rank, (looseness < 3).then_some(subject.device))
+    };
+    let mut old = by_size(old);
+    let mut pairs: Vec<_> = by_size(new).into_iter().map(|new| (None, new)).collect();
+    for looseness in 0..4 {
+        let mut waiting: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for &subject in old.iter().rev() {
+            waiting.entry(traits(subject, looseness)).or_default().push(subject);
+        }
+        for (partner, new) in pairs.iter_mut().filter(|(partner, _)| partner.is_none()) {
+            *partner = waiting.get_mut(&traits(new, looseness)).and_then(Vec::pop);
+        }
+        old = waiting.into_values().flatten().collect();
+        old.sort_by_key(|subject| std::cmp::Reverse(subject.bytes));
+    }
+    let pairs = pairs.into_iter().map(|(old, new)| (old, Some(new)));
+    pairs.chain(old.into_iter().map(|old| (Some(old), None))).collect()
+}

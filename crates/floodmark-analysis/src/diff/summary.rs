@@ -1,0 +1,92 @@
+//! A comparison in the user's terms: by scope, and by the user's own line.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use super::{Comparison, Site, Subject};
+use crate::Bytes;
+use crate::holders::{Folder, Place};
+
+/// One figure in two runs. It displays as a signed size: `+1.50 MiB`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Change {
+    /// Bytes in the earlier run.
+    pub old: u64,
+    /// Bytes in the later run.
+    pub new: u64,
+}
+
+impl Change {
+    /// How far it moved, either way.
+    pub fn size(self) -> u64 {
+        self.old.abs_diff(self.new)
+    }
+
+    /// The rise as a percentage of the old figure, unless that was 0.
+    pub fn percent(self) -> Option<f64> {
+        (self.old > 0).then(|| (self.new as f64 / self.old as f64 - 1.0) * 100.0)
+    }
+
+    fn add(&mut self, other: Self) {
+        *self = Self {
+            old: self.old.saturating_add(other.old),
+            new: self.new.saturating_add(other.new),
+        };
+    }
+}
+
+impl Display for Change {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let sign = if self.new < self.old { "-" } else { "+" };
+        f.pad(&format!("{sign}{}", Bytes(self.size())))
+    }
+}
+
+/// The sites that share a leading line, the library function under it, a scope and a label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SiteGroup<'a> {
+    /// The leading line, as it is in the later run if it is there.
+    pub place: Option<Place>,
+    /// The library function that allocated, when `place` is further out.
+    pub within: Option<Place>,
+    /// The scope.
+    pub scope: Option<&'a str>,
+    /// The label.
+    pub label: Option<&'a str>,
+}
+
+impl<'a> Comparison<'a> {
+    /// The scopes that changed, most first. Blocks in no scope come under `None`.
+    pub fn by_scope(&self) -> Vec<(Option<&'a str>, Change)> {
+        self.grouped(|site, _| site.scope)
+    }
+
+    /// The groups of sites that changed, most first.
+    pub fn by_line(&self) -> Vec<(SiteGroup<'a>, Change)> {
+        let folder =
+            |side: Option<&'a Subject<'a>>| Some(Folder::new(side?.sites.first()?.catalog));
+        let folders = [folder(self.old), folder(self.new)];
+        self.grouped(|site, is_new| {
+            let folder = folders[usize::from(is_new)].as_ref().expect("the side has this site");
+            let folded = folder.fold(site.stack);
+            let [place, within] =
+                [folded.lead, folded.within].map(|frame| Some(folder.place(frame?)));
+            SiteGroup { place, within, scope: site.scope, label: site.label }
+        })
+    }
+
+    fn grouped<K: Ord>(&self, key: impl Fn(&'a Site<'a>, bool) -> K) -> Vec<(K, Change)> {
+        let Some(measure) = self.measure else { return Vec::new() };
+        let mut groups: BTreeMap<K, Change> = BTreeMap::new();
+        for pair in self.sites.iter().filter(|pair| pair.change(measure) != Change::default()) {
+            groups
+                .entry(key(pair.site(), pair.new.is_some()))
+                .or_default()
+                .add(pair.change(measure));
+        }
+        let mut changed: Vec<_> =
+            groups.into_iter().filter(|(_, change)| change.size() > 0).collect();
+        changed.sort_by_key(|(_, change)| std::cmp::Reverse(change.size()));
+        changed
+    }
+}

@@ -1,0 +1,58 @@
+//! Folded stacks, for flame graphs: `outer;inner BYTES`, one line a site.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use floodmark_analysis::holders::Place;
+use floodmark_analysis::replay::Measure;
+
+use super::sites::Sites;
+use super::{ExportError, Result, Selection, process_name};
+
+/// Writes each site's bytes by `measure`, or else by the best that the input can tell, and
+/// returns which that was.
+pub fn folded(
+    selection: &Selection<'_>,
+    measure: Option<Measure>,
+    out: &mut dyn Write,
+) -> Result<Measure> {
+    let sites = Sites::of(selection)?;
+    let measure = measure.unwrap_or(sites.measures[0]);
+    if !sites.measures.contains(&measure) {
+        return Err(ExportError::Unsupported("this input cannot tell that measure"));
+    }
+    let catalog = selection.trace.catalog();
+    let names: Vec<_> =
+        catalog.stacks.all_frames().iter().map(|f| clean(&Place::of(f).to_string())).collect();
+    let has_many_processes = selection.processes().len() > 1;
+
+    let mut lines: BTreeMap<String, u64> = BTreeMap::new();
+    for (site, figures) in
+        sites.figures.iter().filter(|(_, figures)| figures[measure as usize].bytes > 0)
+    {
+        let pool = &catalog.pools[site.pool.index()];
+        let process = has_many_processes.then(|| process_name(selection.trace, pool.process));
+        let bracketed = |name: &str| format!("[{}]", clean(name));
+        let mut frames: Vec<String> =
+            [site.label, site.scope].into_iter().flatten().map(bracketed).collect();
+        frames
+            .extend(catalog.stacks.frame_ids(site.stack).map(|frame| names[frame.index()].clone()));
+        frames.push(bracketed(&format!("{} on {}", pool.name, pool.device)));
+        frames.extend(process.as_deref().map(bracketed));
+        frames.reverse();
+        let bytes = lines.entry(frames.join(";")).or_default();
+        *bytes = bytes.saturating_add(figures[measure as usize].bytes);
+    }
+    lines.iter().try_for_each(|(stack, bytes)| writeln!(out, "{stack} {bytes}"))?;
+    Ok(measure)
+}
+
+/// The format has no escapes, and takes a number that ends a name for a second count.
+fn clean(name: &str) -> String {
+    let name = name.replace(';', ",").replace(char::is_control, " ");
+    let name = name.trim();
+    match name.rsplit_once(' ') {
+        Some((start, last)) if last.parse::<f64>().is_ok() => format!("{start}_{last}"),
+        _ => name.to_owned(),
+    }
+}

@@ -1,0 +1,213 @@
+//! One pool's trace entries.
+
+use std::io::{self, Write};
+
+use floodmark_analysis::replay::{Block, Cause, Ledger, replay};
+use floodmark_format::{Allocation, Catalog, Coverage, EventKind, Pool, PoolId, Trace};
+use foldhash::{HashMap, HashSet};
+
+use super::pickler::Pickler;
+use crate::export::walk::{Change, walk};
+use crate::opcodes::APPEND;
+
+/// A pool at its end, with what its segments are written from.
+pub(super) struct End {
+    pub pool: PoolId,
+    pub ledger: Ledger,
+    pub addresses: Addresses,
+}
+
+/// PyTorch's tools lay blocks out by address, so a pool that has only keys is given addresses
+/// that never overlap.
+pub(super) struct Addresses {
+    made_up: Option<HashMap<u64, u64>>,
+    next: u64,
+}
+
+impl Addresses {
+    pub fn of(&self, block: &Block) -> u64 {
+        self.made_up
+            .as_ref()
+            .and_then(|all| all.get(&block.address).copied())
+            .unwrap_or(block.address)
+    }
+
+    fn place(&mut self, block: &Block) {
+        if let Some(made_up) = &mut self.made_up {
+            made_up.insert(block.address, self.next);
+            self.next = self.next.wrapping_add(own_segment_bytes(block));
+        }
+    }
+}
+
+/// The format has no blocks outside segments, so where a pool has none, each block is its own.
+pub(super) fn own_segment_bytes(block: &Block) -> u64 {
+    block.size.saturating_add(block.padding.into()).max(1)
+}
+
+pub(super) struct History<'a> {
+    catalog: &'a Catalog,
+    pool: PoolId,
+    pickler: &'a mut Pickler,
+    addresses: Addresses,
+    has_segments: bool,
+    /// Until the first entry, what exists is the state before the trace, which has no entries.
+    has_begun: bool,
+    requested: HashSet<u64>,
+}
+
+impl<'a> History<'a> {
+    pub fn write(
+        trace: &'a dyn Trace,
+        pool: PoolId,
+        pickler: &'a mut Pickler,
+        out: &mut dyn Write,
+    ) -> io::Result<End> {
+        let catalog = trace.catalog();
+        let &Pool { process, coverage, .. } = &catalog.pools[pool.index()];
+        let has_addresses = coverage.has(Coverage::ADDRESSES);
+        let mut history = Self {
+            catalog,
+            pool,
+            pickler,
+            addresses: Addresses {
+                made_up: (!has_addresses).then(HashMap::default),
+                next: 1 << 32,
+            },
+            has_segments: has_addresses && replay(trace, process, ()).pool(pool).has_segments(),
+            has_begun: false,
+            requested: HashSet::default(),
+        };
+        let ledger = walk(trace, process, |ledger, change| {
+            history.take(ledger, change);
+            history.pickler.drain(out)
+        })?;
+        Ok(End { pool, ledger, addresses: history.addresses })
+    }
+
+    fn take(&mut self, ledger: &Ledger, change: Change<'_>) {
+        match change {
+            Change::Began(block, cause) if block.pool == self.pool => {
+                self.addresses.place(block);
+                if cause == Cause::Call || self.has_begun {
+                    self.own_segment("segment_alloc", ledger, block);
+                    self.block("alloc", ledger, block);
+                }
+            }
+            Change::Ended(block) if block.pool == self.pool => {
+                if !self.requested.remove(&block.address) {
+                    self.block("free_requested", ledger, block);
+                }
+                self.block("free_completed", ledger, block);
+                self.own_segment("segment_free", ledger, block);
+                self.addresses.made_up.as_mut().map(|made_up| made_up.remove(&block.address));
+            }
+            Change::Other(event) => self.other(ledger, event.kind),
+            _ => {}
+        }
+    }
+
+    fn other(&mut self, ledger: &Ledger, kind: EventKind) {
+        let is_expandable = self.catalog.pools[self.pool.index()]
+            .properties
+            .contains_key(Pool::CONTIGUOUS_SEGMENTS);
+        let [reserve, release] = if is_expandable {
+            ["segment_map", "segment_unmap"]
+        } else {
+            ["segment_alloc", "segment_free"]
+        };
+        match kind {
+            EventKind::ExistingSegment(_) if !self.has_begun => {}
+            EventKind::Reserve(segment) | EventKind::ExistingSegment(segment)
+                if self.has_segments =>
+            {
+                self.entry(reserve, ledger, segment, None);
+            }
+            EventKind::Release { pool, address, size } if self.has_segments => {
+                self.entry(
+                    release,
+                    ledger,
+                    Allocation { pool, address, size, ..Allocation::default() },
+                    None,
+                );
+            }
+            EventKind::FreeRequested { pool, address } if pool == self.pool => {
+                let block =
+                    ledger.pool(pool).block(address).filter(|_| self.requested.insert(address));
+                if let Some(block) = block.filter(|_| self.has_begun) {
+                    self.block("free_requested", ledger, block);
+                }
+            }
+            EventKind::Failure { pool, size, free_bytes, stack, tag } => {
+                self.entry(
+                    "oom",
+                    ledger,
+                    Allocation { pool, size, stack, tag, ..Allocation::default() },
+                    free_bytes,
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn block(&mut self, action: &'static str, ledger: &Ledger, block: &Block) {
+        self.entry(action, ledger, self.allocation(ledger, block), None);
+    }
+
+    fn own_segment(&mut self, action: &'static str, ledger: &Ledger, block: &Block) {
+        if !self.has_segments {
+            let segment =
+                Allocation { size: own_segment_bytes(block), ..self.allocation(ledger, block) };
+            self.entry(action, ledger, segment, None);
+        }
+    }
+
+    fn allocation(&self, ledger: &Ledger, block: &Block) -> Allocation {
+        let (site, address) = (ledger.site(block.site), self.addresses.of(block));
+        Allocation {
+            pool: block.pool,
+            address,
+            size: block.size,
+            padding: 0,
+            stack: site.stack,
+            tag: site.tag,
+        }
+    }
+
+    fn entry(
+        &mut self,
+        action: &'static str,
+        ledger: &Ledger,
+        what: Allocation,
+        free_bytes: Option<u64>,
+    ) {
+        if what.pool != self.pool {
+            return;
+        }
+        self.has_begun = true;
+        let (catalog, tag) = (self.catalog, &self.catalog.tags[what.tag]);
+        let time_ns = catalog.start_unix_ns.unwrap_or(0).saturating_add(ledger.now.time_ns);
+        let names: Vec<&str> =
+            [&tag.scope, &tag.label].into_iter().filter_map(Option::as_deref).collect();
+        self.pickler.dict(|pickler| {
+            pickler.word("action").word(action);
+            match (action, free_bytes) {
+                ("oom", Some(bytes)) => _ = pickler.word("device_free").int(bytes),
+                ("oom", None) => {}
+                _ => _ = pickler.word("addr").int(what.address),
+            }
+            pickler.word("size").int(what.size).word("stream").int(tag.stream.unwrap_or(0));
+            if ledger.pool(what.pool).coverage.has(Coverage::TIMES) {
+                pickler.word("time_us").int(time_ns / 1000);
+            }
+            if tag.arena.is_some() {
+                pickler.word("pool_id").pool_id(catalog, what.tag);
+            }
+            if !names.is_empty() {
+                pickler.word("user_metadata").text(&names.join(": "));
+            }
+            pickler.frames(catalog, what.stack);
+        });
+        self.pickler.op(APPEND);
+    }
+}

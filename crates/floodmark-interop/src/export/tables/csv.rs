@@ -1,0 +1,48 @@
+//! Rows as CSV. An unknown value is an empty cell, and text is always quoted.
+
+use std::io::{self, Write};
+
+use super::{Cell, Column, Rows};
+
+pub(super) struct Csv<'a> {
+    out: &'a mut dyn Write,
+    line: Vec<u8>,
+}
+
+impl<'a> Csv<'a> {
+    pub fn new(columns: &[Column], out: &'a mut dyn Write) -> io::Result<Self> {
+        let names: Vec<_> = columns.iter().map(|&(name, _)| name).collect();
+        writeln!(out, "{}", names.join(","))?;
+        Ok(Self { out, line: Vec::new() })
+    }
+}
+
+impl Rows for Csv<'_> {
+    fn push(&mut self, row: &[Cell<'_>]) -> io::Result<()> {
+        self.line.clear();
+        for cell in row {
+            match *cell {
+                Cell::Null => {}
+                Cell::Number(number) => write!(self.line, "{number}")?,
+                Cell::Boolean(truth) => write!(self.line, "{truth}")?,
+                Cell::Text(text) => {
+                    // A spreadsheet would run such text as a formula.
+                    let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r', '\'']) {
+                        "'"
+                    } else {
+                        ""
+                    };
+                    write!(self.line, "\"{guard}{}\"", text.replace('"', "\"\""))?;
+                }
+            }
+            self.line.push(b',');
+        }
+        self.line.pop();
+        self.line.push(b'\n');
+        self.out.write_all(&self.line)
+    }
+
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! A stretch of a trace, as if it had been recorded alone.
+
+use std::ops::{ControlFlow, RangeInclusive};
+
+use floodmark_analysis::replay::{Block, Cause, Ledger};
+use floodmark_format::{
+    Allocation, Catalog, Coverage, Event, EventKind, EventSink, Gauge, Problem, ProcessId, Trace,
+};
+
+use super::walk::{Change, Changes};
+use super::{ExportError, Result};
+
+/// The events of a trace within a range of times, after the state in which that range began.
+pub struct Window<'a> {
+    trace: &'a dyn Trace,
+    range_ns: RangeInclusive<u64>,
+}
+
+impl<'a> Window<'a> {
+    /// Fails where the trace has no clock, or ends before the range begins.
+    pub fn new(trace: &'a dyn Trace, range_ns: RangeInclusive<u64>) -> Result<Self> {
+        let catalog = trace.catalog();
+        if !catalog.pools.iter().any(|pool| pool.coverage.has(Coverage::TIMES)) {
+            return Err(ExportError::Unsupported(
+                "this input has no times, so no range can be cut from it",
+            ));
+        }
+        let window = Self { trace, range_ns };
+        let has_events = |process| {
+            let mut any = false;
+            window.read(process, &mut |_| {
+                any = true;
+                ControlFlow::Break(())
+            });
+            any
+        };
+        if !catalog.process_ids().any(has_events) {
+            return Err(ExportError::Unsupported(
+                "nothing was recorded in that range of times, which count from the start of the trace",
+            ));
+        }
+        Ok(window)
+    }
+
+    fn open(&self, ledger: &Ledger, out: &mut Vec<Event>) {
+        let time_ns = *self.range_ns.start();
+        let mut push = |thread, kind| out.push(Event { time_ns, thread, kind });
+        for pool in &ledger.pools {
+            let reserved = pool.reserved.filter(|_| !pool.has_segments()).map(|level| level.bytes);
+            for (gauge, value) in
+                [(Gauge::Reserved, reserved), (Gauge::Capacity, pool.capacity_bytes)]
+            {
+                value.inspect(|&value| {
+                    push(0, EventKind::Gauge { gauge, pool: Some(pool.id), value })
+                });
+            }
+            for segment in pool.segments.iter() {
+                let (address, size) =
+                    (segment.range.start, segment.range.end - segment.range.start);
+                let (stack, tag) = (segment.stack, segment.tag);
+                push(
+                    0,
+                    EventKind::ExistingSegment(Allocation {
+                        pool: pool.id,
+                        address,
+                        size,
+                        padding: 0,
+                        stack,
+                        tag,
+                    }),
+                );
+            }
+            for block in pool.blocks_by_address() {
+                push(block.thread, EventKind::Existing(allocation(ledger, block)));
+            }
+            let mut pending: Vec<_> = pool.pending_blocks().map(|block| block.address).collect();
+            pending.sort_unstable();
+            for address in pending {
+                push(0, EventKind::FreeRequested { pool: pool.id, address });
+            }
+        }
+    }
+}
+
+fn allocation(ledger: &Ledger, block: &Block) -> Allocation {
+    let &Block { pool, address, size, padding, site, .. } = block;
+    let site = ledger.site(site);
+    Allocation { pool, address, size, padding, stack: site.stack, tag: site.tag }
+}
+
+/// Mappings become plain blocks, since what lay under them before the range is left out.
+fn lowered(ledger: &Ledger, change: Change<'_>) -> Option<EventKind> {
+    Some(match change {
+        Change::Began(block, Cause::Call) => EventKind::Alloc(allocation(ledger, block)),
+        Change::Began(block, Cause::Bookkeeping) => EventKind::Existing(allocation(ledger, block)),
+        Change::Ended(block) => EventKind::Free { pool: block.pool, address: block.address },
+        Change::Other(event) => match event.kind {
+            EventKind::Map { .. } | EventKind::Unmap { .. } | EventKind::Unprotect { .. } => {
+                return None;
+            }
+            kind => kind,
+        },
+    })
+}
+
+impl Trace for Window<'_> {
+    fn catalog(&self) -> &Catalog {
+        self.trace.catalog()
+    }
+
+    fn read(&self, process: ProcessId, sink: &mut EventSink<'_>) -> Vec<Problem> {
+        let mut ledger = Ledger::new(self.catalog(), process);
+        let mut out = Vec::new();
+        let mut is_open = false;
+        let problems = self.trace.read(process, &mut |events| {
+            let flow = events.iter().try_for_each(|event| {
+                let &Event { time_ns, thread, .. } = event;
+                if time_ns >= *self.range_ns.start() && !std::mem::replace(&mut is_open, true) {
+                    self.open(&ledger, &mut out);
+                }
+                if time_ns > *self.range_ns.end() {
+                    return ControlFlow::Break(());
+                }
+                ledger.apply(
+                    event,
+                    &mut Changes(|ledger: &Ledger, change: Change<'_>| {
+                        let kind = if is_open { lowered(ledger, change) } else { None };
+                        out.extend(kind.map(|kind| Event { time_ns, thread, kind }));
+                    }),
+                );
+                ControlFlow::Continue(())
+            });
+            if !out.is_empty() {
+                sink(&out)?;
+                out.clear();
+            }
+            flow
+        });
+        // A process may hold its memory through the range without a single event.
+        let end_ns = self.catalog().processes[process.index()].end_ns;
+        if !is_open && end_ns >= Some(*self.range_ns.start()) {
+            self.open(&ledger, &mut out);
+            let _ = out.chunks(4096).try_for_each(sink);
+        }
+        problems
+    }
+
+    fn event_count(&self, _: ProcessId) -> Option<u64> {
+        None
+    }
+}
