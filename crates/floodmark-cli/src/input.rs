@@ -1,16 +1,21 @@
-//! Opens the paths that a user names.
+//! Opens the paths that a user names: recordings, other tools' files, folders and `-`.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use floodmark_analysis::Profile;
 use floodmark_format::wire::Header;
 use floodmark_format::{Recording, Trace};
+use floodmark_interop::{ImportError, Source};
 use floodmark_symbols::LocalFiles;
 
 use crate::output;
+
+/// Stands for standard input or output.
+pub const STANDARD_STREAM: &str = "-";
 
 /// One opened file.
 pub struct Input {
@@ -21,18 +26,37 @@ pub struct Input {
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
         let _progress = output::progress("Opening", None);
-        let recording = Recording::open(path, &mut LocalFiles::default());
-        let recording = recording.with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { path: path.to_owned(), trace: Box::new(recording) })
+        let is_stdin = path == Path::new(STANDARD_STREAM);
+        let path = if is_stdin { Path::new("standard input") } else { path };
+        let trace = match is_stdin {
+            true => Source::new(io::stdin()).map_err(Into::into).and_then(read),
+            false if is_recording(path) => open_recording(path),
+            false => Source::open(path).map_err(Into::into).and_then(read),
+        };
+        let trace = trace.with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { path: path.to_owned(), trace })
     }
 
-    /// Opens each file, and every recording in each folder.
+    /// Opens each file, and what each folder holds.
     pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
-        let mut files = Vec::new();
+        let mut inputs = Vec::new();
         for path in paths {
-            files.extend(if path.is_dir() { recordings_in(path)? } else { vec![path.clone()] });
+            inputs.extend(if path.is_dir() { open_folder(path)? } else { vec![Self::open(path)?] });
         }
-        files.iter().map(|file| Self::open(file)).collect()
+        Ok(inputs)
+    }
+
+    /// The error for options that pick no pool. It lists those that there are.
+    pub fn no_such_pool(inputs: &[Self]) -> anyhow::Error {
+        let pools = inputs.iter().flat_map(|input| &input.trace.catalog().pools);
+        let names: BTreeSet<_> =
+            pools.map(|pool| format!("{} on {}", pool.name, pool.device)).collect();
+        let names = Vec::from_iter(names).join(", ");
+        let path = inputs.first().map_or(Path::new(""), |input| &input.path).display();
+        match &*names {
+            "" => anyhow!("{path} has no pool at all"),
+            _ => anyhow!("no pool in {path} matches the options; it has {names}"),
+        }
     }
 
     /// Analyses it, showing progress.
@@ -44,29 +68,65 @@ impl Input {
     }
 }
 
-fn recordings_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for entry in
-        fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?
-    {
-        let path = entry?.path();
-        // A hidden file is a copy that a killed `floodmark run` was making.
-        let is_hidden =
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let mut start = [0; 8];
-        let is_recording =
-            |mut file: File| file.read_exact(&mut start).is_ok() && Header::recognises(&start);
-        let is_named_so = path.extension().is_some_and(|extension| extension == "fmk");
-        if !is_hidden
-            && path.is_file()
-            && (is_named_so || File::open(&path).is_ok_and(is_recording))
-        {
-            found.push(path);
+/// Looks only into plain files, since reading from a pipe would use its bytes up.
+pub fn is_recording(path: &Path) -> bool {
+    let mut start = [0; 8];
+    let read = |mut file: File| file.read_exact(&mut start);
+    path.is_file() && File::open(path).and_then(read).is_ok() && Header::recognises(&start)
+}
+
+fn open_recording(path: &Path) -> Result<Box<dyn Trace>> {
+    Ok(Box::new(Recording::open(path, &mut LocalFiles::default())?))
+}
+
+fn read(source: Source<'_>) -> Result<Box<dyn Trace>> {
+    if !Header::recognises(source.head()) {
+        return Ok(source.import()?);
+    }
+    // A recording is read more than once, so one that is piped or compressed needs a copy.
+    let mut copy = tempfile::NamedTempFile::new().context("cannot make a temporary copy")?;
+    io::copy(&mut source.into_reader(), &mut copy)?;
+    open_recording(copy.path())
+}
+
+/// A folder's recordings or, where it has none, its other profiles, such as one for each rank.
+fn open_folder(folder: &Path) -> Result<Vec<Input>> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
+    // A hidden file is a copy that a killed `floodmark run` was making.
+    let shown =
+        entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut files: Vec<_> = shown.map(fs::DirEntry::path).filter(|path| path.is_file()).collect();
+    files.sort();
+
+    let is_named_so = |path: &Path| path.extension().is_some_and(|extension| extension == "fmk");
+    let recordings: Vec<_> =
+        files.iter().filter(|path| is_named_so(path) || is_recording(path)).collect();
+    if !recordings.is_empty() {
+        return recordings.into_iter().map(|path| Input::open(path)).collect();
+    }
+    let is_other_file = |error: &anyhow::Error| {
+        matches!(
+            error.downcast_ref(),
+            Some(ImportError::NotAProfile(_) | ImportError::PickledCode(_))
+        )
+    };
+    let (mut inputs, mut skipped) = (Vec::new(), Vec::new());
+    for path in &files {
+        match Input::open(path) {
+            Err(error) if is_other_file(&error) => skipped.push(path),
+            opened => inputs.push(opened?),
         }
     }
-    if found.is_empty() {
+    if inputs.is_empty() {
         bail!("{} holds no recording; make one with `floodmark run -- COMMAND`", folder.display());
     }
-    found.sort();
-    Ok(found)
+    if let [first, ..] = skipped[..] {
+        output::warning(format_args!(
+            "skipped files that are not profiles: {} in all, {} first",
+            skipped.len(),
+            first.display()
+        ));
+    }
+    Ok(inputs)
 }

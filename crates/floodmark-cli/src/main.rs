@@ -1,7 +1,10 @@
 //! The `floodmark` command: it launches and shows, and leaves every figure to the other crates.
 
+mod check;
 #[cfg(can_record)]
 mod demo;
+mod diff;
+mod export;
 mod input;
 mod output;
 mod report;
@@ -32,6 +35,12 @@ enum Command {
     Run(run::Args),
     /// Show the peak, what was live then, and what to change
     Report(report::Args),
+    /// Show what changed between two runs, by pool, scope and site
+    Diff(diff::Args),
+    /// Fail when a run breaks a memory budget, as a gate in CI
+    Check(check::Args),
+    /// Write a run in another tool's format
+    Export(export::Args),
 }
 
 /// For bad usage and unreadable input, as clap's own errors are.
@@ -44,6 +53,9 @@ fn main() -> ExitCode {
         #[cfg(can_record)]
         Command::Run(args) => run::main(args),
         Command::Report(args) => report::main(&args),
+        Command::Diff(args) => diff::main(&args),
+        Command::Check(args) => check::main(&args),
+        Command::Export(args) => export::main(&args),
     };
     result.unwrap_or_else(|error| {
         output::error(format_args!("{error:#}"));

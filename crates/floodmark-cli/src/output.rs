@@ -14,7 +14,10 @@ pub fn error(message: impl Display) {
     say("error", AnsiColor::Red.on_default().bold(), message);
 }
 
-#[cfg_attr(not(can_record), expect(dead_code))]
+pub fn note(message: impl Display) {
+    say("note", Style::new().bold(), message);
+}
+
 pub fn warning(message: impl Display) {
     say("warning", AnsiColor::Yellow.on_default().bold(), message);
 }

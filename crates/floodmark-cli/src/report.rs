@@ -15,7 +15,7 @@ const TOP_IN_JSON: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Recordings, or folders of them
+    /// Recordings, other tools' files, folders of either, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Write JSON, with whole stacks

@@ -35,6 +35,14 @@ impl Change {
     }
 }
 
+impl std::iter::Sum for Change {
+    fn sum<I: Iterator<Item = Self>>(changes: I) -> Self {
+        let mut sum = Self::default();
+        changes.for_each(|change| sum.add(change));
+        sum
+    }
+}
+
 impl Display for Change {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let sign = if self.new < self.old { "-" } else { "+" };

@@ -1,5 +1,6 @@
 //! The report for people.
 
+pub mod changes;
 mod holders;
 mod memory;
 mod page;

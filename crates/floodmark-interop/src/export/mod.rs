@@ -27,7 +27,7 @@ pub use self::window::Window;
 #[non_exhaustive]
 pub enum ExportError {
     /// Writing failed.
-    #[error(transparent)]
+    #[error("writing failed")]
     Io(#[from] io::Error),
     /// The input lacks what the format or the request needs.
     #[error("{0}")]

@@ -1,0 +1,199 @@
+//! `floodmark check`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::slice;
+
+use anyhow::{Context, Result, bail};
+use floodmark_analysis::budget::{self, Tolerance};
+use floodmark_analysis::diff::{Change, Comparison, Subject};
+use floodmark_analysis::replay::Measure;
+use floodmark_analysis::{Bytes, Count, Profile};
+
+use crate::input::Input;
+use crate::text::{BOLD, CAUTION, PLAIN, Page, changes};
+use crate::{output, size};
+
+const BROKEN: u8 = 1;
+const SITES_SHOWN: usize = 8;
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("budget").required(true).multiple(true)))]
+#[command(after_help = "Exits 1 when a budget is broken, and 2 when the input is incomplete or \
+    cannot tell the figure.")]
+pub struct Args {
+    /// A recording, a folder of them, or another tool's file
+    path: PathBuf,
+    /// Judge each pool of this name, instead of each device's total
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    /// Judge only this device, such as cuda:0
+    #[arg(long)]
+    device: Option<String>,
+    /// The greatest peak that passes, such as 512MiB or 24g
+    #[arg(long, value_name = "SIZE", value_parser = size::parse, group = "budget")]
+    max_peak: Option<u64>,
+    /// An earlier run, whose peak this one may not exceed
+    #[arg(long, value_name = "OLD", group = "budget")]
+    baseline: Option<PathBuf>,
+    /// How far the peak may rise above the baseline's: a share such as 2%, or a size [default: 0%]
+    #[arg(long, value_parser = parse_tolerance, requires = "baseline")]
+    tolerance: Option<Tolerance>,
+}
+
+fn parse_tolerance(text: &str) -> Result<Tolerance, String> {
+    let tolerance = match text.trim().strip_suffix('%') {
+        Some(number) => {
+            let is_sound = |percent: &f64| percent.is_finite() && *percent >= 0.0;
+            number.trim().parse().ok().filter(is_sound).map(Tolerance::Percent)
+        }
+        // A bare `2` could be meant as a percentage, or as bytes.
+        None if text.parse::<f64>().is_ok_and(|number| number != 0.0) => None,
+        None => size::parse(text).ok().map(Tolerance::Bytes),
+    };
+    tolerance
+        .ok_or_else(|| "write a share such as 2%, or a size with its unit such as 16MiB".to_owned())
+}
+
+pub fn main(args: &Args) -> Result<ExitCode> {
+    let inputs = Input::open_all(slice::from_ref(&args.path))?;
+    let profiles = complete_profiles(&inputs)?;
+    let subjects = args.subjects(&inputs, &profiles)?;
+    let mut verdicts = Verdicts {
+        page: Page::default(),
+        names_processes: profiles.iter().flat_map(|profile| &profile.processes).count() > 1,
+        is_broken: false,
+    };
+    if let Some(limit) = args.max_peak {
+        subjects.iter().try_for_each(|subject| verdicts.max_peak(subject, limit))?;
+    }
+    if let Some(baseline) = &args.baseline {
+        let old_inputs = Input::open_all(slice::from_ref(baseline))?;
+        let old_profiles = complete_profiles(&old_inputs)?;
+        let old_subjects = args.subjects(&old_inputs, &old_profiles)?;
+        for (old, new) in budget::baselines(&old_subjects, &subjects) {
+            verdicts.baseline(old, new, args.tolerance.unwrap_or(Tolerance::Bytes(0)))?;
+        }
+    }
+    output::print(&verdicts.page)?;
+    Ok(if verdicts.is_broken { ExitCode::from(BROKEN) } else { ExitCode::SUCCESS })
+}
+
+/// A gate that passed on part of a run would pass a run that was cut off before its peak.
+fn complete_profiles(inputs: &[Input]) -> Result<Vec<Profile<'_>>> {
+    let profiles: Vec<_> = inputs.iter().map(Input::profile).collect();
+    for (input, profile) in inputs.iter().zip(&profiles) {
+        for problem in &profile.problems {
+            if problem.lost_events {
+                bail!(
+                    "{} is incomplete, so it cannot be judged: {}",
+                    input.path.display(),
+                    problem.message
+                );
+            }
+            output::warning(format_args!("{}: {}", input.path.display(), problem.message));
+        }
+    }
+    Ok(profiles)
+}
+
+impl Args {
+    /// What is to be judged. Never empty, so that a misspelt name cannot pass.
+    fn subjects<'a>(
+        &self,
+        inputs: &[Input],
+        profiles: &'a [Profile<'a>],
+    ) -> Result<Vec<Subject<'a>>> {
+        let mut subjects =
+            if self.pool.is_some() { Subject::pools(profiles) } else { Subject::devices(profiles) };
+        subjects.retain(|subject| {
+            subject.pool == self.pool.as_deref()
+                && self.device.as_ref().is_none_or(|device| device == subject.device)
+        });
+        if subjects.is_empty() {
+            return Err(Input::no_such_pool(inputs));
+        }
+        Ok(subjects)
+    }
+}
+
+struct Verdicts {
+    page: Page,
+    names_processes: bool,
+    is_broken: bool,
+}
+
+impl Verdicts {
+    fn max_peak(&mut self, subject: &Subject<'_>, limit: u64) -> Result<()> {
+        let peak = peak(subject)?;
+        if peak <= limit {
+            self.pass(subject, format!("peak {} is within {}", Bytes(peak), Bytes(limit)));
+            return Ok(());
+        }
+        self.fail(
+            subject,
+            format!("peak {} is over {} by {}", Bytes(peak), Bytes(limit), exactly(peak - limit)),
+        );
+        changes::holders(
+            &mut self.page,
+            &Comparison::new(None, Some(subject)).by_line(),
+            SITES_SHOWN,
+        );
+        Ok(())
+    }
+
+    fn baseline(
+        &mut self,
+        old: Option<&Subject<'_>>,
+        new: &Subject<'_>,
+        tolerance: Tolerance,
+    ) -> Result<()> {
+        let change =
+            Change { old: old.map_or(Ok(0), peak).context("in the baseline")?, new: peak(new)? };
+        let limit = tolerance.limit_bytes(change.old);
+        let facts = format!(
+            "peak {} against a baseline of {} ({})",
+            Bytes(change.new),
+            Bytes(change.old),
+            changes::amount(change)
+        );
+        if change.new <= limit {
+            self.pass(new, facts);
+            return Ok(());
+        }
+        self.fail(new, format!("{facts}, {} more than is allowed", exactly(change.new - limit)));
+        let mut grown = Comparison::new(old, Some(new)).by_line();
+        grown.retain(|(_, change)| change.new > change.old);
+        changes::sites(&mut self.page, "site that grew", &grown, SITES_SHOWN);
+        Ok(())
+    }
+
+    fn pass(&mut self, subject: &Subject<'_>, facts: String) {
+        let name = changes::name(subject, self.names_processes);
+        self.page.line(PLAIN, format_args!("ok    {name}: {facts}"));
+    }
+
+    fn fail(&mut self, subject: &Subject<'_>, facts: String) {
+        self.is_broken = true;
+        let name = changes::name(subject, self.names_processes);
+        self.page.put(CAUTION.bold(), "FAIL  ").line(BOLD, format_args!("{name}: {facts}"));
+    }
+}
+
+fn peak(subject: &Subject<'_>) -> Result<u64> {
+    subject.bytes(Measure::Peak).with_context(|| {
+        format!(
+            "this input cannot tell the peak of {}. Record the program with `floodmark run`",
+            subject.name()
+        )
+    })
+}
+
+/// Rounded sizes can make a narrow miss look like none.
+fn exactly(bytes: u64) -> String {
+    if bytes < 1024 {
+        Bytes(bytes).to_string()
+    } else {
+        format!("{} ({} bytes)", Bytes(bytes), Count(bytes))
+    }
+}

@@ -1,0 +1,210 @@
+//! `floodmark export`
+
+mod destination;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::slice;
+
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use floodmark_analysis::replay::{Measure, replay};
+use floodmark_format::{Pool, Trace};
+use floodmark_interop::export::{self, Selection, Table, TableFormat, Window};
+
+use self::destination::Destination;
+use crate::input::Input;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A recording or another tool's file
+    path: PathBuf,
+    /// The format to write
+    #[arg(long, value_name = "FORMAT")]
+    to: Format,
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// Only pools of this name
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    /// Only pools on this device, such as cuda:0
+    #[arg(long)]
+    device: Option<String>,
+    /// Only the process with this id
+    #[arg(long)]
+    pid: Option<u32>,
+    /// Begin this long after the start of the trace, such as 1.5s or 200ms
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    from: Option<u64>,
+    /// End this long after the start of the trace
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<u64>,
+    /// What a folded stack's number is [default: the first that the input can tell]
+    #[arg(long)]
+    measure: Option<Weight>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// One row for each block, with tables of stacks and scopes beside it
+    Csv,
+    /// The same tables, for DuckDB, Polars and pandas
+    Parquet,
+    /// Counters, scopes and steps for ui.perfetto.dev
+    Perfetto,
+    /// A heap profile for `go tool pprof`
+    Pprof,
+    /// Folded stacks for flame graphs
+    Folded,
+    /// A snapshot for PyTorch's memory viewer
+    TorchSnapshot,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Weight {
+    /// Bytes live at the peak
+    Peak,
+    /// Bytes live at the end
+    End,
+    /// Bytes allocated in all
+    Allocated,
+}
+
+fn parse_time(text: &str) -> Result<u64, String> {
+    let units = [
+        ("ns", 1e0),
+        ("us", 1e3),
+        ("µs", 1e3),
+        ("ms", 1e6),
+        ("s", 1e9),
+        ("m", 6e10),
+        ("h", 3.6e12),
+    ];
+    let in_unit = |(unit, nanos): (&str, f64)| {
+        Some(text.trim().strip_suffix(unit)?.trim().parse::<f64>().ok()? * nanos)
+    };
+    let nanos = units.into_iter().find_map(in_unit).or((text == "0").then_some(0.0));
+    let nanos = nanos.filter(|nanos| nanos.is_finite() && *nanos >= 0.0);
+    nanos
+        .map(|nanos| nanos.round() as u64)
+        .ok_or_else(|| "write a time with its unit, such as 1.5s or 200ms".to_owned())
+}
+
+pub fn main(args: &Args) -> Result<ExitCode> {
+    if args.measure.is_some() && args.to != Format::Folded {
+        bail!("--measure applies only to --to folded");
+    }
+    let range = args.from.unwrap_or(0)..=args.until.unwrap_or(u64::MAX);
+    if range.is_empty() {
+        bail!("--from is later than --until");
+    }
+    let inputs = Input::open_all(slice::from_ref(&args.path))?;
+    let [input] = &inputs[..] else {
+        bail!("{} holds {} files; export one at a time", args.path.display(), inputs.len());
+    };
+    let written = match range == (0..=u64::MAX) {
+        true => args.write(&*input.trace, &inputs),
+        false => Window::new(&*input.trace, range)
+            .map_err(Into::into)
+            .and_then(|w| args.write(&w, &inputs)),
+    };
+    // A reader such as `head` that has seen enough is no error.
+    let is_closed = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+    if written
+        .as_ref()
+        .is_err_and(|error| error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed))
+    {
+        return Ok(ExitCode::SUCCESS);
+    }
+    written.with_context(|| format!("cannot export {}", input.path.display()))?;
+    warn_of_problems(&*input.trace);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// None of the formats has a place to say that events are missing.
+fn warn_of_problems(trace: &dyn Trace) {
+    let catalog = trace.catalog();
+    let damage = catalog.process_ids().flat_map(|process| replay(trace, process, ()).problems);
+    catalog
+        .problems
+        .iter()
+        .cloned()
+        .chain(damage)
+        .for_each(|problem| output::warning(problem.message));
+}
+
+impl Args {
+    fn write(&self, trace: &dyn Trace, inputs: &[Input]) -> Result<()> {
+        let catalog = trace.catalog();
+        let selection = Selection::new(trace, |pool: &Pool| {
+            self.pool.as_ref().is_none_or(|name| *name == pool.name)
+                && self.device.as_ref().is_none_or(|device| *device == pool.device)
+                && self
+                    .pid
+                    .is_none_or(|pid| catalog.processes[pool.process.index()].pid == Some(pid))
+        });
+        if selection.is_empty() {
+            return Err(Input::no_such_pool(inputs));
+        }
+        let mut out = Destination::create(&self.output, &self.path)?;
+        let progress = output::progress("Exporting", None);
+        let mut notes = Vec::new();
+        match self.to {
+            Format::Csv => notes = self.tables(&selection, TableFormat::Csv, &mut out)?,
+            Format::Parquet => notes = self.tables(&selection, TableFormat::Parquet, &mut out)?,
+            Format::Perfetto => export::perfetto(&selection, &mut out)?,
+            Format::Pprof => export::pprof(&selection, &mut out)?,
+            Format::Folded => {
+                let wanted = self.measure.map(|weight| Measure::ALL[weight as usize]);
+                notes.push(match export::folded(&selection, wanted, &mut out)? {
+                    Measure::Peak => "the numbers are bytes live at the peak".to_owned(),
+                    Measure::End => "the numbers are bytes live at the end".to_owned(),
+                    Measure::Allocated => "the numbers are bytes allocated in all".to_owned(),
+                });
+            }
+            Format::TorchSnapshot => {
+                for (index, pool) in export::torch_snapshot(&selection, &mut out)? {
+                    let Pool { name, device, process, .. } = &catalog.pools[pool.index()];
+                    let pid =
+                        catalog.processes[process.index()].pid.map(|pid| format!(" in pid {pid}"));
+                    notes.push(format!(
+                        "device {index} is {name} on {device}{}",
+                        pid.unwrap_or_default()
+                    ));
+                }
+            }
+        }
+        out.finish()?;
+        drop(progress);
+        notes.into_iter().for_each(output::note);
+        Ok(())
+    }
+
+    /// `blocks.csv` gets `blocks.stacks.csv` and `blocks.scopes.csv` beside it.
+    fn tables(
+        &self,
+        selection: &Selection<'_>,
+        format: TableFormat,
+        out: &mut Destination,
+    ) -> Result<Vec<String>> {
+        export::table(selection, Table::Blocks, format, out)?;
+        let mut notes = Vec::new();
+        if !out.is_plain_file() {
+            return Ok(notes);
+        }
+        for (table, name) in [(Table::Stacks, "stacks"), (Table::Scopes, "scopes")] {
+            let mut extension = std::ffi::OsString::from(name);
+            extension
+                .extend(self.output.extension().into_iter().flat_map(|own| [".".as_ref(), own]));
+            let path = self.output.with_extension(extension);
+            let mut beside = Destination::create(&path, &self.path)?;
+            export::table(selection, table, format, &mut beside)?;
+            beside.finish()?;
+            notes.push(format!("the {name} to join are in {}", path.display()));
+        }
+        Ok(notes)
+    }
+}
