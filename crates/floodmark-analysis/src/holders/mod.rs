@@ -1,5 +1,6 @@
 //! Who holds memory, in the user's terms: sites grouped by the user's own line.
 
+mod foreign;
 mod ownership;
 mod place;
 

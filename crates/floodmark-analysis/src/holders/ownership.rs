@@ -89,6 +89,8 @@ impl Ownership {
             || (frame.kind != FrameKind::Python && is_runtime_function(function, file))
         {
             Self::Plumbing
+        } else if let Some(ownership) = super::foreign::ownership(frame) {
+            ownership
         } else if file.is_empty()
             || DEPENDENCY_FILES.iter().any(|part| file.contains(part) || module.contains(part))
         {

@@ -68,6 +68,10 @@ fn without_parameters(function: &str) -> String {
     if is_python_name || function.contains("operator") {
         return function.to_owned();
     }
+    // Go writes a method as `package.(*Type).method`.
+    if function.contains(".(*") {
+        return function.replacen("(*", "", 1).replacen(").", ".", 1);
+    }
     let function = function.replace("(anonymous namespace)::", "").replace("->", "→");
     let qualified = function.starts_with('<');
     let mut short = String::new();

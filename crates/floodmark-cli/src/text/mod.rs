@@ -77,7 +77,9 @@ fn explain(page: &mut Page, subject: &Subject<'_>) {
         ledger.sites().iter().any(|site| ledger.pool(site.pool).device_index() == device)
     };
     let devices: Vec<usize> = (0..ledger.devices.len()).filter(is_used).collect();
-    if devices.is_empty() {
+    if ledger.pools.iter().any(|pool| pool.best_measure().is_none()) && devices.is_empty() {
+        page.section().line(PLAIN, "What was allocated is unknown.");
+    } else if devices.is_empty() {
         page.section().line(PLAIN, "No block was allocated.");
     }
     for device in devices {
