@@ -4,6 +4,7 @@ mod bounds;
 mod cfi;
 mod module;
 mod nodes;
+mod recent;
 mod reference;
 mod rule;
 mod rule_cache;
@@ -130,11 +131,11 @@ impl StackRecorder {
             self.bounds.known.contains(&caller.slot) || self.bounds.reach(caller.slot);
         let mut machine = ThisThread { nodes: &mut self.nodes, ring };
         let fast = if on_own_stack {
-            self.shadow.walk(caller, self.bounds.known.end, &mut machine)
+            self.shadow.stack(caller, self.bounds.known.end, &mut machine)
         } else {
             None
         };
-        let stack = fast.map_or_else(|| self.capture_slowly(caller, ring), |node| node.id);
+        let stack = fast.unwrap_or_else(|| self.capture_slowly(caller, ring));
         if let Some(control) = self.checks {
             self.check(caller, stack, ring, control);
         }

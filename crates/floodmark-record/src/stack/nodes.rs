@@ -77,6 +77,7 @@ impl Nodes {
     }
 
     /// Empties the table, and makes it larger if it may be.
+    #[cold]
     pub(super) fn grow(&mut self) {
         let added = 3 * size_of_val(&*self.entries);
         let within_budget =
@@ -103,6 +104,7 @@ impl Nodes {
         }))
     }
 
+    #[cold]
     pub(super) fn cut(&mut self, ring: &mut Ring) -> Node {
         self.push(Node::ROOT, CUT, ring)
     }

@@ -5,6 +5,9 @@
 //! If none has changed, unwinding further would give the same frames, so it stops. The
 //! comparisons are independent loads, which the processor overlaps.
 
+use floodmark_format::StackId;
+
+use super::recent::{Recent, Vacancy};
 use super::rule::{Base, Rule};
 use super::{Caller, MAX_FRAMES, Node};
 use crate::Pages;
@@ -40,10 +43,11 @@ struct Remembered {
     needs_bp: bool,
 }
 
+/// A word of the stack that a walk relied on.
 #[derive(Clone, Copy)]
-struct Check {
-    address: u64,
-    value: u64,
+pub(super) struct Check {
+    pub(super) address: u64,
+    pub(super) value: u64,
 }
 
 struct Tables {
@@ -60,26 +64,54 @@ unsafe impl Zeroed for Tables {}
 pub(super) struct Shadow {
     tables: Pages<Tables>,
     depth: usize,
+    recent: Recent,
 }
 
 impl Shadow {
     pub(super) fn new() -> Option<Self> {
-        Some(Self { tables: Pages::new(1)?, depth: 0 })
+        Some(Self { tables: Pages::new(1)?, depth: 0, recent: Recent::new()? })
     }
 
     pub(super) fn forget(&mut self) {
         self.depth = 0;
+        self.recent.forget();
     }
 
     /// The stack from `caller`, reading nothing at or above `top`. Returns `None` for a stack
     /// that needs the slow walk: one that is too deep, or has an unusual frame.
     #[inline(always)]
-    pub(super) fn walk(
+    pub(super) fn stack(
         &mut self,
         caller: Caller,
         top: u64,
         machine: &mut impl Machine,
-    ) -> Option<Node> {
+    ) -> Option<StackId> {
+        match self.recent.find(caller, machine) {
+            Ok(stack) => Some(stack),
+            Err(vacancy) => self.walk_and_keep(vacancy, caller, top, machine),
+        }
+    }
+
+    #[inline(never)]
+    fn walk_and_keep(
+        &mut self,
+        vacancy: Vacancy,
+        caller: Caller,
+        top: u64,
+        machine: &mut impl Machine,
+    ) -> Option<StackId> {
+        let stack = self.walk(caller, top, machine)?.id;
+        let tables = self.tables.first()?;
+        let innermost = tables.remembered.get(self.depth.checked_sub(1)?)?;
+        let own = Check { address: innermost.slot, value: innermost.return_address };
+        let outer = tables.checks.get(..innermost.checks as usize)?.iter().rev().copied();
+        let start = (caller.slot, innermost.needs_bp.then_some(caller.bp));
+        self.recent.keep(vacancy, stack, start, std::iter::once(own).chain(outer));
+        Some(stack)
+    }
+
+    #[inline(always)]
+    fn walk(&mut self, caller: Caller, top: u64, machine: &mut impl Machine) -> Option<Node> {
         let tables = self.tables.first_mut()?;
         let Caller { mut slot, mut bp } = caller;
         let mut kept = self.depth.min(MAX_FRAMES);
@@ -178,6 +210,8 @@ fn still_valid(frames: &[Remembered], checks: &[Check], machine: &impl Machine) 
     frames.iter().rposition(|frame| frame.checks as usize <= holding).map_or(0, |last| last + 1)
 }
 
+#[cold]
+#[inline(never)]
 fn root(rule: Rule, return_address: u64, machine: &mut impl Machine) -> Option<Node> {
     if rule.is(Base::Outermost) {
         Some(Node::ROOT)

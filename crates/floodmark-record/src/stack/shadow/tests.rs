@@ -1,6 +1,5 @@
 //! A model program makes random calls and returns on an array, leaving stale frames behind.
 
-use floodmark_format::StackId;
 use proptest::prelude::*;
 
 use super::*;
@@ -81,9 +80,9 @@ proptest! {
             for (function, variation) in calls {
                 truth.push((function, model.call(truth[truth.len() - 1].1, function, variation)));
             }
-            let node = shadow.walk(truth[truth.len() - 1].1, TOP, &mut model).unwrap();
+            let stack = shadow.stack(truth[truth.len() - 1].1, TOP, &mut model).unwrap();
             let expected: Vec<u64> = truth.iter().map(|(function, _)| *function).collect();
-            prop_assert_eq!(&model.nodes[node.id.index()], &expected);
+            prop_assert_eq!(&model.nodes[stack.index()], &expected);
         }
     }
 }
