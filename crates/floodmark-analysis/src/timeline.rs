@@ -82,7 +82,7 @@ impl Timeline {
         self.devices.get(index).filter(|series| !series.is_empty())
     }
 
-    #[inline]
+    #[inline(always)]
     fn update(&mut self, ledger: &Ledger, block: &Block) {
         let index = ledger.pool(block.pool).device_index();
         if index >= self.devices.len() {

@@ -138,6 +138,22 @@ impl Ledger {
         self.gauges.get(&gauge).map(|level| level.bytes)
     }
 
+    /// Brings the memory that these events will need into the cache, which changes nothing else.
+    pub fn prepare_for(&self, events: &[Event]) {
+        for ledger in self.pools.iter().filter(|pool| pool.blocks.is_large()) {
+            let touch = |event: &Event| match event.kind {
+                EventKind::Alloc(Allocation { pool, address, .. })
+                | EventKind::Free { pool, address }
+                    if pool == ledger.id =>
+                {
+                    ledger.blocks.touch(address)
+                }
+                _ => 0,
+            };
+            std::hint::black_box(events.iter().map(touch).fold(0, |all, word| all ^ word));
+        }
+    }
+
     /// Moves on by one event.
     #[inline]
     pub fn apply(&mut self, event: &Event, observer: &mut impl Observer) {
@@ -155,14 +171,14 @@ impl Ledger {
         let mut changes = Vec::new();
         match event.kind {
             EventKind::Existing(old) => {
-                if let Some(replaced) = self.pool_mut(old.pool).blocks.remove(&old.address) {
+                if let Some(replaced) = self.pool_mut(old.pool).blocks.remove(old.address) {
                     self.debit(&replaced, Cause::Bookkeeping, observer);
                 }
                 return self.allocate(&old, event.thread, Cause::Bookkeeping, observer);
             }
             EventKind::FreeRequested { pool, address } => {
                 let pool = self.pool_mut(pool);
-                if pool.blocks.contains_key(&address) {
+                if pool.blocks.get(address).is_some() {
                     pool.pending.insert(address);
                 }
             }
@@ -208,7 +224,7 @@ impl Ledger {
             Change::Allocate(new) => self.allocate(&new, thread, Cause::Call, observer),
             Change::Free { pool, address } => self.free(pool, address, observer),
             Change::Trim { pool, address, rest } => {
-                let Some(whole) = self.pool_mut(pool).blocks.remove(&address) else { return };
+                let Some(whole) = self.pool_mut(pool).blocks.remove(address) else { return };
                 self.debit(&whole, Cause::Bookkeeping, observer);
                 for part in rest {
                     let part = Block { address: part.start, size: part.end - part.start, ..whole };
@@ -226,13 +242,13 @@ impl Ledger {
         pool.reserved.get_or_insert_default().set(pool.segments.bytes(), now);
     }
 
-    #[inline]
+    #[inline(always)]
     fn pool_mut(&mut self, id: PoolId) -> &mut PoolLedger {
         let index = self.pool_index(id);
         &mut self.pools[index]
     }
 
-    #[inline]
+    #[inline(always)]
     fn allocate(&mut self, new: &Allocation, thread: u32, cause: Cause, obs: &mut impl Observer) {
         let &Allocation { pool, address, size, padding, .. } = new;
         let site = self.sites.intern(new);
@@ -244,10 +260,10 @@ impl Ledger {
         self.insert(Block { pool, address, size, padding, site, thread, born_ns }, cause, obs);
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, block: Block, cause: Cause, observer: &mut impl Observer) {
         let index = self.pool_index(block.pool);
-        if let Some(old) = self.pools[index].blocks.insert(block.address, block) {
+        if let Some(old) = self.pools[index].blocks.insert(block) {
             self.pools[index].overwritten += 1;
             self.debit(&old, Cause::Bookkeeping, observer);
         }
@@ -261,11 +277,11 @@ impl Ledger {
         observer.allocated(self, &block, cause);
     }
 
-    #[inline]
+    #[inline(always)]
     fn free(&mut self, pool: PoolId, address: u64, observer: &mut impl Observer) {
         let forked = self.forked;
         let pool = self.pool_mut(pool);
-        match pool.blocks.remove(&address) {
+        match pool.blocks.remove(address) {
             Some(block) => {
                 pool.frees += 1;
                 self.debit(&block, Cause::Call, observer);
@@ -275,7 +291,7 @@ impl Ledger {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn debit(&mut self, block: &Block, cause: Cause, observer: &mut impl Observer) {
         let (site, pool, device) = self.accounts(block);
         site.live -= Held::block(block.size);
@@ -290,7 +306,7 @@ impl Ledger {
     }
 
     /// The three sums that a block counts toward, with the site ready to change.
-    #[inline]
+    #[inline(always)]
     fn accounts(&mut self, block: &Block) -> (&mut Site, &mut PoolLedger, &mut Level) {
         let index = self.pool_index(block.pool);
         let pool = &mut self.pools[index];

@@ -1,6 +1,7 @@
 //! Turns events into blocks with lifetimes, in memory that follows only what is live.
 
 mod address_space;
+mod blocks;
 mod ledger;
 mod measure;
 mod peak;
@@ -110,8 +111,11 @@ impl<A: Observer, B: Observer> Observer for (A, B) {
 pub fn replay(trace: &dyn Trace, process: ProcessId, mut observer: impl Observer) -> Ledger {
     let mut ledger = Ledger::new(trace.catalog(), process);
     ledger.problems = trace.read(process, &mut |events| {
-        for event in events {
-            ledger.apply(event, &mut observer);
+        for run in events.chunks(512) {
+            ledger.prepare_for(run);
+            for event in run {
+                ledger.apply(event, &mut observer);
+            }
         }
         observer.progressed(events.len() as u64);
         ControlFlow::Continue(())

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use floodmark_format::{Coverage, Pool, PoolId};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
+use super::blocks::Blocks;
 use super::{Level, Segments, SiteId, segments::span};
 
 /// One live allocation.
@@ -60,7 +61,7 @@ pub struct PoolLedger {
     pub overwritten: u64,
     /// Entry `n` counts allocations of at most `2^n` bytes that fit no earlier entry.
     pub size_histogram: [u64; 65],
-    pub(super) blocks: HashMap<u64, Block>,
+    pub(super) blocks: Blocks,
     pub(super) pending: HashSet<u64>,
     pub(super) reports_segments: bool,
     /// Indexes the ledger's devices.
@@ -83,7 +84,7 @@ impl PoolLedger {
             unmatched_frees: 0,
             overwritten: 0,
             size_histogram: [0; 65],
-            blocks: HashMap::default(),
+            blocks: Blocks::default(),
             pending: HashSet::default(),
             reports_segments: false,
             device,
@@ -93,12 +94,12 @@ impl PoolLedger {
 
     /// The live block at an address.
     pub fn block(&self, address: u64) -> Option<&Block> {
-        self.blocks.get(&address)
+        self.blocks.get(address)
     }
 
     /// The live blocks, in no particular order.
     pub fn blocks(&self) -> impl ExactSizeIterator<Item = &Block> {
-        self.blocks.values()
+        self.blocks.iter()
     }
 
     /// The live blocks, by address.

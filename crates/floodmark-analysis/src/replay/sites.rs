@@ -5,6 +5,8 @@ use foldhash::HashMap;
 
 use super::peak::ShareOfPeak;
 
+const LATEST_SITES: usize = 1024;
+
 /// Indexes [`Ledger::sites`](super::Ledger::sites). Replays of one process agree on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(pub u32);
@@ -70,11 +72,31 @@ pub struct Site {
 pub(super) struct Sites {
     pub(super) all: Vec<Site>,
     ids: HashMap<(PoolId, StackId, TagId), SiteId>,
+    /// The site last used with a stack of each remainder, which spares most look-ups.
+    latest: Vec<SiteId>,
 }
 
 impl Sites {
-    #[inline]
+    #[inline(always)]
     pub(super) fn intern(&mut self, &Allocation { pool, stack, tag, .. }: &Allocation) -> SiteId {
+        let at = stack.index() % LATEST_SITES;
+        let is_same = |id: &&SiteId| {
+            let site = &self.all[id.index()];
+            (site.pool, site.stack, site.tag) == (pool, stack, tag)
+        };
+        if let Some(&id) = self.latest.get(at).filter(is_same) {
+            return id;
+        }
+        let id = self.look_up(pool, stack, tag);
+        if at >= self.latest.len() {
+            self.latest.resize(at + 1, id);
+        }
+        self.latest[at] = id;
+        id
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, pool: PoolId, stack: StackId, tag: TagId) -> SiteId {
         *self.ids.entry((pool, stack, tag)).or_insert_with(|| {
             self.all.push(Site {
                 pool,
