@@ -1,6 +1,6 @@
 //! Bytes to events; `event_encoder.rs` draws the layout.
 
-use super::event_encoder::{ADDRESS_BYTES, record};
+use super::event_encoder::{address_bytes, record};
 use super::fields::{FieldReader, unzigzag};
 use super::u64_at;
 use crate::{AccessMode, Allocation, Backing, EventKind, Gauge, PoolId, StackId, TagId};
@@ -51,7 +51,7 @@ impl EventDecoder {
                 len += width;
                 u64_at(bytes, len - width) & ((1 << (8 * width)) - 1)
             };
-            let steps = field(ADDRESS_BYTES[usize::from((head >> 4) & 3)]);
+            let steps = field(address_bytes((head >> 4) & 3));
             self.address = self.address.wrapping_add(unzigzag(steps) << 4);
             let (pool, address, tag) = (self.pool.unwrap_or_default(), self.address, self.tag);
             let kind = if head < 0x80 {

@@ -20,7 +20,11 @@ use crate::{Allocation, EventKind, PoolId, TagId};
 /// Room for any one event, with the changes of time and thread before it.
 pub type EventBytes = [u8; 96];
 
-pub(super) const ADDRESS_BYTES: [usize; 4] = [1, 2, 3, 6];
+/// The length that `aa` stands for: 1, 2, 3 or 6.
+#[inline(always)]
+pub(super) fn address_bytes(code: u8) -> usize {
+    (0x6321 >> (4 * code)) & 7
+}
 
 /// The types of long records. None may end in the four set bits of a short free.
 pub(super) mod record {
@@ -152,7 +156,7 @@ impl EventEncoder {
         put(out, 1, [elapsed]);
         let at = 1 + usize::from(timed);
         put(out, at, steps.to_le_bytes());
-        Some(((timed << 6) | (code << 4), at + ADDRESS_BYTES[usize::from(code)]))
+        Some(((timed << 6) | (code << 4), at + address_bytes(code)))
     }
 
     fn distance_to(&mut self, address: u64) -> u64 {
