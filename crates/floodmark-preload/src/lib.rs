@@ -9,6 +9,7 @@
 #[macro_use]
 mod entry;
 
+mod api;
 mod children;
 mod ending;
 mod gauges;

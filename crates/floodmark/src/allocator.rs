@@ -12,6 +12,8 @@ static HEAP: OnceLock<Pool> = OnceLock::new();
 /// A forked child may have inherited a lock that another thread held, so it leaves the pool be.
 static FORKED: AtomicBool = AtomicBool::new(false);
 
+static WRAPS_MALLOC: AtomicBool = AtomicBool::new(false);
+
 /// Wraps a global allocator, and records its blocks in the [`global`](crate::global)
 /// profiler's pool `heap`, with their scopes.
 ///
@@ -54,17 +56,23 @@ pub(crate) fn is_installed() -> bool {
     HEAP.get().is_some()
 }
 
+/// Judged by the inner allocator's name. It decides only which pool of `floodmark run` is shown
+/// as the parent: `heap`, or else `mmap`.
+pub(crate) fn wraps_malloc() -> bool {
+    WRAPS_MALLOC.load(Relaxed)
+}
+
 /// `None` for the library's own calls.
 #[inline]
-fn heap() -> Option<&'static Pool> {
+fn heap<A>() -> Option<&'static Pool> {
     if !crate::COMPILED || is_inside() || FORKED.load(Relaxed) {
         return None;
     }
-    Some(HEAP.get().unwrap_or_else(install))
+    Some(HEAP.get().unwrap_or_else(|| install(std::any::type_name::<A>())))
 }
 
 #[cold]
-fn install() -> &'static Pool {
+fn install(inner: &str) -> &'static Pool {
     let _inside = Inside::enter();
     HEAP.get_or_init(|| {
         #[cfg(unix)]
@@ -75,14 +83,15 @@ fn install() -> &'static Pool {
             // SAFETY: the handler only stores to an atomic.
             unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
         }
+        WRAPS_MALLOC.store(inner.contains("::System"), Relaxed);
         crate::global().heap_pool()
     })
 }
 
 /// Cannot unwind, as an allocator must not, even if a pressure callback panics.
 #[inline]
-extern "C" fn allocated(address: *mut u8, size: usize) {
-    match heap() {
+extern "C" fn allocated<A>(address: *mut u8, size: usize) {
+    match heap::<A>() {
         Some(heap) if address.is_null() => heap.heap_failure(size as u64),
         Some(heap) => {
             testing::note_allocation(size);
@@ -93,8 +102,8 @@ extern "C" fn allocated(address: *mut u8, size: usize) {
 }
 
 #[inline]
-extern "C" fn freeing(address: *mut u8, size: usize) {
-    if let Some(heap) = heap() {
+extern "C" fn freeing<A>(address: *mut u8, size: usize) {
+    if let Some(heap) = heap::<A>() {
         testing::note_free(size);
         heap.heap_free(address.addr() as u64, size as u64);
     }
@@ -106,7 +115,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller upholds the same contract.
         let address = unsafe { self.inner.alloc(layout) };
-        allocated(address, layout.size());
+        allocated::<A>(address, layout.size());
         address
     }
 
@@ -114,27 +123,27 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller upholds the same contract.
         let address = unsafe { self.inner.alloc_zeroed(layout) };
-        allocated(address, layout.size());
+        allocated::<A>(address, layout.size());
         address
     }
 
     #[inline]
     unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
         // First, since afterwards another thread may be given the address.
-        freeing(address, layout.size());
+        freeing::<A>(address, layout.size());
         // SAFETY: the caller upholds the same contract.
         unsafe { self.inner.dealloc(address, layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, address: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        freeing(address, layout.size());
+        freeing::<A>(address, layout.size());
         // SAFETY: the caller upholds the same contract.
         let moved = unsafe { self.inner.realloc(address, layout, size) };
         if moved.is_null() {
-            allocated(address, layout.size());
+            allocated::<A>(address, layout.size());
         }
-        allocated(moved, size);
+        allocated::<A>(moved, size);
         moved
     }
 }

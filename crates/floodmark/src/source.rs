@@ -32,6 +32,9 @@ pub(crate) struct SinkIds {
     pub file: AtomicU32,
     pub stack: AtomicU32,
     pub tag: AtomicU32,
+    /// The process of `floodmark run` that `joined_tag` holds for.
+    pub process: AtomicU32,
+    pub joined_tag: AtomicU32,
 }
 
 /// A source as a caller gives it.

@@ -27,7 +27,7 @@ pub use histogram::{Bucket, Histogram};
 pub use layout::SegmentUse;
 pub use outlook::{Failure, Growth};
 pub use pool::{Misuse, PoolSnapshot, Stats};
-pub use replayed::{INSTRUMENTED, findings_of, snapshots_at};
+pub use replayed::{findings_of, snapshots_at};
 pub use site::{Frame, Holding, Origin, Site};
 
 use crate::Finding;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use floodmark_format::{
-    Catalog, Coverage, Event, EventKind, PoolId, ProcessId, StackId, TagId, Trace,
+    Catalog, Coverage, Event, EventKind, Pool, PoolId, ProcessId, StackId, TagId, Trace,
 };
 use foldhash::HashMap;
 
@@ -14,9 +14,6 @@ use super::{
 };
 use crate::Finding;
 use crate::replay::{Block, Cause, Held, Ledger, Moment, Observer, PoolLedger, SiteId};
-
-/// The property of a pool that the program reported by itself, through the library.
-pub const INSTRUMENTED: &str = "instrumented";
 
 /// Shows `visit` the chosen pools at each distinct one of `moments`, in order, in one pass.
 ///
@@ -56,7 +53,7 @@ pub fn snapshots_at(
 pub fn findings_of(trace: &dyn Trace, end: &Ledger) -> Vec<Finding> {
     let chosen = end.pools.iter().filter(|pool| {
         let properties = &trace.catalog().pools[pool.id.index()].properties;
-        pool.coverage.has(Coverage::ACCESSES) || properties.contains_key(INSTRUMENTED)
+        pool.coverage.has(Coverage::ACCESSES) || properties.contains_key(Pool::INSTRUMENTED)
     });
     let ids: Vec<_> = chosen.clone().map(|pool| pool.id).collect();
     if ids.is_empty() {

@@ -5,6 +5,7 @@
 
 mod allocators;
 mod counting;
+mod joining;
 mod kills;
 mod launching;
 mod processes;

@@ -32,6 +32,8 @@ impl Pool {
     pub const FILE_MAP: &str = "file-map";
     /// A property whose presence says that touching segments with one tag are one range.
     pub const CONTIGUOUS_SEGMENTS: &str = "contiguous-segments";
+    /// A property whose presence says that the program reported the pool by itself.
+    pub const INSTRUMENTED: &str = "instrumented";
     /// The device of host memory.
     pub const CPU: &str = "cpu";
 

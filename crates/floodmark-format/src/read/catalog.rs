@@ -144,6 +144,9 @@ impl Loader {
             }
             Definition::Pool { id, parent, name, device, kind, coverage } => {
                 let pool = Pool::new(ProcessId::default(), &text(name), &text(device), kind);
+                // A pool is defined again when its coverage grows, perhaps in another lane.
+                let coverage =
+                    into.pools.get(&id).map_or(coverage, |old| old.coverage.with(coverage));
                 into.pools.insert(id, Pool { parent, coverage, ..pool });
             }
             Definition::Property { pool, key, value } => {

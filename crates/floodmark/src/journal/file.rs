@@ -5,14 +5,16 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use floodmark_analysis::snapshot::{Frame, INSTRUMENTED};
+use floodmark_analysis::snapshot::Frame;
 use floodmark_format::wire::{Header, LaneId, StackTop, TagFields};
 use floodmark_format::{
-    Coverage, Definition, Event, EventKind, FrameKind, LaneBuffer, PoolId, StackId, TagId, Writer,
+    Coverage, Definition, Event, EventKind, FrameKind, LaneBuffer, Pool, PoolId, StackId, TagId,
+    Writer,
 };
 use foldhash::{HashMap, HashSet};
 
 use super::What;
+use super::model::Described;
 use crate::clock::nanos;
 use crate::pool::Identity;
 use crate::source::Source;
@@ -32,7 +34,7 @@ pub(crate) struct FileSink {
     events: u64,
     /// The first failure to write. Nothing is written after it.
     error: Option<io::Error>,
-    pools: Vec<(Identity, Coverage)>,
+    pools: Described,
     tags: u32,
     stacks: HashMap<(StackId, usize), StackId>,
     seen_returns: HashSet<usize>,
@@ -70,7 +72,7 @@ impl FileSink {
             flushed_ns: 0,
             events: 0,
             error: None,
-            pools: Vec::new(),
+            pools: Described::new(start_ns.map(|_| Coverage::TIMES).unwrap_or_default()),
             tags: 0,
             stacks: HashMap::default(),
             seen_returns: HashSet::default(),
@@ -79,14 +81,10 @@ impl FileSink {
     }
 
     pub fn add_pool(&mut self, identity: &Identity) {
-        let mut coverage = Coverage::BLOCKS.without(Coverage::ADDRESSES);
-        if self.start_ns.is_none() {
-            coverage = coverage.without(Coverage::TIMES);
-        }
-        self.pools.push((identity.clone(), coverage));
+        self.pools.add(identity);
         self.define_pool(identity.index);
         if !identity.is_heap {
-            let (pool, key) = (PoolId(identity.index), INSTRUMENTED.as_bytes());
+            let (pool, key) = (PoolId(identity.index), Pool::INSTRUMENTED.as_bytes());
             self.lane.define(&Definition::Property { pool, key, value: b"" });
         }
     }
@@ -95,11 +93,7 @@ impl FileSink {
         if self.error.is_some() {
             return;
         }
-        if let Some((pool, facts)) = what.evidence()
-            && let Some((_, coverage)) = self.pools.get_mut(pool as usize)
-            && !coverage.has(facts)
-        {
-            *coverage = coverage.with(facts);
+        if let Some(pool) = self.pools.learn(what) {
             self.define_pool(pool);
         }
         let (stack, tag) = what.source().map(|source| self.ids(source)).unwrap_or_default();
@@ -158,9 +152,8 @@ impl FileSink {
         }
     }
 
-    /// A later definition replaces an earlier one.
     fn define_pool(&mut self, index: u32) {
-        let (pool, coverage) = &self.pools[index as usize];
+        let (pool, coverage) = self.pools.get(index);
         self.lane.define(&Definition::Pool {
             id: PoolId(index),
             parent: pool.parent.map(PoolId),

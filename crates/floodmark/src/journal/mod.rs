@@ -4,6 +4,7 @@ mod counted;
 mod csv;
 mod file;
 mod history;
+mod joined;
 mod model;
 
 use std::ops::Range;
@@ -19,6 +20,7 @@ use crate::pool::Identity;
 use crate::source::Source;
 use crate::{Access, clock, thread};
 use counted::Counted;
+use joined::Joined;
 
 /// A block as events name it. Pools are positions in the profiler.
 #[derive(Clone)]
@@ -49,14 +51,19 @@ pub(crate) struct Journal {
     /// `Some` at the full level.
     pub history: Option<History>,
     pub file: Option<FileSink>,
+    joined: Option<Joined>,
     /// Kept only while the journal is active.
     counted: HashMap<u32, Counted>,
     latest_ns: Option<u64>,
 }
 
 impl Journal {
+    pub fn new() -> Self {
+        Self { joined: Joined::find(), ..Self::default() }
+    }
+
     pub fn is_active(&self) -> bool {
-        self.history.is_some() || self.file.is_some()
+        self.history.is_some() || self.file.is_some() || self.joined.is_some()
     }
 
     /// Never earlier than the time before, though cores' clocks may differ a little.
@@ -68,9 +75,13 @@ impl Journal {
     pub fn add_pool(&mut self, identity: &Identity) {
         self.follow_counted(identity.index, || 0);
         self.file.iter_mut().for_each(|file| file.add_pool(identity));
+        self.joined.iter_mut().for_each(|joined| joined.add_pool(identity));
     }
 
     pub fn push(&mut self, what: What) {
+        if let Some(joined) = &mut self.joined {
+            joined.write(&what);
+        }
         let time_ns = self.now_ns();
         if let Some(file) = &mut self.file {
             file.write(time_ns, thread::identity().id, &what);

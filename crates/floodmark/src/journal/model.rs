@@ -4,7 +4,37 @@ use floodmark_analysis::snapshot::HANDLE_BIT;
 use floodmark_format::{Allocation, Coverage, EventKind, Gauge, PoolId, StackId, TagId};
 
 use super::{Row, What};
+use crate::pool::Identity;
 use crate::source::Source;
+
+/// A sink's pools, each with what its events have shown that it can tell.
+pub(super) struct Described {
+    pools: Vec<(Identity, Coverage)>,
+    at_first: Coverage,
+}
+
+impl Described {
+    /// `times` is [`Coverage::TIMES`] if the sink has a clock.
+    pub fn new(times: Coverage) -> Self {
+        let calls = Coverage::ALLOCATIONS.with(Coverage::FREES).with(Coverage::FAILURES);
+        Self { pools: Vec::new(), at_first: calls.with(times) }
+    }
+
+    pub fn add(&mut self, identity: &Identity) {
+        self.pools.push((identity.clone(), self.at_first));
+    }
+
+    pub fn get(&self, index: u32) -> &(Identity, Coverage) {
+        &self.pools[index as usize]
+    }
+
+    /// Returns the pool that must be defined again, if the event shows something new of it.
+    pub fn learn(&mut self, what: &What) -> Option<u32> {
+        let (index, facts) = what.evidence()?;
+        let (_, coverage) = &mut self.pools[index as usize];
+        (!std::mem::replace(coverage, coverage.with(facts)).has(facts)).then_some(index)
+    }
+}
 
 impl What {
     pub(super) fn source(&self) -> Option<&Source> {
@@ -15,8 +45,7 @@ impl What {
         }
     }
 
-    /// What this shows that its pool can tell, which is not known until it has.
-    pub(super) fn evidence(&self) -> Option<(u32, Coverage)> {
+    fn evidence(&self) -> Option<(u32, Coverage)> {
         match self {
             Self::Alloc(row) | Self::Existing(row) => {
                 let fact = |holds, fact| if holds { fact } else { Coverage::default() };

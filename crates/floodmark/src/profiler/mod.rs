@@ -74,7 +74,7 @@ impl Profiler {
     pub fn new(level: Level) -> Self {
         let profiler = Self(Own::make(|| {
             let shared = Arc::new(Shared {
-                journal: Lock::new(Journal::default()),
+                journal: Lock::new(Journal::new()),
                 stacks_from: AtomicU64::new(u64::MAX),
                 reader: crate::scope::Reader::default(),
             });

@@ -1,0 +1,98 @@
+//! A program's own pools, through the C interface that [`floodmark_format::abi`] describes.
+
+use std::borrow::Cow;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodmark_format::wire::TagFields;
+use floodmark_format::{Coverage, Definition, MemoryKind, Pool, PoolId, Role, abi};
+use floodmark_record::{Caller, Lane};
+
+use crate::startup::{FILE_MAP, HEAP, MMAP};
+
+/// Smaller ids are for the recorder's own pools.
+const FIRST_POOL: u32 = 64;
+
+static NEXT_POOL: AtomicU32 = AtomicU32::new(FIRST_POOL);
+
+export! {
+    floodmark_v1_event => event, "rsi", "rdx";
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn floodmark_v1_process() -> u32 {
+    // Another library's constructor may ask before any hook has run.
+    crate::real::real();
+    Lane::enter().map_or(0, |_| floodmark_record::process_number())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn floodmark_v1_pool(pool: Option<&abi::Pool>) -> u32 {
+    // SAFETY: the caller's slices are valid for the call.
+    pool.and_then(|pool| unsafe { define_pool(pool) }).map_or(0, |id| id.0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn floodmark_v1_tag(tag: Option<&abi::Tag>) -> u32 {
+    let Some((tag, mut lane)) = tag.zip(Lane::enter()) else { return 0 };
+    // SAFETY: the caller's slices are valid for the call.
+    let fields = unsafe {
+        TagFields {
+            scope: items(&tag.scope),
+            label: items(&tag.label),
+            role: Role::from_code(tag.role.into()),
+            operation: items(&tag.operation),
+            shape: items(&tag.shape).map(Cow::Borrowed),
+            dtype: items(&tag.dtype),
+            stream: Some(tag.stream).filter(|&stream| stream != abi::UNKNOWN),
+            ..TagFields::default()
+        }
+    };
+    let id = lane.new_tag_id();
+    if lane.define(&Definition::Tag { id, fields }) { id.0 } else { 0 }
+}
+
+extern "C" fn event(event: Option<&abi::Event>, caller: Caller) {
+    let Some((event, mut lane)) = event.zip(Lane::enter()) else { return };
+    // SAFETY: `caller` comes from the entry point that is still running.
+    if let Some(kind) = event.decode(own_pool, || unsafe { lane.stack(caller) }) {
+        let tick = lane.exact_now();
+        lane.event(tick, &kind);
+    }
+}
+
+/// # Safety
+/// The pool's slices must be valid.
+unsafe fn define_pool(pool: &abi::Pool) -> Option<PoolId> {
+    // SAFETY: passed on.
+    let (name, device) = unsafe { (items(&pool.name)?, items(&pool.device)?) };
+    let kind = MemoryKind::from_code(pool.kind.into())?;
+    let parent = match pool.parent {
+        abi::HEAP => Some(HEAP),
+        abi::MMAP => Some(MMAP),
+        abi::FILE_MAP => Some(FILE_MAP),
+        other => own_pool(other),
+    };
+    let mut lane = Lane::enter()?;
+    let id = own_pool(pool.id).unwrap_or_else(|| PoolId(NEXT_POOL.fetch_add(1, Relaxed)));
+    if pool.id == 0 && pool.is_heap == 0 {
+        lane.define(&Definition::Property {
+            pool: id,
+            key: Pool::INSTRUMENTED.as_bytes(),
+            value: b"",
+        });
+    }
+    let coverage = Coverage(pool.coverage);
+    lane.define(&Definition::Pool { id, parent, name, device, kind, coverage }).then_some(id)
+}
+
+fn own_pool(id: u32) -> Option<PoolId> {
+    (FIRST_POOL..NEXT_POOL.load(Relaxed)).contains(&id).then_some(PoolId(id))
+}
+
+/// # Safety
+/// The pointer must be null, or point to that many items.
+unsafe fn items<T>(slice: &abi::Slice<T>) -> Option<&[T]> {
+    // SAFETY: passed on.
+    (!slice.start.is_null()).then(|| unsafe { std::slice::from_raw_parts(slice.start, slice.len) })
+}

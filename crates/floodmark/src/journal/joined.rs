@@ -1,0 +1,136 @@
+//! Sends the journal to the recording of `floodmark run`, when the program runs under it.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodmark_format::{Coverage, Pool as ModelPool, PoolId, StackId, TagId, abi};
+
+use super::What;
+use super::model::Described;
+use crate::Kind;
+use crate::pool::Identity;
+use crate::source::Source;
+
+/// The preloaded library's functions. They only read what they are given.
+struct Recorder {
+    process: extern "C" fn() -> u32,
+    pool: extern "C" fn(&abi::Pool) -> u32,
+    tag: extern "C" fn(&abi::Tag) -> u32,
+    event: extern "C" fn(&abi::Event),
+}
+
+pub(crate) struct Joined {
+    recorder: &'static Recorder,
+    /// The process that `ids` hold for.
+    process: u32,
+    pools: Described,
+    ids: Vec<u32>,
+}
+
+impl Recorder {
+    #[cfg(all(target_os = "linux", not(miri)))]
+    fn find() -> Option<Self> {
+        /// # Safety
+        /// `F` must be the type of the function with this name.
+        unsafe fn function<F>(name: &std::ffi::CStr) -> Option<F> {
+            // SAFETY: the name ends in a zero byte, and a function pointer is an address.
+            unsafe {
+                let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+                libc::dlerror();
+                (!address.is_null()).then(|| std::mem::transmute_copy(&address))
+            }
+        }
+        // SAFETY: version 1 of the interface fixes these names and types.
+        unsafe {
+            Some(Self {
+                process: function(c"floodmark_v1_process")?,
+                pool: function(c"floodmark_v1_pool")?,
+                tag: function(c"floodmark_v1_tag")?,
+                event: function(c"floodmark_v1_event")?,
+            })
+        }
+    }
+
+    #[cfg(not(all(target_os = "linux", not(miri))))]
+    fn find() -> Option<Self> {
+        None
+    }
+}
+
+impl Joined {
+    pub fn find() -> Option<Self> {
+        static RECORDER: OnceLock<Option<Recorder>> = OnceLock::new();
+        let recorder = crate::COMPILED.then(|| RECORDER.get_or_init(Recorder::find))?.as_ref()?;
+        let process = (recorder.process)();
+        let pools = Described::new(Coverage::TIMES);
+        (process != 0).then_some(Self { recorder, process, pools, ids: Vec::new() })
+    }
+
+    pub fn add_pool(&mut self, identity: &Identity) {
+        self.pools.add(identity);
+        self.ids.push(0);
+        self.define_pool(identity.index);
+    }
+
+    pub fn write(&mut self, what: &What) {
+        let process = (self.recorder.process)();
+        if process == 0 || self.is_seen_already(what) {
+            return;
+        }
+        if std::mem::replace(&mut self.process, process) != process {
+            self.ids.fill(0);
+            (0..self.ids.len() as u32).for_each(|index| self.define_pool(index));
+        }
+        if let Some(index) = self.pools.learn(what) {
+            self.define_pool(index);
+        }
+        let tag = what.source().map(|source| self.tag(source)).unwrap_or_default();
+        let event = what.to_event(|index| PoolId(self.ids[index as usize]), StackId::EMPTY, tag);
+        abi::Event::encode(&event).inspect(|event| (self.recorder.event)(event));
+    }
+
+    /// The recorder reports the failures of `malloc` itself.
+    fn is_seen_already(&self, what: &What) -> bool {
+        matches!(*what, What::Failure { pool, .. } if self.pools.get(pool).0.is_heap)
+            && crate::allocator::wraps_malloc()
+    }
+
+    fn define_pool(&mut self, index: u32) {
+        let (pool, coverage) = self.pools.get(index);
+        // The recorder sees all host memory at its source, so every pool of it has a parent.
+        let parent = match (pool.parent, pool.kind) {
+            (Some(parent), _) => self.ids[parent as usize],
+            _ if pool.device != ModelPool::CPU => 0,
+            (_, Kind::Host) if !pool.is_heap || crate::allocator::wraps_malloc() => abi::HEAP,
+            (_, Kind::Mapped) => abi::FILE_MAP,
+            _ => abi::MMAP,
+        };
+        let name = if pool.is_heap { "rust-heap" } else { &pool.name };
+        self.ids[index as usize] = (self.recorder.pool)(&abi::Pool {
+            id: self.ids[index as usize],
+            parent,
+            kind: pool.kind as u32,
+            coverage: coverage.0,
+            is_heap: pool.is_heap.into(),
+            name: Some(name.as_bytes()).into(),
+            device: Some(pool.device.as_bytes()).into(),
+        });
+    }
+
+    fn tag(&self, Source { origin, ids, .. }: &Source) -> TagId {
+        if ids.process.swap(self.process, Relaxed) != self.process {
+            let text = |text: &Option<String>| text.as_deref().map(str::as_bytes).into();
+            let tag = abi::Tag {
+                scope: text(&origin.scope),
+                label: text(&origin.label),
+                operation: text(&origin.operation),
+                dtype: text(&origin.dtype),
+                shape: origin.shape.as_deref().into(),
+                stream: origin.stream.unwrap_or(abi::UNKNOWN),
+                role: origin.role.map_or(0, |role| role as u32),
+            };
+            ids.joined_tag.store((self.recorder.tag)(&tag), Relaxed);
+        }
+        TagId(ids.joined_tag.load(Relaxed))
+    }
+}
