@@ -97,8 +97,8 @@ def streams() -> None:
     # Loading a kernel waits for the device, which would complete the pending frees.
     torch.cuda._sleep(1)  # type: ignore[no-untyped-call]
     for _ in range(6):
-        torch.cuda._sleep(1_000_000_000)  # type: ignore[no-untyped-call]
         for turn in range(10):
+            torch.cuda._sleep(100_000_000)  # type: ignore[no-untyped-call]
             with torch.cuda.stream(sides[turn % 2]):
                 batch = buffer(2 ** choices.uniform(17, 26))
             if turn % 3:
@@ -107,26 +107,24 @@ def streams() -> None:
         torch.cuda.synchronize()
 
 
+# PyTorch 2.11 names a block's private pool only through the segments that remain at the end.
+KEPT: list[object] = []
+
+
 def graphs() -> None:
-    """Captures CUDA graphs, two of which share a private pool, and drops one."""
+    """Captures three CUDA graphs, two of which share a private pool."""
     model = nn.Sequential(Layer(), Layer()).requires_grad_(False)
-    captured: list[tuple[torch.cuda.CUDAGraph, Tensor]] = []
+    captured = [torch.cuda.CUDAGraph() for _ in range(3)]
+    KEPT.extend([model, captured])
     for turn, batch in enumerate((48, 24, 36)):
         x = torch.empty(batch, 256, WIDTH)
         model(x)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=captured[0][0].pool() if turn == 1 else None):
-            captured.append((graph, model(x)))
-        graph.replay()
-    del captured[2], graph
-    torch.cuda.empty_cache()
+        with torch.cuda.graph(captured[turn], pool=captured[0].pool() if turn == 1 else None):
+            KEPT.extend([x, model(x)])
     model(torch.empty(64, 256, WIDTH))
 
 
-def mempool() -> None:
-    """Allocates by turns inside and outside a `MemPool`."""
-    choices = random.Random(4)
-    pool = torch.cuda.MemPool()
+def use_by_turns(pool: torch.cuda.MemPool, choices: random.Random) -> None:
     slots: dict[int, Tensor] = {}
     for _ in range(60):
         with torch.cuda.use_mem_pool(pool):
@@ -134,5 +132,20 @@ def mempool() -> None:
         slots[choices.randrange(8, 16)] = buffer(2 ** choices.uniform(16, 27))
 
 
-ANYWHERE: list[Callable[[], None]] = [fixed, ragged, decode, holes, phases, scatter]
-GPU_ONLY: list[Callable[[], None]] = [streams, graphs, mempool]
+def mempool() -> None:
+    """Allocates by turns inside and outside a `MemPool`."""
+    pool = torch.cuda.MemPool()
+    KEPT.append(pool)
+    use_by_turns(pool, random.Random(4))
+
+
+def dropped_pools() -> None:
+    """Does the same with two pools in turn, each of which is then destroyed."""
+    for seed in (5, 6):
+        use_by_turns(torch.cuda.MemPool(), random.Random(seed))
+
+
+Programs = list[Callable[[], None]]
+ANYWHERE: Programs = [fixed, ragged, decode, holes, phases, scatter, mempool]
+GPU_ONLY: Programs = [streams, graphs]
+STAND_IN_ONLY: Programs = [dropped_pools]

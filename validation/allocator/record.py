@@ -106,7 +106,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    chosen = programs.ANYWHERE + ([] if args.stand_in else programs.GPU_ONLY)
+    chosen = programs.ANYWHERE + (programs.STAND_IN_ONLY if args.stand_in else programs.GPU_ONLY)
     names = args.only or [program.__name__ for program in chosen]
     settings = SETTINGS + (STAND_IN_SETTINGS if args.stand_in else GPU_SETTINGS)
     # An optimizer imports this on first use, which would take seconds in every child.

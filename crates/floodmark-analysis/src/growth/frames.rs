@@ -71,7 +71,10 @@ pub(super) fn is_one_pass(watch: &Watch<'_>, sites: &[&Trail], settled_events: u
     }
     // A pass that is called again starts over from its first line, and goes on to others.
     // Trails are in order of their first blocks.
-    let all = watch.trails.iter().filter(|trail| trail.allocated.blocks > 0);
+    let all = watch
+        .trails
+        .iter()
+        .filter(|trail| trail.pool == sites[0].pool && trail.allocated.blocks > 0);
     let all: Vec<_> = all.filter_map(|trail| Some((trail, within(trail)?))).collect();
     let first_line = all[0].1.line;
     let late = || all.iter().filter(|(trail, _)| trail.last.events >= settled_events);

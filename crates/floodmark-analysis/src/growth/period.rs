@@ -130,7 +130,8 @@ impl<'a> Loop<'a> {
         } else if clocks.iter().any(|(_, trail)| !trail.only_outgrows()) {
             clocks.retain(|(_, trail)| !trail.only_outgrows());
         }
-        let trails: Vec<_> = clocks.iter().map(|&(_, trail)| trail).collect();
+        let trails: Vec<_> =
+            clocks.iter().map(|&(_, trail)| trail).filter(|t| t.pool == self.seed.pool).collect();
         if frames::is_one_pass(self.watch, &trails, self.settled_events) {
             return None;
         }

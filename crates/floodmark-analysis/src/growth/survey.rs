@@ -33,6 +33,8 @@ pub(crate) struct Survey {
 struct Candidate {
     trail: usize,
     samples: Vec<Sample>,
+    /// What it held when the survey was planned.
+    final_bytes: u64,
     /// Whether it has made many blocks and freed none.
     never_frees: bool,
 }
@@ -69,15 +71,17 @@ impl Survey {
         if is_short || !seeds.is_empty() {
             let mut trails = where_floors(if is_short { |_| true } else { Floors::rose });
             trails.retain(|&trail| watch.trails[trail].last.events > survey.start_events);
-            survey.measure(trails.into_iter().take(MOST_SITES), ledger.pools.len());
+            survey.measure(watch, trails.into_iter().take(MOST_SITES), ledger.pools.len());
         }
         survey
     }
 
-    fn measure(&mut self, trails: impl Iterator<Item = usize>, pools: usize) {
-        self.sites = trails
-            .map(|trail| Candidate { trail, samples: Vec::new(), never_frees: false })
-            .collect();
+    fn measure(&mut self, watch: &Watch<'_>, trails: impl Iterator<Item = usize>, pools: usize) {
+        let candidate = |trail: usize| {
+            let final_bytes = watch.trails[trail].live.bytes;
+            Candidate { trail, samples: Vec::new(), final_bytes, never_frees: false }
+        };
+        self.sites = trails.map(candidate).collect();
         self.pools = vec![Vec::new(); pools];
         if let Some(Steps { count, .. }) = self.steps.filter(|_| !self.sites.is_empty()) {
             let stride = count.div_ceil(MOST_SAMPLES) as usize;
@@ -128,6 +132,17 @@ impl Survey {
             let held = Held { bytes: pool.live.bytes, blocks: pool.blocks().len() as u64 };
             samples.push(Sample { step, held });
         }
+    }
+
+    /// Leaves out the sites that had given much back by the planned instant. At the end of a
+    /// run that is teardown; before a failure it is not.
+    pub(crate) fn only_still_held(mut self) -> Self {
+        self.sites.retain(|site| {
+            let [.., before, last] = site.samples[..] else { return false };
+            let most = last.held.bytes.min(before.held.bytes);
+            site.final_bytes >= most - most / 8
+        });
+        self
     }
 
     /// Judges the samples. `watch` and `ledger` have got at least as far as the plan's had.

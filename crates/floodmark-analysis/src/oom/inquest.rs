@@ -56,7 +56,7 @@ impl<'a> Inquest<'a> {
 
         let mut growths = whole.finish(&watch, end);
         let conclude = |Case { oom, survey, .. }| {
-            let until_then = survey.finish(&watch, end);
+            let until_then = Survey::only_still_held(survey).finish(&watch, end);
             if is_cut_short {
                 growths = until_then.clone();
             }

@@ -53,6 +53,15 @@ fn activations_of_one_pass_are_too_big_and_no_leak() {
 }
 
 #[test]
+fn blocks_that_piled_up_and_were_then_freed_are_no_leak() {
+    let mut program = Program::new("torch", "cuda:0");
+    let pile: Vec<_> = (0..30).map(|_| program.alloc("main/pile", MIB)).collect();
+    program.free(pile.into_iter().step_by(2));
+    program.fail(10 * MIB, Some(MIB));
+    assert_eq!(last_oom(&program)["verdict"], "too-big");
+}
+
+#[test]
 fn holes_are_fragmentation_and_their_pins_are_named() {
     let mut program = device(&[20, 50, 80]);
     let empty = program.range("main/segment", 200 * MIB, 2 * MIB);

@@ -1,0 +1,27 @@
+//! Replays a pool's requests through a model of PyTorch's CUDA caching allocator.
+//!
+//! A pool's events become a script. The model first replays it at the recorded settings, which
+//! measures its fidelity, and then at others. Headroom sets the results beside what any
+//! allocator could do.
+//!
+//! This crate is a part of Floodmark's implementation and has no stable API of its own.
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod conf;
+mod fidelity;
+mod headroom;
+mod report;
+mod script;
+mod search;
+mod simulate;
+mod study;
+
+pub use conf::{Conf, ConfError};
+pub use fidelity::Fidelity;
+pub use report::{Card, EarlyBlocks, PoolStudy, Scenario, Study};
+pub use script::ScriptError;
+pub use study::Question;
+
+const MIB: u64 = 1 << 20;

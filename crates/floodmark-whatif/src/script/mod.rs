@@ -1,0 +1,81 @@
+//! A pool's events, reduced to what an allocator is asked to do.
+
+mod read;
+
+use floodmark_format::{StackId, TagId};
+
+pub use read::ScriptError;
+pub(crate) use read::{Source, read};
+
+/// Indexes [`Script::blocks`].
+pub(crate) type BlockId = u32;
+/// Indexes [`Script::private`]: one stream in one private pool, or in none.
+pub(crate) type StreamId = u32;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Block {
+    pub size: u64,
+    pub stream: StreamId,
+    /// Where the real allocator put it, and what it set aside beyond `size`.
+    pub address: u64,
+    pub padding: u32,
+    /// The address of the segment or the pages that the real allocator got for it.
+    pub new_segment: Option<u64>,
+    pub stack: StackId,
+    pub tag: TagId,
+}
+
+/// A range that was reserved before the trace began.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OldSegment {
+    pub address: u64,
+    pub size: u64,
+    pub stream: StreamId,
+    pub small: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Op {
+    Allocate(BlockId),
+    /// The program let go, and the free waits on a stream.
+    LetGo(BlockId),
+    Free(BlockId),
+    /// What the real allocator gave back, as an index into [`Script::releases`].
+    Release(u32),
+    /// The same as an intent. A `forced` one was the allocator's own answer to a full device.
+    EmptyCache {
+        forced: bool,
+    },
+    /// A private pool lost its owner, so that its segments may be given back.
+    Abandon(StreamId),
+    /// The request that the program died of. The script ends here for all but fidelity.
+    Fail(BlockId),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Script {
+    /// The first `old_blocks` were live before the trace began.
+    pub blocks: Vec<Block>,
+    pub old_blocks: usize,
+    pub old_segments: Vec<OldSegment>,
+    pub ops: Vec<Op>,
+    /// Addresses and sizes.
+    pub releases: Vec<(u64, u64)>,
+    /// Whether each stream's blocks are in a private pool.
+    pub private: Vec<bool>,
+    /// Whether the driver tended to put each segment below the one before.
+    pub descending: bool,
+}
+
+impl Script {
+    pub fn block(&self, id: BlockId) -> &Block {
+        &self.blocks[id as usize]
+    }
+
+    /// The request that the program died of.
+    pub fn failed_request(&self) -> Option<&Block> {
+        self.ops
+            .iter()
+            .find_map(|op| if let &Op::Fail(id) = op { Some(self.block(id)) } else { None })
+    }
+}

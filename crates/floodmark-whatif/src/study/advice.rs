@@ -1,0 +1,58 @@
+//! What to recommend from a search.
+
+use crate::MIB;
+use crate::conf::Conf;
+use crate::report::Card;
+use crate::search::{Bench, Trial};
+use crate::simulate::{Setup, simulate};
+
+/// The sizes that cards are sold in.
+const CARD_GIGABYTES: &[u64] = &[4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 80, 96, 141, 180, 288];
+/// An allowance for a CUDA context and the libraries' own memory.
+const CONTEXT_BYTES: u64 = 768 * MIB;
+
+pub(super) struct Advice {
+    pub conf: Conf,
+    /// Absent where the gain is that the trace now fits.
+    pub saving_bytes: Option<u64>,
+}
+
+/// The best settings, if they fit where the recorded ones do not, or save a fiftieth.
+pub(super) fn recommend(bench: &Bench<'_>, recorded: &Conf, trials: &[Trial]) -> Option<Advice> {
+    let passing = trials.iter().filter(|trial| trial.outcome.failed.is_none());
+    let peak = |trial: &Trial| trial.outcome.usage.peak_reserved_bytes;
+    let lowest = passing.clone().map(peak).min()?;
+    // A second option has to earn its place.
+    let as_good = passing.filter(|trial| peak(trial) <= lowest + lowest / 200);
+    let best = as_good.min_by_key(|trial| trial.conf.option_count())?;
+    let now = trials.iter().find(|trial| trial.conf.rules == recorded.rules)?.outcome;
+    // The others start from a fresh layout, and get no credit for that.
+    let afresh = simulate(bench.script, Setup { keeps_layout: false, ..bench.recorded });
+    let passing = [now, afresh].into_iter().filter(|outcome| outcome.failed.is_none());
+    let before = passing.map(|outcome| outcome.usage.peak_reserved_bytes).min();
+    let saving_bytes = before.filter(|_| now.failed.is_none());
+    let saving_bytes =
+        saving_bytes.map(|b| b.saturating_sub(best.outcome.usage.peak_reserved_bytes));
+    let worthwhile = (now.usage.peak_reserved_bytes / 50).max(20 * MIB);
+    let advice = Advice { conf: best.conf.clone(), saving_bytes };
+    saving_bytes.is_none_or(|saving| saving >= worthwhile).then_some(advice)
+}
+
+/// The smallest card on which a replay passes, with the recorded settings if they will do.
+pub(super) fn smallest_card(
+    bench: &Bench<'_>,
+    trials: &[Trial],
+    least: &[Option<u64>],
+) -> Option<Card> {
+    let known = trials.iter().zip(least).filter_map(|(trial, &least)| Some((&trial.conf, least?)));
+    let mut known: Vec<_> = known.collect();
+    known.sort_by_key(|(conf, _)| conf.rules != bench.recorded.rules);
+    CARD_GIGABYTES.iter().find_map(|&gigabytes| {
+        // The driver keeps about a fiftieth of the nominal size.
+        let usable_bytes = (gigabytes << 30) / 50 * 49 - CONTEXT_BYTES;
+        let (conf, _) = known.iter().find(|&&(conf, least)| {
+            least <= usable_bytes && bench.run(conf, Some(usable_bytes)).failed.is_none()
+        })?;
+        Some(Card { gigabytes, usable_bytes, conf: conf.to_string() })
+    })
+}

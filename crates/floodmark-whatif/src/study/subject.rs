@@ -1,0 +1,121 @@
+//! Which pools to replay, and what the report already knows about each.
+
+use floodmark_analysis::oom::Limit;
+use floodmark_analysis::replay::PoolLedger;
+use floodmark_analysis::{Bytes, Profile};
+use floodmark_format::{Coverage, MemoryKind, Pool};
+
+use super::Question;
+use crate::conf::Conf;
+use crate::script::{Op, Script, Source};
+
+const TORCH: &str = "torch";
+/// Nothing tells a heap's tensors from its other blocks, but size.
+const SMALLEST_HEAP_TENSOR_BYTES: u64 = 4 << 10;
+
+pub(super) struct Subject<'a> {
+    pub pool: &'a Pool,
+    pub source: Source,
+    /// Whether PyTorch's caching allocator served these requests. Otherwise all is an estimate.
+    pub is_real: bool,
+    pub conf: Conf,
+    pub capacity_bytes: Option<u64>,
+    pub peak_reserved_bytes: Option<u64>,
+    /// What ran out, in the last failure.
+    limit: Option<Limit>,
+}
+
+impl<'a> Subject<'a> {
+    /// The pools called `name`, or else the first that exist of: PyTorch's on devices,
+    /// PyTorch's on the host, a program's own, and the heap.
+    pub fn choose(profile: &Profile<'a>, name: Option<&str>) -> Vec<Self> {
+        let ledgers = profile.processes.iter().flat_map(|process| &process.ledger.pools);
+        let described = ledgers.map(|ledger| (&profile.catalog.pools[ledger.id.index()], ledger));
+        let preference = |pool: &Pool| match (name, pool.name.as_str()) {
+            (_, Pool::MMAP | Pool::FILE_MAP) => None,
+            (Some(name), own) => (name == own).then_some(0),
+            (None, TORCH) => Some(u8::from(pool.kind != MemoryKind::Device)),
+            (None, Pool::HEAP) => Some(3),
+            (None, _) => Some(2),
+        };
+        let has_lifetimes = |ledger: &PoolLedger| {
+            let is_still = ledger.allocations == 0 && ledger.blocks().len() > 0;
+            !ledger.is_summary() && (ledger.coverage.has(Coverage::FREES) || is_still)
+        };
+        let usable =
+            described.filter(|(_, ledger)| ledger.live.peak_bytes > 0 && has_lifetimes(ledger));
+        let best = usable.clone().filter_map(|(pool, _)| preference(pool)).min();
+        let chosen = usable.filter(|(pool, _)| best.is_some() && preference(pool) == best);
+        chosen.map(|(pool, ledger)| Self::new(profile, pool, ledger)).collect()
+    }
+
+    fn new(profile: &Profile<'_>, pool: &'a Pool, ledger: &PoolLedger) -> Self {
+        let is_real =
+            pool.name == TORCH && pool.kind == MemoryKind::Device && ledger.has_segments();
+        let conf = if is_real { Conf::recorded(&pool.properties) } else { Conf::default() };
+        let oom = profile.process_of(ledger.id).ooms.iter().rfind(|oom| oom.pool == ledger.id);
+        let peak_reserved_bytes = ledger.reserved.filter(|_| is_real).map(|all| all.peak_bytes);
+        let limit_bytes = oom.filter(|_| is_real).and_then(|oom| match oom.limit {
+            Limit::Unrecorded => peak_reserved_bytes,
+            _ => Some(oom.figures.taken_bytes().saturating_add(oom.figures.room()?.0)),
+        });
+        let source = Source {
+            pool: ledger.id,
+            smallest_bytes: if pool.name == Pool::HEAP { SMALLEST_HEAP_TENSOR_BYTES } else { 1 },
+            fatal_event: oom.filter(|oom| oom.recovered != Some(true)).map(|oom| oom.at.events),
+            limit_bytes,
+            collects: conf.rules.garbage_threshold.is_some(),
+        };
+        // A recorded fraction applies to the whole device, and has already made that limit.
+        let whole =
+            |limit: u64| conf.rules.fraction.map_or(limit, |f| (limit as f64 / f).ceil() as u64);
+        let capacity_bytes = limit_bytes.map(whole).or(ledger.capacity_bytes.filter(|_| is_real));
+        let limit = oom.filter(|_| is_real).map(|oom| oom.limit);
+        Self { pool, source, is_real, conf, capacity_bytes, peak_reserved_bytes, limit }
+    }
+
+    /// What a reader must know to weigh the results.
+    pub fn notes(&self, script: &Script, question: &Question) -> Vec<String> {
+        let mut notes = Vec::new();
+        let mut note = |applies: bool, text: &str| notes.extend(applies.then(|| text.to_owned()));
+        note(
+            !self.is_real,
+            "This is an estimate: these blocks were not served by PyTorch's CUDA allocator, and \
+             GPU kernels take other working space.",
+        );
+        note(
+            self.pool.name == Pool::HEAP,
+            &format!(
+                "Heap blocks of {} and more stand for tensors.",
+                Bytes(self.source.smallest_bytes)
+            ),
+        );
+        note(
+            script.failed_request().is_some(),
+            "The trace ends in a failed request, so a fit shows only that this request would have \
+             passed. What the program would have asked for next is unknown.",
+        );
+        note(
+            self.limit == Some(Limit::Unrecorded) && question.capacity_bytes.is_none(),
+            "The limit that the pool met was not recorded, so the most that it ever reserved \
+             stands for the capacity. Give the true one with --capacity.",
+        );
+        note(
+            script.old_blocks > 0 && self.is_real,
+            "Some blocks are older than the trace. Under other settings they are allocated afresh, \
+             without the holes that their history left, which flatters those settings.",
+        );
+        note(
+            script.ops.contains(&Op::EmptyCache { forced: false }),
+            "Where the trace gives memory back, every replay calls empty_cache().",
+        );
+        let rules = question.conf.as_ref().unwrap_or(&self.conf).rules;
+        let has_capacity = question.capacity_bytes.or(self.capacity_bytes).is_some();
+        note(
+            rules.garbage_threshold.is_some() && !(rules.fraction.is_some() && has_capacity),
+            "PyTorch collects garbage only under a memory fraction. To replay that, add \
+             per_process_memory_fraction to --conf and give --capacity.",
+        );
+        notes
+    }
+}
