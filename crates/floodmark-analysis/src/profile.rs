@@ -95,6 +95,11 @@ impl ProcessProfile {
         peak(Gauge::Rss).max(peak(Gauge::PeakRss))
     }
 
+    /// Whether memory ran out and the program was not seen to recover.
+    pub fn has_run_out(&self) -> bool {
+        self.ooms.iter().any(|oom| oom.recovered != Some(true))
+    }
+
     fn of(trace: &dyn Trace, id: ProcessId, progress: &mut dyn FnMut(u64)) -> Self {
         let catalog = trace.catalog();
         let process = &catalog.processes[id.index()];

@@ -14,6 +14,8 @@ pub struct Study {
     pub complete: bool,
     pub warnings: Vec<String>,
     pub pools: Vec<PoolStudy>,
+    #[serde(skip)]
+    pub(crate) processes: u32,
 }
 
 #[derive(Debug, Serialize)]

@@ -1,6 +1,6 @@
 //! What the names in a stack say about a loop, where its events alone cannot.
 
-use floodmark_format::{Frame, StackId, Stacks};
+use floodmark_format::{Frame, FrameId, StackId, Stacks};
 
 use super::watch::{Trail, Watch};
 
@@ -37,25 +37,24 @@ pub(super) fn is_teardown(stacks: &Stacks, stack: StackId) -> bool {
 /// The outermost pass in a stack.
 #[derive(Clone, Copy)]
 struct Pass<'a> {
-    /// Its callers and its name, which all of its lines share.
-    call: (StackId, &'a str),
-    /// The stack down to the line of the pass that is running.
-    line: StackId,
+    /// Its function and file. Its callers will not do: an interpreter's frames differ by opcode.
+    call: (Option<&'a str>, Option<&'a str>),
+    /// The line of the pass that is running.
+    line: FrameId,
     has_inner_pass: bool,
 }
 
 impl<'a> Pass<'a> {
-    fn of(stacks: &'a Stacks, mut stack: StackId) -> Option<Self> {
-        let mut found = None;
-        while let Some((callers, frame)) = stacks.pop(stack) {
-            let name = own_name(stacks.frame(frame));
-            if PASSES.contains(&name) {
-                let has_inner_pass = found.is_some();
-                found = Some(Self { call: (callers, name), line: stack, has_inner_pass });
-            }
-            stack = callers;
-        }
-        found
+    fn of(stacks: &'a Stacks, stack: StackId) -> Option<Self> {
+        let passes =
+            stacks.frame_ids(stack).filter(|&id| PASSES.contains(&own_name(stacks.frame(id))));
+        let (inner_passes, line) = passes.enumerate().last()?;
+        let Frame { function, file, .. } = &**stacks.frame(line);
+        Some(Self {
+            call: (function.as_deref(), file.as_deref()),
+            line,
+            has_inner_pass: inner_passes > 0,
+        })
     }
 }
 

@@ -21,6 +21,8 @@ pub(crate) use survey::Survey;
 pub use trend::{Sample, Trend};
 pub(crate) use watch::Watch;
 
+use crate::replay::SiteId;
+
 /// The steps that growth was measured over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Steps {
@@ -33,6 +35,8 @@ pub struct Steps {
 /// One site that grows.
 #[derive(Clone, Copy, Debug)]
 pub struct Growth {
+    /// The first of the ledger's sites that it stands for.
+    pub site: SiteId,
     /// Its pool.
     pub pool: PoolId,
     /// Its stack.

@@ -154,6 +154,7 @@ impl Survey {
             let is_real =
                 trend.conclusive || site.never_frees || pools_rise[ledger.pool_index(trail.pool)];
             is_real.then_some(Growth {
+                site: trail.site,
                 pool: trail.pool,
                 stack: trail.stack,
                 tag: trail.tag,

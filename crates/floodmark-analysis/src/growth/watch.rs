@@ -4,7 +4,7 @@ use floodmark_format::{Catalog, Event, EventKind, PoolId, StackId, TagId};
 use foldhash::HashMap;
 
 use super::floors::Floors;
-use crate::replay::{Block, Cause, Held, Ledger, Observer};
+use crate::replay::{Block, Cause, Held, Ledger, Observer, SiteId};
 
 /// How far a process has got, by three measures.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,6 +17,7 @@ pub(super) struct Progress {
 /// The history of one site. Tags that differ only in detail, such as a shape, share one.
 #[derive(Debug, Default)]
 pub(super) struct Trail {
+    pub site: SiteId,
     pub pool: PoolId,
     pub stack: StackId,
     pub tag: TagId,
@@ -131,10 +132,11 @@ impl<'a> Watch<'a> {
     fn meet_sites(&mut self, ledger: &Ledger) {
         for site in &ledger.sites()[self.trail_of_site.len()..] {
             let (pool, stack, tag) = (site.pool, site.stack, site.tag);
+            let site = SiteId(self.trail_of_site.len() as u32);
             let said = &self.catalog.tags[tag];
             let key = (pool, stack, said.scope.as_deref(), said.label.as_deref());
             let id = *self.trail_ids.entry(key).or_insert_with(|| {
-                self.trails.push(Trail { pool, stack, tag, ..Trail::default() });
+                self.trails.push(Trail { site, pool, stack, tag, ..Trail::default() });
                 self.trails.len() as u32 - 1
             });
             self.trail_of_site.push(id);

@@ -8,7 +8,7 @@ use super::peak::ShareOfPeak;
 const LATEST_SITES: usize = 1024;
 
 /// Indexes [`Ledger::sites`](super::Ledger::sites). Replays of one process agree on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(pub u32);
 
 impl SiteId {

@@ -1,8 +1,10 @@
 //! The report for people.
 
 pub mod changes;
+mod growth;
 mod holders;
 mod memory;
+mod oom;
 mod page;
 mod plot;
 mod processes;
@@ -72,6 +74,7 @@ pub fn report(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
 
 fn explain(page: &mut Page, subject: &Subject<'_>) {
     processes::introduce(page, subject);
+    oom::post_mortems(page, subject);
     let ledger = &subject.answers.ledger;
     let is_used = |&device: &usize| {
         ledger.sites().iter().any(|site| ledger.pool(site.pool).device_index() == device)
@@ -87,6 +90,7 @@ fn explain(page: &mut Page, subject: &Subject<'_>) {
         holders::at_peak(page, subject, device);
     }
     if !subject.detail.is_summary {
+        growth::per_step(page, subject);
         holders::at_end(page, subject);
         holders::churn(page, subject);
         memory::pools(page, subject);

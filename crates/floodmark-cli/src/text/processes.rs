@@ -18,8 +18,8 @@ fn largest_first(profile: &Profile<'_>) -> Vec<usize> {
     order
 }
 
-/// The processes to explain: those with the pid asked for, or else the largest and the largest
-/// of those with a finding.
+/// The processes to explain: those with the pid asked for, or else the largest that ran out of
+/// memory, the largest of all, and the largest with a finding.
 pub(super) fn choose(profile: &Profile<'_>, detail: Detail) -> Vec<usize> {
     let mut order = largest_first(profile);
     if detail.pid.is_some() {
@@ -27,8 +27,11 @@ pub(super) fn choose(profile: &Profile<'_>, detail: Detail) -> Vec<usize> {
         return order;
     }
     let troubled = order.iter().find(|&&index| !profile.processes[index].findings.is_empty());
-    let mut chosen: Vec<usize> = order.first().into_iter().chain(troubled).copied().collect();
-    chosen.dedup();
+    let ran_out = order.iter().find(|&&index| profile.processes[index].has_run_out());
+    let mut chosen: Vec<usize> = Vec::new();
+    for &index in [ran_out, order.first(), troubled].into_iter().flatten() {
+        chosen.extend((!chosen.contains(&index)).then_some(index));
+    }
     chosen
 }
 

@@ -134,6 +134,8 @@ impl<'a> Reader<'a> {
         let Tag { stream, arena, .. } = &self.tags[tag];
         *self.streams.entry((*stream, arena.as_deref())).or_insert_with(|| {
             self.script.private.push(arena.is_some());
+            // A graph's own pool is `(n, 0)`, and one that the user made is `(0, n)`.
+            self.script.captured.push(arena.as_deref().is_some_and(|id| id.ends_with(", 0)")));
             self.script.private.len() as StreamId - 1
         })
     }

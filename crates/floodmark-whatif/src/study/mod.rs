@@ -27,19 +27,27 @@ pub struct Question {
     pub pool: Option<String>,
 }
 
+impl Default for Study {
+    fn default() -> Self {
+        Self { schema: 1, complete: true, warnings: Vec::new(), pools: Vec::new(), processes: 0 }
+    }
+}
+
 impl Study {
-    /// Has no pools if the trace has none with blocks to replay.
-    pub fn of(trace: &dyn Trace, question: &Question) -> Result<Self, ScriptError> {
+    /// Adds the pools of a trace that have blocks to replay, numbering its processes in turn.
+    pub fn add(&mut self, trace: &dyn Trace, question: &Question) -> Result<(), ScriptError> {
         let profile = Profile::of(trace);
-        let mut pools = Vec::new();
         for subject in Subject::choose(&profile, question.pool.as_deref()) {
             let script = script::read(trace, &subject.source)?;
             if !script.blocks.is_empty() {
-                pools.push(study(&profile, &subject, &script, question));
+                let pool = study(&profile, &subject, &script, question);
+                self.pools.push(PoolStudy { process: self.processes + pool.process, ..pool });
             }
         }
-        let warnings = profile.problems.iter().map(|problem| problem.message.clone()).collect();
-        Ok(Self { schema: 1, complete: profile.is_complete(), warnings, pools })
+        self.processes += profile.processes.len() as u32;
+        self.complete &= profile.is_complete();
+        self.warnings.extend(profile.problems.into_iter().map(|problem| problem.message));
+        Ok(())
     }
 }
 

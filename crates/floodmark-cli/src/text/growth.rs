@@ -1,0 +1,48 @@
+//! What grows with each step.
+
+use floodmark_analysis::growth::{Steps, total};
+use floodmark_analysis::replay::Held;
+use floodmark_analysis::{Bytes, Count};
+
+use super::holders::{self, Rank};
+use super::{DIM, Page, Subject, shortened};
+
+pub(super) fn per_step(page: &mut Page, subject: &Subject<'_>) {
+    let answers = subject.answers;
+    let Some(steps) = answers.growth.steps else { return };
+    for (pool, profile) in answers.ledger.pools.iter().zip(&answers.pools) {
+        let sites = answers.growth.of_pool(pool.id);
+        let gained = total(sites.clone(), |trend| trend.gained_bytes);
+        if gained == 0 {
+            continue;
+        }
+        let rates = sites.map(|growth| {
+            let blocks = growth.trend.blocks_per_step.round() as u64;
+            (answers.ledger.site(growth.site), Held { bytes: growth.trend.bytes_per_step, blocks })
+        });
+        let described = &subject.catalog.pools[pool.id.index()];
+        let title = format!("Growth per step in {} on {}", described.name, described.device);
+        holders::list(page, subject, &title, rates, Rank::Bytes, subject.detail.top);
+        let outlook = match profile.steps_left {
+            Some(left @ 1..) => format!("; there is room for about {} more", Count(left)),
+            _ => String::new(),
+        };
+        let (gained, count) = (Bytes(gained), Count(steps.count));
+        let meaning = meaning(subject, steps);
+        page.sentence(
+            DIM,
+            "  ",
+            format_args!("{gained} gained in a run of {count} steps{outlook}. {meaning}"),
+        );
+    }
+}
+
+fn meaning(subject: &Subject<'_>, steps: Steps) -> String {
+    match steps.anchor {
+        Some((stack, tag)) => {
+            let place = shortened(&subject.folder.describe(stack, tag), 72);
+            format!("No steps were marked, so one ends at each allocation in {place}.")
+        }
+        None => "The program marked the steps.".to_owned(),
+    }
+}

@@ -1,0 +1,141 @@
+//! The post-mortem, which leads the report.
+
+use floodmark_analysis::oom::{Layout, Limit, Oom};
+use floodmark_analysis::{Bytes, Count};
+
+use super::holders::{self, Rank};
+use super::{ACCENT, BOLD, CAUTION, DIM, PLAIN, Page, Subject, shortened};
+
+/// Explains each pool's last failure: in full, unless the program recovered from it.
+pub(super) fn post_mortems(page: &mut Page, subject: &Subject<'_>) {
+    for pool in &subject.answers.ledger.pools {
+        let last = subject.answers.ooms.iter().rfind(|oom| oom.pool == pool.id);
+        let Some(oom) = last else { continue };
+        let described = &subject.catalog.pools[pool.id.index()];
+        let title = format!(
+            "Out of memory in {} on {}: {}",
+            described.name,
+            described.device,
+            oom.verdict.name()
+        );
+        page.section().put(if oom.recovered == Some(true) { BOLD } else { CAUTION.bold() }, title);
+        if pool.failures > 1 {
+            page.put(DIM, format_args!("  (the last of {} failures)", Count(pool.failures)));
+        }
+        page.end_line();
+        page.sentence(PLAIN, "  ", format_args!("{} {}", what_happened(subject, oom), why(oom)));
+        if oom.recovered != Some(true) {
+            page.sentence(ACCENT, "  ", oom.advice(described));
+            evidence(page, subject, oom);
+        }
+    }
+}
+
+fn what_happened(subject: &Subject<'_>, oom: &Oom) -> String {
+    let Some((stack, tag)) = oom.request else {
+        return "SIGKILL ended the process at its memory limit, as the kernel's OOM killer does."
+            .into();
+    };
+    let sequel = match oom.recovered {
+        Some(true) => "the program recovered",
+        Some(false) => "the program did not recover",
+        None => "the trace ends there",
+    };
+    let size = Bytes(oom.figures.requested_bytes);
+    match subject.folder.fold(stack).lead {
+        Some(_) => {
+            let place = shortened(&subject.folder.describe(stack, tag), 100);
+            format!("A request for {size} failed in {place}, and {sequel}.")
+        }
+        None => format!("A request for {size} failed, and {sequel}."),
+    }
+}
+
+fn why(oom: &Oom) -> String {
+    let mut evidence = oom.evidence();
+    evidence[..1].make_ascii_uppercase();
+    evidence + "."
+}
+
+fn evidence(page: &mut Page, subject: &Subject<'_>, oom: &Oom) {
+    if !subject.detail.is_summary {
+        breakdown(page, oom);
+        oom.layout.iter().for_each(|layout| pins(page, subject, layout));
+    }
+    let ledger = &subject.answers.ledger;
+    let sites = oom.holders.iter().map(|&(site, held)| (ledger.site(site), held));
+    let top = if subject.detail.top > super::Detail::FULL.top {
+        subject.detail.top
+    } else {
+        subject.detail.top.min(5)
+    };
+    holders::list(page, subject, "Live when it ran out", sites, Rank::Bytes, top);
+}
+
+fn breakdown(page: &mut Page, oom: &Oom) {
+    let parts = oom.breakdown();
+    let (limit, others) = match oom.limit {
+        Limit::Capacity => ("the pool's recorded capacity", "held by anything else"),
+        Limit::Device => ("reserved + free; what others held of the device is unknown", ""),
+        Limit::AddressSpace => {
+            ("ulimit -v", "other pools, program code, stacks and reserved addresses")
+        }
+        Limit::Cgroup => ("the cgroup's limit", "resident, but in no tracked block"),
+        Limit::Machine => ("the machine's memory", "held by anything else in the process"),
+        Limit::Unrecorded => ("what the pool had reached; its limit was not recorded", ""),
+    };
+    let stranded = match oom.layout {
+        Some(_) => "free, in segments that live blocks pin",
+        None => "reserved by the pool beyond its blocks",
+    };
+    let nonzero = |bytes: Option<u64>| bytes.filter(|&bytes| bytes > 0).map(i128::from);
+    let rows = [
+        (Some(parts.live_bytes.into()), "live", ""),
+        (nonzero(Some(parts.pending_bytes)), "pending", "freed, and waiting on a stream"),
+        (nonzero(parts.rounding_bytes), "rounding", "set aside beyond what was asked for"),
+        (nonzero(parts.cached_bytes), "cached", "in empty segments"),
+        (nonzero(parts.stranded_bytes), "stranded", stranded),
+        (parts.outside_bytes.map(i128::from), "outside", others),
+        (parts.free_bytes.map(i128::from), "free", ""),
+        (parts.capacity_bytes.map(i128::from), "capacity", limit),
+    ];
+    page.end_line();
+    for (index, (bytes, name, remark)) in rows.into_iter().enumerate() {
+        let Some(bytes): Option<i128> = bytes else { continue };
+        let sign = match (index, name) {
+            (0, _) => ' ',
+            (_, "capacity") => '=',
+            _ if bytes < 0 => '-',
+            _ => '+',
+        };
+        page.put(BOLD, format_args!("  {sign}{:>12}", Bytes(bytes.unsigned_abs() as u64)));
+        if remark.is_empty() {
+            page.line(PLAIN, format_args!("  {name}"));
+        } else {
+            page.put(PLAIN, format_args!("  {name:<10}")).line(DIM, remark);
+        }
+    }
+}
+
+fn pins(page: &mut Page, subject: &Subject<'_>, layout: &Layout) {
+    if layout.pinned.is_empty() {
+        return;
+    }
+    let largest = Bytes(layout.largest_free_bytes);
+    page.section()
+        .put(BOLD, "Pinned segments")
+        .line(PLAIN, format_args!(": the largest free range is {largest}"));
+    let header = ["free", "of", "held by", "blocks", "mostly from"];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    for segment in layout.pinned.iter().take(subject.detail.fewer()) {
+        let site = subject.answers.ledger.site(segment.site);
+        rows.push(vec![
+            Bytes(segment.free_bytes).to_string(),
+            Bytes(segment.range.end - segment.range.start).to_string(),
+            Bytes(segment.pins.bytes).to_string(),
+            Count(segment.pins.blocks).to_string(),
+            shortened(&subject.folder.describe(site.stack, site.tag), 56),
+        ]);
+    }
+    page.table(&rows, &[4]);
+}

@@ -1,0 +1,164 @@
+//! The what-if for people.
+
+use floodmark_analysis::{Bytes, Count};
+use floodmark_whatif::{PoolStudy, Scenario, Study};
+
+use crate::text::{ACCENT, BOLD, CAUTION, DIM, PLAIN, Page, shortened};
+
+const SCENARIOS_SHOWN: usize = 6;
+const EARLY_GROUPS_SHOWN: usize = 5;
+
+pub fn study(page: &mut Page, study: &Study, searched: bool) {
+    for warning in &study.warnings {
+        page.sentence(CAUTION, "warning: ", warning);
+    }
+    let mut pools: Vec<_> = study.pools.iter().collect();
+    pools.sort_by_key(|pool| pool.failed_request_bytes.is_none());
+    let names_process = pools.iter().any(|pool| pool.process != pools[0].process);
+    for pool in pools {
+        let process =
+            if names_process { format!(", process {}", pool.process) } else { String::new() };
+        let estimate = if pool.estimate { " (an estimate)" } else { "" };
+        page.heading(format_args!("{} on {}{process}{estimate}", pool.name, pool.device));
+        fidelity(page, pool);
+        scenarios(page, pool);
+        if searched {
+            advice(page, pool);
+        }
+        headroom(page, pool);
+        if !pool.notes.is_empty() {
+            page.end_line();
+        }
+        pool.notes.iter().for_each(|note| page.sentence(DIM, "  note: ", note));
+    }
+}
+
+fn name(conf: &str) -> &str {
+    if conf.is_empty() { "the defaults" } else { conf }
+}
+
+fn fidelity(page: &mut Page, pool: &PoolStudy) {
+    let (Some(fidelity), Some(conf)) = (pool.fidelity, &pool.recorded_conf) else { return };
+    let Some(trusted) = pool.trusted else {
+        let text = "The trace holds no allocation, so the model cannot be checked against it, and \
+                    only the final blocks are replayed.";
+        return page.sentence(CAUTION, "  ", text);
+    };
+    // Rounded down, so that a miss never shows as 100%.
+    let share = (fidelity.predicted * 1000 / fidelity.total) as f64 / 10.0;
+    let (predicted, total) = (Count(fidelity.predicted), Count(fidelity.total));
+    let text = format!(
+        "Recorded with {}. The model predicts {predicted} of {total} addresses ({share}%).",
+        name(conf)
+    );
+    page.sentence(PLAIN, "  ", text);
+    if !trusted {
+        let text = "That is too low to trust: this allocator follows other rules, or the trace \
+                    lacks events. Do not act on the settings below.";
+        page.sentence(CAUTION.bold(), "  ", text);
+    }
+}
+
+fn scenarios(page: &mut Page, pool: &PoolStudy) {
+    page.section().put(BOLD, "Replays");
+    if let Some(capacity) = pool.capacity_bytes {
+        page.put(PLAIN, format_args!(" in a capacity of {}", Bytes(capacity)));
+    }
+    page.end_line();
+    let header = ["peak reserved", "driver calls", "fits", "would fit in", "settings"];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    let is_shown = |&(rank, scenario): &(usize, &Scenario)| {
+        (rank < SCENARIOS_SHOWN && scenario.fits != Some(false))
+            || scenario.smallest_capacity_bytes.is_some()
+            || scenario.recorded
+            || rank == 0
+            || pool.recommended_conf.as_ref() == Some(&scenario.conf)
+    };
+    rows.extend(pool.scenarios.iter().enumerate().filter(is_shown).map(|(_, shown)| row(shown)));
+    let hidden = pool.scenarios.len() + 1 - rows.len();
+    if pool.capacity_bytes.is_none() {
+        rows.iter_mut().for_each(|row| _ = row.remove(2));
+    }
+    page.table(&rows, &[rows[0].len() - 1]);
+    if hidden > 0 {
+        page.line(DIM, format_args!("  and {hidden} more, none better; --json lists them"));
+    }
+}
+
+fn row(scenario: &Scenario) -> Vec<String> {
+    let recorded = if scenario.recorded { " (recorded)" } else { "" };
+    let validated = if scenario.validated { "" } else { " (model not validated)" };
+    vec![
+        Bytes(scenario.peak_reserved_bytes).to_string(),
+        Count(scenario.driver_calls).to_string(),
+        if scenario.fits == Some(true) { "yes" } else { "no" }.to_owned(),
+        scenario.smallest_capacity_bytes.map_or(String::new(), |bytes| Bytes(bytes).to_string()),
+        format!("{}{recorded}{validated}", name(&scenario.conf)),
+    ]
+}
+
+fn advice(page: &mut Page, pool: &PoolStudy) {
+    let Some(conf) = &pool.recommended_conf else {
+        let text = match pool.capacity_bytes {
+            _ if pool.trusted != Some(true) && !pool.estimate => return,
+            Some(capacity) if pool.needed_bytes > capacity => format!(
+                "No setting can make it fit: the blocks alone need {}, which is {} too much.",
+                Bytes(pool.needed_bytes),
+                Bytes(pool.needed_bytes - capacity),
+            ),
+            _ if pool.scenarios[0].fits == Some(false) => {
+                "No setting that was tried makes it fit.".into()
+            }
+            _ => "No setting that was tried saves enough to be worth a change.".to_owned(),
+        };
+        return page.section().sentence(BOLD, "", text);
+    };
+    let gain = match (pool.saving_bytes, pool.failed_request_bytes) {
+        (Some(bytes), _) => format!("To reserve {} less", Bytes(bytes)),
+        (None, Some(bytes)) => format!("To let the failed request for {} pass", Bytes(bytes)),
+        (None, None) => "To make it fit".to_owned(),
+    };
+    page.heading(format_args!("{gain}:"));
+    // Options come from the trace, and this line is pasted into a shell.
+    let is_plain = conf.chars().all(|c| c.is_ascii_alphanumeric() || "_:,.".contains(c));
+    let value = if is_plain { conf.clone() } else { format!("'{}'", conf.replace('\'', r"'\''")) };
+    page.line(ACCENT, format_args!("  export PYTORCH_CUDA_ALLOC_CONF={value}"));
+}
+
+fn headroom(page: &mut Page, pool: &PoolStudy) {
+    page.heading("Headroom");
+    let mut figure = |bytes: Option<u64>, meaning: &str| {
+        if let Some(bytes) = bytes {
+            page.put(BOLD, format_args!("{:>12}", Bytes(bytes)))
+                .line(PLAIN, format_args!("  {meaning}"));
+        }
+    };
+    figure(pool.recorded_peak_reserved_bytes, "reserved at most, as recorded");
+    figure(pool.static_plan_bytes, "a static plan of the same blocks, checked for overlaps");
+    figure(Some(pool.floor_bytes), "the floor: the peak, which no allocator can go below");
+    figure(
+        pool.failed_request_bytes.map(|_| pool.needed_bytes),
+        "the floor with the failed request",
+    );
+    if let Some(card) = &pool.smallest_card {
+        let (size, usable, conf) = (card.gigabytes, Bytes(card.usable_bytes), name(&card.conf));
+        let text = format!(
+            "The smallest card that fits has {size} GB (an estimated {usable} usable), with {conf}."
+        );
+        page.sentence(PLAIN, "  ", text);
+    }
+    if pool.early_blocks.is_empty() {
+        return;
+    }
+    page.heading("Live at the peak, and allocated long before it");
+    let mut rows = vec![["size", "blocks", "candidate to", "site"].map(String::from).to_vec()];
+    rows.extend(pool.early_blocks.iter().take(EARLY_GROUPS_SHOWN).map(|group| {
+        vec![
+            Bytes(group.bytes).to_string(),
+            Count(group.blocks).to_string(),
+            if group.freed_later { "recompute or offload" } else { "offload" }.to_owned(),
+            shortened(&group.place, 60),
+        ]
+    }));
+    page.table(&rows, &[2, 3]);
+}
