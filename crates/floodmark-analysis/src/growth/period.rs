@@ -4,6 +4,8 @@
 //! beside a rising one are its loop. Loading a model is a loop too, and so is a pass through its
 //! layers; most of this file tells those from the loop that the program ends in.
 
+use std::collections::BTreeSet;
+
 use super::frames;
 use super::watch::{Progress, Trail, Watch};
 
@@ -130,10 +132,13 @@ impl<'a> Loop<'a> {
         } else if clocks.iter().any(|(_, trail)| !trail.only_outgrows()) {
             clocks.retain(|(_, trail)| !trail.only_outgrows());
         }
-        let trails: Vec<_> =
-            clocks.iter().map(|&(_, trail)| trail).filter(|t| t.pool == self.seed.pool).collect();
-        if frames::is_one_pass(self.watch, &trails, self.settled_events) {
-            return None;
+        let pools: BTreeSet<_> = clocks.iter().map(|(_, trail)| trail.pool).collect();
+        for pool in pools {
+            // Replicas on several devices are at different points of their passes.
+            let own = clocks.iter().map(|&(_, trail)| trail).filter(|trail| trail.pool == pool);
+            if frames::is_one_pass(self.watch, &own.collect::<Vec<_>>(), self.settled_events) {
+                clocks.retain(|(_, trail)| trail.pool != pool);
+            }
         }
         // The outermost loop has the fewest repeats; the rarest tenth are logs and checkpoints.
         clocks.sort_unstable_by_key(|(_, trail)| trail.allocated.blocks);

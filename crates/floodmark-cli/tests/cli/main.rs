@@ -6,6 +6,7 @@
 mod allocators;
 mod counting;
 mod joining;
+mod diagnosis;
 mod kills;
 mod launching;
 mod processes;

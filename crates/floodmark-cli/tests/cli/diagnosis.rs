@@ -1,0 +1,75 @@
+//! Programs that really run out of memory, or leak, get the right diagnosis.
+
+use serde_json::{Value, json};
+
+use crate::support::{Report, Sandbox, functions, items, source, succeed};
+
+const MIB: u64 = 1 << 20;
+
+/// Records `./program MODE` in 256 MiB of address space.
+fn limited(sandbox: &Sandbox, mode: &str) -> Report {
+    let script = format!("ulimit -c 0; ulimit -v 262144; exec ./program {mode}");
+    sandbox.run(&["--", "sh", "-c", &script]).output().unwrap();
+    sandbox.report()
+}
+
+fn all<'a>(report: &'a Report, field: &str) -> Vec<&'a Value> {
+    items(&report.0["pools"]).iter().flat_map(|pool| items(&pool[field])).collect()
+}
+
+#[test]
+fn each_way_to_exhaust_the_address_space_gets_its_verdict() {
+    let sandbox = Sandbox::with("exhaust.c");
+    for (mode, verdict, recovered) in [
+        ("leak", "leak", false),
+        ("mappings", "leak", false),
+        ("oversized", "too-big", false),
+        ("crowded", "outside", false),
+        ("holes", "fragmentation", false),
+        ("recover", "too-big", true),
+    ] {
+        let report = limited(&sandbox, mode);
+        let [oom] = all(&report, "ooms")[..] else { panic!("{mode}: not one failure") };
+        let found = [&oom["verdict"], &oom["recovered"], &oom["capacity_bytes"]];
+        assert_eq!(found, [&json!(verdict), &json!(recovered), &json!(256 * MIB)], "{mode}");
+        let growth = all(&report, "growth");
+        let rates: Vec<_> = growth.iter().map(|site| &site["bytes_per_step"]).collect();
+        assert_eq!(
+            json!(rates),
+            if verdict == "leak" { json!([2 * MIB]) } else { json!([]) },
+            "{mode}"
+        );
+    }
+}
+
+#[test]
+fn the_post_mortem_leads_the_report_and_names_the_holder() {
+    let sandbox = Sandbox::with("exhaust.c");
+    limited(&sandbox, "leak");
+    let text = sandbox.text_report(&[]);
+    let at = |words| text.find(words).unwrap_or_else(|| panic!("no `{words}` in {text}"));
+    assert!(at("Out of memory in heap on cpu: leak") < at("keep_result"));
+    assert!(at("keep_result") < at("Peak on cpu"));
+    at("=  256.00 MiB  capacity");
+    at("Growth per step in heap on cpu: 2.00 MiB in 1 block");
+}
+
+#[test]
+fn rusts_abort_on_a_failed_allocation_is_explained() {
+    let sandbox = Sandbox::new();
+    succeed(sandbox.command("rustc").args(["-O", "-o", "program"]).arg(source("exhaust.rs")));
+    let report = limited(&sandbox, "");
+    let oom = all(&report, "ooms")[0];
+    assert_eq!([&oom["verdict"], &oom["recovered"]], [&json!("leak"), &json!(false)]);
+    assert_eq!(all(&report, "growth")[0]["bytes_per_step"], MIB);
+}
+
+#[test]
+fn a_slow_leak_is_found_without_marks_and_a_healthy_run_has_no_finding() {
+    let sandbox = Sandbox::with("exhaust.c");
+    let report = sandbox.record(&["--", "./program", "slow-leak"]);
+    let [site] = all(&report, "growth")[..] else { panic!("not one growing site") };
+    assert_eq!([&site["bytes_per_step"], &site["steps"]], [8192, 20]);
+    assert_eq!(functions(site)[0], "keep_result");
+    assert!(sandbox.record(&["--", "./program", "healthy"]).finding_kinds().is_empty());
+}
