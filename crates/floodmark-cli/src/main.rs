@@ -43,7 +43,7 @@ enum Command {
     /// Write a run in another tool's format
     Export(export::Args),
     /// Replay PyTorch's allocator under other settings, and find what would fit
-    Whatif(whatif::Args),
+    Whatif(Box<whatif::Args>),
 }
 
 /// For bad usage and unreadable input, as clap's own errors are.
@@ -59,7 +59,7 @@ fn main() -> ExitCode {
         Command::Diff(args) => diff::main(&args),
         Command::Check(args) => check::main(&args),
         Command::Export(args) => export::main(&args),
-        Command::Whatif(args) => whatif::main(args),
+        Command::Whatif(args) => whatif::main(*args),
     };
     result.unwrap_or_else(|error| {
         output::error(format_args!("{error:#}"));

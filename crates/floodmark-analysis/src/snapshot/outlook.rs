@@ -65,7 +65,13 @@ impl Failure {
     #[doc(hidden)]
     pub fn judge(pool: (&str, &str, MemoryKind), figures: Figures, trends: &[Trend]) -> Self {
         let (id, stack, tag) = (PoolId::default(), StackId::EMPTY, TagId::NONE);
-        let sites = trends.iter().map(|&trend| growth::Growth { pool: id, stack, tag, trend });
+        let sites = trends.iter().map(|&trend| growth::Growth {
+            site: Default::default(),
+            pool: id,
+            stack,
+            tag,
+            trend,
+        });
         let growth = Growths { sites: sites.collect(), ..Growths::default() };
         let gained_bytes = growth::total(&growth.sites, |trend| trend.gained_bytes);
         let figures = Figures { gained_bytes, ..figures };
