@@ -3,7 +3,7 @@
 use floodmark_format::{Catalog, Gauge, PoolId, Problem, ProcessId, Trace};
 
 use crate::fragmentation::Fragmentation;
-use crate::growth::{self, Growths};
+use crate::growth::{self, Growth, Growths};
 use crate::holders::Folder;
 use crate::oom::{Inquest, Oom};
 use crate::replay::{Ledger, Observer, PoolLedger, replay, revisit};
@@ -93,6 +93,13 @@ impl ProcessProfile {
     pub fn peak_rss_bytes(&self) -> Option<u64> {
         let peak = |gauge| Some(self.ledger.gauges.get(&gauge)?.peak_bytes);
         peak(Gauge::Rss).max(peak(Gauge::PeakRss))
+    }
+
+    /// The growing sites of some pools, fastest first, if all of those pools can show growth.
+    pub fn growth_in(&self, is_chosen: impl Fn(&PoolLedger) -> bool) -> Option<Vec<&Growth>> {
+        let mut pools = self.ledger.pools.iter().filter(|pool| is_chosen(pool));
+        let sites = self.growth.sites.iter().filter(|site| is_chosen(self.ledger.pool(site.pool)));
+        pools.all(|pool| growth::is_visible(pool.coverage)).then(|| sites.collect())
     }
 
     /// Whether memory ran out and the program was not seen to recover.

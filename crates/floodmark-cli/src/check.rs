@@ -7,11 +7,12 @@ use std::slice;
 use anyhow::{Context, Result, bail};
 use floodmark_analysis::budget::{self, Tolerance};
 use floodmark_analysis::diff::{Change, Comparison, Subject};
+use floodmark_analysis::growth::total;
 use floodmark_analysis::replay::Measure;
 use floodmark_analysis::{Bytes, Count, Profile};
 
 use crate::input::Input;
-use crate::text::{BOLD, CAUTION, PLAIN, Page, changes};
+use crate::text::{BOLD, CAUTION, PLAIN, Page, changes, growth};
 use crate::{output, size};
 
 const BROKEN: u8 = 1;
@@ -33,6 +34,9 @@ pub struct Args {
     /// The greatest peak that passes, such as 512MiB or 24g
     #[arg(long, value_name = "SIZE", value_parser = size::parse, group = "budget")]
     max_peak: Option<u64>,
+    /// The most growth per step that passes, summed over the sites; 0 allows none
+    #[arg(long, value_name = "SIZE", value_parser = size::parse, group = "budget")]
+    max_growth: Option<u64>,
     /// An earlier run, whose peak this one may not exceed
     #[arg(long, value_name = "OLD", group = "budget")]
     baseline: Option<PathBuf>,
@@ -66,6 +70,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     };
     if let Some(limit) = args.max_peak {
         subjects.iter().try_for_each(|subject| verdicts.max_peak(subject, limit))?;
+    }
+    if let Some(limit) = args.max_growth {
+        subjects.iter().try_for_each(|subject| verdicts.max_growth(subject, limit))?;
     }
     if let Some(baseline) = &args.baseline {
         let old_inputs = Input::open_all(slice::from_ref(baseline))?;
@@ -139,6 +146,30 @@ impl Verdicts {
             &Comparison::new(None, Some(subject)).by_line(),
             SITES_SHOWN,
         );
+        Ok(())
+    }
+
+    fn max_growth(&mut self, subject: &Subject<'_>, limit: u64) -> Result<()> {
+        let sites = subject.growth.as_deref().with_context(|| {
+            format!(
+                "this input cannot tell the growth of {}, since it has no history of allocations \
+                 and frees. Record the program with `floodmark run`",
+                subject.name()
+            )
+        })?;
+        let rate = total(sites.iter().copied(), |trend| trend.bytes_per_step);
+        let facts = format!("growth of {} a step is", Bytes(rate));
+        if sites.is_empty() {
+            self.pass(subject, "no growth was found".to_owned());
+        } else if rate <= limit {
+            self.pass(subject, format!("{facts} within {}", Bytes(limit)));
+        } else {
+            self.fail(
+                subject,
+                format!("{facts} over {} by {}", Bytes(limit), exactly(rate - limit)),
+            );
+            growth::sites(&mut self.page, subject.catalog, &sites[..sites.len().min(SITES_SHOWN)]);
+        }
         Ok(())
     }
 

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use floodmark_format::{Catalog, Process, StackId};
 
-use crate::Profile;
-use crate::replay::{Held, Ledger, Measure};
+use crate::growth::Growth;
+use crate::replay::{Held, Measure};
+use crate::{ProcessProfile, Profile};
 
 /// Indexed by [`Measure`].
 pub type Figures = [Held; 3];
@@ -20,6 +21,10 @@ pub struct Subject<'a> {
     pub device: &'a str,
     /// Its sites, in no particular order.
     pub sites: Vec<Site<'a>>,
+    /// The sites that grow with each step, fastest first, if the source can show that.
+    pub growth: Option<Vec<&'a Growth>>,
+    /// The names behind its ids.
+    pub catalog: &'a Catalog,
     bytes: [Option<u64>; 3],
 }
 
@@ -41,7 +46,7 @@ impl<'a> Subject<'a> {
     /// Every pool of these traces.
     pub fn pools(profiles: &'a [Profile<'a>]) -> Vec<Self> {
         let mut subjects = Vec::new();
-        for (catalog, ledger) in ledgers(profiles) {
+        for (catalog, answers @ ProcessProfile { ledger, .. }) in processes(profiles) {
             for pool in &ledger.pools {
                 let described = &catalog.pools[pool.id.index()];
                 let own = ledger.sites().iter().filter(|site| site.pool == pool.id);
@@ -52,6 +57,8 @@ impl<'a> Subject<'a> {
                     pool: Some(&described.name),
                     device: &described.device,
                     sites,
+                    growth: answers.growth_in(|other| other.id == pool.id),
+                    catalog,
                     bytes: [pool.peak_bytes(), pool.live_bytes(), allocated],
                 });
             }
@@ -62,7 +69,7 @@ impl<'a> Subject<'a> {
     /// Each device of each process of these traces. Only its peak is told.
     pub fn devices(profiles: &'a [Profile<'a>]) -> Vec<Self> {
         let mut subjects = Vec::new();
-        for (catalog, ledger) in ledgers(profiles) {
+        for (catalog, answers @ ProcessProfile { ledger, .. }) in processes(profiles) {
             for (index, device) in ledger.devices.iter().enumerate() {
                 let own = ledger.sites().iter().filter(|site| {
                     let pool = ledger.pool(site.pool);
@@ -73,6 +80,9 @@ impl<'a> Subject<'a> {
                     pool: None,
                     device: &device.name,
                     sites: merge(catalog, own.map(|site| (site, ledger.at_device_peak(site)))),
+                    growth: answers
+                        .growth_in(|pool| pool.device_index() == index && !pool.is_nested()),
+                    catalog,
                     bytes: [ledger.device_peak_bytes(index), None, None],
                 });
             }
@@ -91,10 +101,10 @@ impl<'a> Subject<'a> {
     }
 }
 
-fn ledgers<'a>(profiles: &'a [Profile<'a>]) -> impl Iterator<Item = (&'a Catalog, &'a Ledger)> {
-    profiles
-        .iter()
-        .flat_map(|profile| profile.processes.iter().map(|p| (profile.catalog, &p.ledger)))
+fn processes<'a>(
+    profiles: &'a [Profile<'a>],
+) -> impl Iterator<Item = (&'a Catalog, &'a ProcessProfile)> {
+    profiles.iter().flat_map(|profile| profile.processes.iter().map(|p| (profile.catalog, p)))
 }
 
 fn allocated(sites: &[Site<'_>]) -> u64 {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::Stack;
 use crate::ProcessProfile;
-use crate::growth::{self, Growth, Steps};
+use crate::growth::{Growth, Steps};
 use crate::oom::{Breakdown, Limit, Oom, PinnedSegment, Verdict};
 use crate::replay::{Held, Ledger, PoolLedger, SiteId};
 
@@ -58,8 +58,8 @@ impl GrowthReport {
         answers: &ProcessProfile,
         pool: &PoolLedger,
     ) -> Option<Vec<Self>> {
-        let sites = answers.growth.of_pool(pool.id).map(|site| Self::new(catalog, site));
-        growth::is_visible(pool.coverage).then(|| sites.collect())
+        let sites = answers.growth_in(|other| other.id == pool.id)?;
+        Some(sites.into_iter().map(|site| Self::new(catalog, site)).collect())
     }
 
     fn new(catalog: &Catalog, &Growth { stack, tag, trend, .. }: &Growth) -> Self {

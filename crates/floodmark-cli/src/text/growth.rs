@@ -1,8 +1,10 @@
 //! What grows with each step.
 
-use floodmark_analysis::growth::{Steps, total};
+use floodmark_analysis::growth::{Growth, Steps, total};
+use floodmark_analysis::holders::Folder;
 use floodmark_analysis::replay::Held;
 use floodmark_analysis::{Bytes, Count};
+use floodmark_format::Catalog;
 
 use super::holders::{self, Rank};
 use super::{DIM, Page, Subject, shortened};
@@ -45,4 +47,15 @@ fn meaning(subject: &Subject<'_>, steps: Steps) -> String {
         }
         None => "The program marked the steps.".to_owned(),
     }
+}
+
+/// A table of growing sites.
+pub fn sites(page: &mut Page, catalog: &Catalog, sites: &[&Growth]) {
+    let folder = Folder::new(catalog);
+    let mut rows = vec![["a step", "steps", "site"].map(String::from).to_vec()];
+    rows.extend(sites.iter().map(|Growth { stack, tag, trend, .. }| {
+        let place = shortened(&folder.describe(*stack, *tag), 80);
+        vec![Bytes(trend.bytes_per_step).to_string(), Count(trend.steps).to_string(), place]
+    }));
+    page.table(&rows, &[2]);
 }

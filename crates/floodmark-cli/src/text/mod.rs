@@ -1,7 +1,7 @@
 //! The report for people.
 
 pub mod changes;
-mod growth;
+pub mod growth;
 mod holders;
 mod memory;
 mod oom;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Report, Sandbox, functions, items, source, succeed};
+use crate::support::{Report, Sandbox, fail, functions, items, source, succeed, text};
 
 const MIB: u64 = 1 << 20;
 
@@ -72,4 +72,35 @@ fn a_slow_leak_is_found_without_marks_and_a_healthy_run_has_no_finding() {
     assert_eq!([&site["bytes_per_step"], &site["steps"]], [8192, 20]);
     assert_eq!(functions(site)[0], "keep_result");
     assert!(sandbox.record(&["--", "./program", "healthy"]).finding_kinds().is_empty());
+}
+
+#[test]
+fn check_holds_growth_to_a_budget_and_names_the_site() {
+    let sandbox = Sandbox::with("exhaust.c");
+    let check = |budget| {
+        let output = sandbox.floodmark(&["check", "run.fmk", "--max-growth", budget]).output();
+        output.map(|output| (output.status.code(), text(&output.stdout))).unwrap()
+    };
+    sandbox.record(&["--", "./program", "slow-leak"]);
+    assert_eq!(check("8KiB").0, Some(0));
+    let (code, said) = check("8191");
+    assert!(code == Some(1) && said.contains("keep_result"), "{said}");
+    sandbox.record(&["--", "./program", "healthy"]);
+    assert_eq!(check("0").0, Some(0));
+}
+
+#[test]
+fn whatif_estimates_from_a_heap_and_refuses_what_pytorch_would() {
+    let sandbox = Sandbox::with("exhaust.c");
+    sandbox.record(&["--", "./program", "healthy"]);
+    let whatif = |options: &[&str]| sandbox.floodmark(&[&["whatif", "run.fmk"], options].concat());
+    let output = succeed(&mut whatif(&["--conf", "", "--capacity", "15MiB", "--json"]));
+    let pool = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["pools"][0];
+    assert_eq!([&pool["estimate"], &pool["fidelity"]], [&json!(true), &Value::Null]);
+    // Ten blocks of 1 MiB stay, and one of 3 MiB needs a segment of 20.
+    assert_eq!(pool["floor_bytes"], 13 * MIB);
+    assert_eq!(pool["scenarios"][0]["fits"], false);
+    assert!(text(&succeed(&mut whatif(&[])).stdout).contains("heap on cpu (an estimate)"));
+    fail(&mut whatif(&["--conf", "max_split_size_mb:1"]), 2, &["at least 20"]);
+    fail(&mut whatif(&["--pool", "torch"]), 2, &["no pool named torch"]);
 }
