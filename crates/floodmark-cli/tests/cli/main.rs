@@ -5,8 +5,8 @@
 
 mod allocators;
 mod counting;
-mod joining;
 mod diagnosis;
+mod joining;
 mod kills;
 mod launching;
 mod processes;
