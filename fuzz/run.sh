@@ -17,6 +17,8 @@ RUSTFLAGS="-Cpasses=sancov-module ${coverage[*]/#/-Cllvm-args=-sanitizer-coverag
 for target in "${targets[@]}"; do
   mkdir -p "corpus/$target" artifacts
   cp ../crates/floodmark-interop/tests/fixtures/*."$target" "corpus/$target"
+  echo "fuzzing $target for $seconds s"
   "$built/$host/release/$target" "corpus/$target" -max_total_time="$seconds" -max_len=16384 \
-    -rss_limit_mb=512 -timeout=30 -artifact_prefix=artifacts/ -verbosity=0 -print_final_stats=1
+    -rss_limit_mb=512 -timeout=30 -artifact_prefix=artifacts/ -verbosity=0 -print_final_stats=1 2>&1 |
+    grep -Ev '# Uses|NEW_FUNC|__sanitizer|dictionary'
 done

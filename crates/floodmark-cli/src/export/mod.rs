@@ -3,13 +3,14 @@
 mod destination;
 
 use std::io;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::slice;
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use floodmark_analysis::replay::{Measure, replay};
+use floodmark_analysis::replay::Measure;
 use floodmark_format::{Pool, Trace};
 use floodmark_interop::export::{self, Selection, Table, TableFormat, Window};
 
@@ -127,7 +128,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 /// None of the formats has a place to say that events are missing.
 fn warn_of_problems(trace: &dyn Trace) {
     let catalog = trace.catalog();
-    let damage = catalog.process_ids().flat_map(|process| replay(trace, process, ()).problems);
+    let damage = catalog
+        .process_ids()
+        .flat_map(|process| trace.read(process, &mut |_| ControlFlow::Continue(())));
     catalog
         .problems
         .iter()

@@ -4,8 +4,11 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod allocators;
+mod comparing;
 mod counting;
 mod diagnosis;
+mod exporting;
+mod importing;
 mod joining;
 mod kills;
 mod launching;

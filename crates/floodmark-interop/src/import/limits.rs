@@ -25,6 +25,9 @@ pub const EVENTS: Limit = Limit { most: 100_000_000, unit: "events" };
 pub const PICKLE_OBJECTS: Limit = Limit { most: 500_000_000, unit: "objects" };
 /// A pickle's lists and dictionaries, other than events, frames and stacks.
 pub const PICKLE_CONTAINERS: Limit = Limit { most: 20_000_000, unit: "lists and dictionaries" };
+/// The items of those lists and dictionaries.
+pub const PICKLE_ITEMS: Limit =
+    Limit { most: 200_000_000, unit: "items in lists and dictionaries" };
 /// The segments and blocks in the final state of a snapshot.
 pub const SNAPSHOT_BLOCKS: Limit = Limit { most: 10_000_000, unit: "segments and blocks" };
 /// The pools of one file.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
 
-use floodmark_analysis::Bytes;
+use floodmark_analysis::{Bytes, Count};
 use floodmark_format::{
     Catalog, Coverage, Frame, FrameId, FrameKind, MemoryKind, MemoryTrace, Pool, Problem, Process,
     StackId, Stacks, Tag,
@@ -75,12 +75,24 @@ pub(super) fn read(reader: impl Read) -> Result<MemoryTrace> {
             .add(stack, tag, figures);
         POOLS.check(devices.len())?;
     }
+    if devices.len() > 1 {
+        devices.retain(|device, sites| device.is_some() || sites.holds_bytes());
+    }
     if devices.is_empty() {
         devices.insert(None, Sites::default());
     }
     add_pools(devices, coverage(columns), &mut catalog);
 
     catalog.start_unix_ns = u64::try_from(profile.time_nanos).ok().filter(|&time| time > 0);
+    let negative =
+        profile.samples.iter().filter(|sample| sample.values.iter().any(|&value| value < 0));
+    if let count @ 1.. = negative.count() as u64 {
+        catalog.problems.push(Problem::warning(format!(
+            "{} samples are negative, as JAX makes them for sizes that it does not know. They are \
+             added as they are, but no figure is shown below 0",
+            Count(count)
+        )));
+    }
     if profile.period > 1 {
         catalog.problems.push(Problem::warning(format!(
             "this profile sampled one allocation in every {}, so its figures are estimates",

@@ -21,6 +21,16 @@ impl<'a> StepMarker<'a> {
     }
 }
 
+/// The name of a scope inside another. Past any real length it stays the outer one's, so that
+/// names cannot grow without end.
+pub(super) fn nested_scope(outer: Option<&str>, name: &str) -> String {
+    match outer {
+        Some(outer) if outer.len() + name.len() > 4096 => outer.to_owned(),
+        Some(outer) => format!("{outer}.{name}"),
+        None => name.to_owned(),
+    }
+}
+
 /// Each profiler step has its own name, which as a scope would split every site.
 pub(super) fn is_scope(name: &str) -> bool {
     !name.starts_with(PROFILER_STEP)

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use floodmark_analysis::Count;
-use floodmark_format::{Amount, Catalog, PoolId, Problem, StackId, Summary, TagId, Totals};
+use floodmark_format::{Amount, Catalog, PoolId, StackId, Summary, TagId, Totals};
 
 /// Bytes and then blocks: allocated, at the peak, and at the end. pprof's may be negative.
 pub(super) type Figures = [i128; 6];
@@ -16,17 +15,15 @@ impl Sites {
         add(self.0.entry((stack, tag)).or_default(), figures);
     }
 
+    /// Whether any site has a positive number of bytes.
+    pub fn holds_bytes(&self) -> bool {
+        self.0.values().any(|figures| figures.iter().step_by(2).any(|&bytes| bytes > 0))
+    }
+
+    /// A site's negative figure shows as 0, and counts as it is toward the pool's.
     pub fn finish(self, pool: PoolId, catalog: &mut Catalog) {
         let mut sum = Figures::default();
         self.0.values().for_each(|&figures| add(&mut sum, figures));
-        let negative = self.0.values().filter(|site| site.iter().any(|&figure| figure < 0)).count();
-        if negative > 0 {
-            catalog.problems.push(Problem::warning(format!(
-                "negative values at {} sites are shown as 0, and count as they are toward the \
-                 pool's total. JAX writes them for sizes that it does not know",
-                Count(negative as u64)
-            )));
-        }
         let sites = self.0.into_iter().map(|((stack, tag), site)| (stack, tag, totals(site)));
         catalog.summaries.push(Summary { pool, totals: totals(sum), sites: sites.collect() });
     }

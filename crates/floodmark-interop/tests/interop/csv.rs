@@ -112,7 +112,8 @@ fn what_would_be_misread_is_refused_with_its_line() {
         ("0,alloc,1,024,a", "a size with a comma"),
         ("5,alloc,8,a\n4,alloc,8,a", "on line 3, `timestamp_ms` is `4`, which is earlier"),
         ("0,dealloc,8,a", "has no `alloc`"),
-        ("0,alloc", "`size_bytes` is empty"),
+        ("0,alloc\n", "`size_bytes` is empty"),
+        ("0,alloc,10", "cut short"),
     ];
     for (rows, cause) in cases {
         let message = refusal(format!("{HEADER}{rows}").as_bytes());

@@ -89,7 +89,7 @@ impl Read for Trickle<'_> {
     }
 }
 
-/// `benches/make_snapshot.py --events 32 --depth 2` wrote these, and printed the figures.
+/// `bench/make_snapshot.py --events 32 --depth 2` wrote these, and printed the figures.
 #[test]
 fn pythons_own_pickles_are_read_in_any_protocol_and_in_any_pieces() {
     let expected = report(fixture("snapshot.json"));
@@ -104,6 +104,11 @@ fn pythons_own_pickles_are_read_in_any_protocol_and_in_any_pieces() {
             expected
         );
     }
+}
+
+#[test]
+fn a_second_snapshot_in_one_file_is_not_passed_over_in_silence() {
+    assert_eq!(report(fixture("protocol-5.pickle").repeat(2))["complete"], false);
 }
 
 const MIB: u64 = 1 << 20;

@@ -191,11 +191,11 @@ impl<'a> History<'a> {
             [&tag.scope, &tag.label].into_iter().filter_map(Option::as_deref).collect();
         self.pickler.dict(|pickler| {
             pickler.word("action").word(action);
-            match (action, free_bytes) {
-                ("oom", Some(bytes)) => _ = pickler.word("device_free").int(bytes),
-                ("oom", None) => {}
-                _ => _ = pickler.word("addr").int(what.address),
-            }
+            match action {
+                // PyTorch's tools insist on a number, and 0 would be a claim.
+                "oom" => pickler.word("device_free").int(free_bytes.map_or(-1, i128::from)),
+                _ => pickler.word("addr").int(what.address),
+            };
             pickler.word("size").int(what.size).word("stream").int(tag.stream.unwrap_or(0));
             if ledger.pool(what.pool).coverage.has(Coverage::TIMES) {
                 pickler.word("time_us").int(time_ns / 1000);

@@ -54,6 +54,11 @@ impl<'a> Rows<'a> {
             let is_repeated_header = self.text(0).starts_with(char::is_alphabetic)
                 && self.word(0) == normalise(self.header.dialect.columns()[0]);
             if !is_repeated_header && self.cells.iter().any(|cell| !cell.is_empty()) {
+                if self.cells.len() < self.header.width
+                    && !self.bytes.ends_with(&[self.header.terminator])
+                {
+                    return Err(self.error("the file is cut short in the middle of a row"));
+                }
                 return Ok(true);
             }
         }

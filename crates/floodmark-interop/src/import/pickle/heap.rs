@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{Kind, Value};
 use crate::import::Result;
-use crate::import::limits::{EVENTS, PICKLE_CONTAINERS};
+use crate::import::limits::{PICKLE_CONTAINERS, PICKLE_ITEMS};
 
 #[derive(Default)]
 pub struct Heap {
@@ -16,6 +16,8 @@ pub struct Heap {
     text_ids: HashMap<Box<[u8]>, Value>,
     /// The items of tuples and lists, and the alternating keys and values of dictionaries.
     containers: Vec<Vec<Value>>,
+    /// The sum of their lengths.
+    items: usize,
     tuple_ids: HashMap<Box<[Value]>, Value>,
 }
 
@@ -65,6 +67,8 @@ impl Heap {
     }
 
     pub fn add_container(&mut self, kind: Kind, items: Vec<Value>) -> Result<Value> {
+        self.items += items.len();
+        PICKLE_ITEMS.check(self.items)?;
         self.containers.push(items);
         PICKLE_CONTAINERS.check(self.containers.len())?;
         Ok(Value::indexed(kind, self.containers.len() - 1))
@@ -72,7 +76,8 @@ impl Heap {
 
     pub(super) fn extend(&mut self, container: usize, items: &[Value]) -> Result<()> {
         self.containers[container].extend_from_slice(items);
-        EVENTS.check(self.containers[container].len())
+        self.items += items.len();
+        PICKLE_ITEMS.check(self.items)
     }
 
     #[inline]

@@ -29,12 +29,13 @@ pub(super) trait Schema {
     fn items(&self, condensed: Value) -> Option<Vec<Value>>;
 }
 
-/// Runs a pickle and returns its object, whose parts lie in `heap` and `schema`.
+/// Runs a pickle. Returns its object, whose parts lie in `heap` and `schema`, and whether more
+/// follows it.
 pub(super) fn load(
     mut reader: impl Read,
     heap: &mut Heap,
     schema: &mut impl Schema,
-) -> Result<Value> {
+) -> Result<(Value, bool)> {
     let mut machine = Machine::new(heap, schema);
     let mut buffer = vec![0; 128 << 10];
     let mut filled = 0;
@@ -52,7 +53,8 @@ pub(super) fn load(
         }
         let unread = machine.run(&buffer[..filled])?;
         if let Some(result) = machine.result {
-            return Ok(result);
+            // Reading on also has a decompressor verify its checksum. `STOP` is left unread.
+            return Ok((result, unread + reader.take(1).read_to_end(&mut buffer)? > 1));
         }
         buffer.copy_within(filled - unread..filled, 0);
         filled = unread;

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::events::{Events, Range, RangeKind, Thread};
 use crate::import::Result;
 use crate::import::limits::{STACK_FRAMES, STACKS};
-use crate::import::steps::{StepMarker, is_scope};
+use crate::import::steps::{StepMarker, is_scope, nested_scope};
 
 /// The ranges of one thread, swept in time order.
 struct Sweep<'a> {
@@ -96,11 +96,9 @@ fn enter(outer: Site, range: &Range, catalog: &mut Catalog) -> Site {
             stack = push(stack, named_frame(&range.name));
             tag.operation.get_or_insert_with(|| range.name.to_string());
         }
-        // Past any real depth, so that names cannot grow without end.
-        _ if tag.scope.as_ref().is_some_and(|scope| scope.len() > 4096) => {}
         _ if is_scope(&range.name) => {
             let name = module.unwrap_or(&range.name);
-            tag.scope = Some(tag.scope.map_or(name.to_owned(), |outer| format!("{outer}.{name}")));
+            tag.scope = Some(nested_scope(tag.scope.as_deref(), name));
         }
         _ => {}
     }

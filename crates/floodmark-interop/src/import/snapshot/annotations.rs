@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::condense::{Action, Entry};
 use crate::import::limits::NESTING;
-use crate::import::steps::{StepMarker, is_scope};
+use crate::import::steps::{StepMarker, is_scope, nested_scope};
 
 pub(super) struct Annotation {
     pub name: Arc<str>,
@@ -37,7 +37,7 @@ impl Annotations {
             let mut emit = |kind| this.events.push(Event { time_ns, thread: 0, kind });
             if *starts && is_scope(name) && NESTING.check(open.len() + 1).is_ok() {
                 let outer = open.last().and_then(|&(_, tag)| tags[tag].scope.as_deref());
-                let scope = outer.map_or(name.to_string(), |outer| format!("{outer}.{name}"));
+                let scope = nested_scope(outer, name);
                 let tag = tags.intern(Tag { scope: Some(scope), ..Tag::default() });
                 open.push((name, tag));
                 emit(EventKind::ScopeEnter { tag });

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use super::{damaged, keys};
 use crate::import::Result;
-use crate::import::limits::{EVENTS, STACK_FRAMES};
+use crate::import::limits::{EVENTS, STACK_FRAMES, STACKS};
 use crate::import::pickle::{Heap, Kind, Schema, Value};
 
 /// One step of a device's history.
@@ -149,6 +149,7 @@ impl Condenser {
         let stack = items.iter().try_rfold(StackId::EMPTY, |callers, &frame| {
             Some(self.stacks.push(callers, FrameId(Table::Frames.index(frame)? as u32)))
         });
+        STACKS.check(self.stacks.count())?;
         self.stack_ids.extend(stack.map(|stack| (items.into(), stack)));
         Ok(stack)
     }

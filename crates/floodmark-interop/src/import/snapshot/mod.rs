@@ -28,12 +28,16 @@ const NO_HISTORY: &str = "this snapshot has no history, so its peak is only its 
     Call torch.cuda.memory._record_memory_history() before the code of interest";
 const NOTHING: &str = "this snapshot holds no memory at all: the process had not used a GPU, \
     or used an allocator other than PyTorch's own, such as backend:cudaMallocAsync";
+const MORE: &str = "more data follows the first snapshot in this file, and was not read. Save \
+    each snapshot in a file of its own";
 
 pub(super) fn read(reader: impl Read) -> Result<SnapshotTrace> {
     let mut heap = Heap::with_texts(keys::TEXTS);
     let mut condenser = Condenser::default();
-    let root = pickle::load(reader, &mut heap, &mut condenser)?;
-    build(root, heap, condenser)
+    let (root, has_more) = pickle::load(reader, &mut heap, &mut condenser)?;
+    let mut trace = build(root, heap, condenser)?;
+    trace.catalog.problems.extend(has_more.then(|| Problem::loss(MORE)));
+    Ok(trace)
 }
 
 fn build(root: Value, heap: Heap, mut condenser: Condenser) -> Result<SnapshotTrace> {

@@ -96,7 +96,9 @@ def train(events: int, depth: int) -> Allocator:
     sites = [(chance.choice(SIZES), chance.sample(frames, depth)) for _ in range(500)]
     allocator = Allocator()
     while len(allocator.trace) < events:
-        held = [allocator.alloc(*site) for site in sites[: chance.randint(2, min(500, events // 8))]]
+        held = [
+            allocator.alloc(*site) for site in sites[: chance.randint(2, min(500, events // 8))]
+        ]
         for address in reversed(held[chance.random() < 0.1 :]):
             allocator.free(address)
     allocator.alloc(*sites[0])
