@@ -3,4 +3,5 @@
 mod growth;
 mod oom;
 mod program;
+mod replay;
 mod steady;
