@@ -122,7 +122,8 @@ impl ProcessProfile {
         let mut this = Self { ledger, pools, timeline, residency, growth, ooms, findings };
         // A forked child's RSS includes its parent's blocks, which it does not track.
         if !process.forked {
-            this.findings.extend(this.residency.finding());
+            let embedded = crate::residency::embedded_allocator(catalog, &this.ledger);
+            this.findings.extend(embedded.or_else(|| this.residency.finding()));
         }
         this.diagnose(catalog);
         this.findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_bytes));

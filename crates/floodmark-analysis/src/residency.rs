@@ -98,8 +98,42 @@ impl Residency {
     }
 }
 
+/// Finds an allocator that is linked in statically, of which only the arenas are seen.
+pub(crate) fn embedded_allocator(catalog: &Catalog, ledger: &Ledger) -> Option<Finding> {
+    const PREFIXES: [(&str, &str); 7] = [
+        ("mi_", "mimalloc"),
+        ("_mi_", "mimalloc"),
+        ("je_", "jemalloc"),
+        ("_rjem_", "jemalloc"),
+        ("tcmalloc::", "tcmalloc"),
+        ("snmalloc::", "snmalloc"),
+        ("rpmalloc", "rpmalloc"),
+    ];
+    let is_mmap = |pool: PoolId| catalog.pools[pool.index()].name == Pool::MMAP;
+    let mut mapped = ledger.sites().iter().filter(|site| is_mmap(site.pool));
+    let allocator = mapped.find_map(|site| {
+        let mut names =
+            catalog.stacks.frames(site.stack).take(16).filter_map(|f| f.function.as_deref());
+        names.find_map(|name| Some(PREFIXES.iter().find(|(prefix, _)| name.starts_with(prefix))?.1))
+    })?;
+    let rss = ledger.gauges.get(&Gauge::Rss)?.peak_bytes;
+    let heap =
+        ledger.pools.iter().find(|pool| catalog.pools[pool.id.index()].name == Pool::HEAP)?;
+    let gap = rss.saturating_sub(heap.live.peak_bytes);
+    (gap >= NOTABLE_GAP_BYTES.max(rss / 2)).then(|| {
+        let summary = format!(
+            "RSS reached {} and the heap only {}: the program has its own {allocator}, of which \
+             Floodmark sees the arenas, in the mmap pool, and not the blocks.",
+            Bytes(rss),
+            Bytes(heap.live.peak_bytes)
+        );
+        Finding::new("unseen-allocator", summary, UNSEEN_ALLOCATOR_ACTION)
+    })
+}
+
 const UNSEEN_ALLOCATOR_ACTION: &str = "If jemalloc or mimalloc is linked in statically, build \
-    with the system allocator or link it as a shared library. Large static arrays, thread \
+    with the system allocator, link it as a shared library, or in Rust wrap it in \
+    floodmark::Allocator. Large static arrays, thread \
     stacks and raw system calls are not seen either.";
 
 fn heap_finding(evidence: &str, kept: u64, reading: &Reading) -> Finding {

@@ -19,7 +19,7 @@ pub struct Folded {
     pub lead: Option<FrameId>,
     /// The library frame nearest the allocator, when `lead` is further out.
     pub within: Option<FrameId>,
-    /// The next frame out from `lead` that is not plumbing.
+    /// The next function out from `lead` that says something.
     pub caller: Option<FrameId>,
 }
 
@@ -68,7 +68,15 @@ impl<'a> Folder<'a> {
     pub fn fold(&self, stack: StackId) -> Folded {
         let frames = self.catalog.stacks.frame_ids(stack);
         let owner = |id: &FrameId| self.ownership[id.index()];
-        let mut shown = frames.clone().filter(|id| owner(id) != Ownership::Plumbing);
+        let name = |id: FrameId| self.catalog.stacks.frame(id).function.as_deref();
+        // Stripped code that a wrapper such as `sqlite3Malloc` calls is part of that wrapper.
+        let unnamed = frames.clone().take(4).take_while(|&id| name(id).is_none()).count();
+        let is_wrapped =
+            frames.clone().nth(unnamed).and_then(name).is_some_and(ownership::is_wrapper);
+        let mut shown = frames
+            .clone()
+            .skip(if is_wrapped { unnamed } else { 0 })
+            .filter(|id| owner(id) != Ownership::Plumbing);
         let Some(innermost) = shown.clone().next() else {
             return Folded { lead: frames.clone().next(), ..Folded::default() };
         };
@@ -77,9 +85,12 @@ impl<'a> Folder<'a> {
             Some(lead) => Folded {
                 lead: Some(lead),
                 within: Some(innermost).filter(|&id| id != lead),
-                caller: from_user.next(),
+                caller: from_user.find(|&id| name(id) != name(lead)),
             },
-            None => Folded { lead: Some(innermost), within: None, caller: shown.nth(1) },
+            None => {
+                let named = shown.clone().skip(1).find(|&id| name(id).is_some());
+                Folded { lead: Some(innermost), within: None, caller: named.or(shown.nth(1)) }
+            }
         }
     }
 

@@ -94,7 +94,13 @@ impl Ownership {
         } else if file.is_empty()
             || DEPENDENCY_FILES.iter().any(|part| file.contains(part) || module.contains(part))
         {
-            Self::Library
+            // With line tables alone, an inlined Rust function is a bare `new` or `alloc`.
+            let is_bare = frame.kind == FrameKind::Inlined
+                && file.ends_with(".rs")
+                && function.split_once('<').map_or(!function.contains("::"), |(name, _)| {
+                    !name.is_empty() && !name.contains("::")
+                });
+            if is_bare { Self::Plumbing } else { Self::Library }
         } else {
             Self::User
         }
@@ -114,7 +120,7 @@ fn is_runtime_function(function: &str, file: &str) -> bool {
         || is_wrapper(name)
 }
 
-fn is_wrapper(name: &str) -> bool {
+pub(super) fn is_wrapper(name: &str) -> bool {
     let own_name = name.rsplit("::").next().unwrap_or(name).to_ascii_lowercase();
     // "preallocate" is no wrapper of `realloc`.
     WRAPPER_WORDS.iter().any(|word| own_name.contains(word)) && !own_name.contains("allocat")

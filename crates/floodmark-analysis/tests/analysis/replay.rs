@@ -29,11 +29,16 @@ impl Peak {
     }
 }
 
-fn trace_of(pools: &[(&str, Option<PoolId>)], kinds: impl IntoIterator<Item = EventKind>) -> MemoryTrace {
+fn trace_of(
+    pools: &[(&str, Option<PoolId>)],
+    kinds: impl IntoIterator<Item = EventKind>,
+) -> MemoryTrace {
     let mut trace = MemoryTrace::default();
     let process = trace.catalog.add_process(Process::default());
     for &(name, parent) in pools {
-        trace.catalog.add_pool(Pool { parent, ..Pool::new(process, name, "cpu", MemoryKind::Host) });
+        trace
+            .catalog
+            .add_pool(Pool { parent, ..Pool::new(process, name, "cpu", MemoryKind::Host) });
     }
     kinds.into_iter().for_each(|kind| trace.push(process, Event { time_ns: 0, thread: 0, kind }));
     trace

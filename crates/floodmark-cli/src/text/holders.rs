@@ -70,7 +70,7 @@ pub(super) fn churn(page: &mut Page, subject: &Subject<'_>) {
     let counts_blocks = subject.answers.ledger.pools.iter().all(|pool| pool.counts_blocks());
     let rank = if counts_blocks { Rank::Blocks } else { Rank::Bytes };
     let held = counted(subject, Measure::Allocated).map(|site| (site, site.allocated));
-    list(page, subject, "Allocated in all", held, rank, subject.detail.fewer());
+    list(page, subject, "Churn over the whole run", held, rank, subject.detail.fewer());
 }
 
 /// The sites that can tell a figure, leaving out pools whose bytes a parent counts.
@@ -154,7 +154,7 @@ fn describe(page: &mut Page, subject: &Subject<'_>, holder: &Holder<'_>, rank: R
     let names: Vec<&str> =
         holder.scope.into_iter().chain(holder.label).skip(holder.place.is_none().into()).collect();
     if !names.is_empty() {
-        detail(shortened(&names.join(" · "), NAME_WIDTH));
+        detail(shortened(&names.join(" · "), 3 * NAME_WIDTH));
     }
     if subject.detail.stacks {
         for frame in subject.catalog.stacks.frame_ids(holder.largest_stack) {
@@ -174,7 +174,7 @@ fn describe(page: &mut Page, subject: &Subject<'_>, holder: &Holder<'_>, rank: R
             Relation::Within(place) => ("in", place),
             Relation::CalledFrom(place) => ("from", place),
         };
-        let share = if *held == holder.held {
+        let share = if rank.of(holder.held) - rank.of(*held) <= rank.of(holder.held) / 200 {
             String::new()
         } else {
             format!("{} ", percent(rank.of(*held), rank.of(holder.held)))

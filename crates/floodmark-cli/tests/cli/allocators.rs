@@ -49,6 +49,7 @@ fn a_fragmented_heap_is_told_from_an_unseen_allocator() {
     for (mode, expected) in [
         ("fragmented", Some("heap-fragmentation")),
         ("hidden", Some("unseen-allocator")),
+        ("mi_reserve", Some("unseen-allocator")),
         ("healthy", None),
     ] {
         let report = sandbox.record(&["./program", mode]);

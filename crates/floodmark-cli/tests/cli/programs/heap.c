@@ -132,6 +132,12 @@ static void hidden(char **args) {
     usleep(200000);
 }
 
+/* Maps its arena through the C library, as a statically linked mimalloc does. */
+SITE static void mi_reserve(char **args) {
+    memset(mmap(NULL, 1 << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 120 << 20);
+    usleep(1000);
+}
+
 static void healthy(char **args) {
     for (int i = 0; i < 30000; i++) KEEP(memset(KEEP(malloc(4000)), 1, 4000));
     usleep(200000);
@@ -139,6 +145,6 @@ static void healthy(char **args) {
 
 int main(int argc, char **argv) {
     MODE(family) MODE(resizes) MODE(race) MODE(thread_exits) MODE(isolated) MODE(until_killed)
-    MODE(orphaned) MODE(stalled) MODE(fragmented) MODE(hidden) MODE(healthy)
+    MODE(orphaned) MODE(stalled) MODE(fragmented) MODE(hidden) MODE(mi_reserve) MODE(healthy)
     return 2;
 }
