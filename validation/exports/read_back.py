@@ -4,7 +4,6 @@ Usage: read_back.py FLOODMARK MEMORY_VIZ INPUT...
 MEMORY_VIZ is PyTorch's torch/cuda/_memory_viz.py. `go` and `inferno-flamegraph` are on the PATH.
 """
 
-import importlib
 import json
 import pickle
 import re
@@ -17,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-duckdb = importlib.import_module("duckdb")
-perfetto = importlib.import_module("perfetto.protos.perfetto.trace.perfetto_trace_pb2")
+import duckdb
+from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as perfetto
 
 
 def run(*command: str | Path) -> str:

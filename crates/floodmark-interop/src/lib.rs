@@ -13,3 +13,6 @@ mod opcodes;
 mod pprof;
 
 pub use import::{ImportError, Source, import, import_from, limits};
+
+/// The key of a block that stands for all those which a source counts but never shows.
+const REMAINDER: u64 = u64::MAX;

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use serde_json::Value;
 
-use crate::model::{program, reported_sites};
+use crate::model::{Step, program, reported_sites};
 use crate::{figures, fixture, refusal, report, seeded};
 
 /// Saves rows as a spreadsheet might.
@@ -76,6 +76,27 @@ proptest! {
         let report = report(style.save("time_ns|event|pool|device|kind|parent|block|size_bytes|scope|label", rows));
         prop_assert_eq!(figures(&report), program.figures());
         prop_assert_eq!(reported_sites(&report), program.sites_at_peak());
+    }
+
+    #[test]
+    fn the_librarys_own_timeline_keeps_its_peak_however_little_history_it_kept(
+        program in program(),
+        history in 1..100usize,
+    ) {
+        let profiler = floodmark::Profiler::new(floodmark::Level::Full);
+        profiler.set_history_limit(history);
+        let pool = profiler.pool("=tensors", "cuda:0", floodmark::Kind::Device);
+        for Step { allocates, block } in &program.0 {
+            match allocates {
+                true => _ = pool.alloc_at(block.address, block.size, &*format!("site{};\"\r\n", block.site)),
+                false => pool.free_at(block.address),
+            }
+        }
+        let mut file = Vec::new();
+        profiler.write_csv(&mut file).unwrap();
+        let report = report(file);
+        prop_assert_eq!(&figures(&report)[1..], &program.figures()[1..]);
+        prop_assert_eq!(&report["pools"][0]["name"], "=tensors");
     }
 
     #[test]

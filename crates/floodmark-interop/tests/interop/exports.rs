@@ -76,6 +76,14 @@ fn a_snapshot_survives_a_round_trip_with_its_segments() {
 }
 
 #[test]
+fn memory_that_a_profile_never_showed_has_room_in_a_snapshot() {
+    let original = floodmark_interop::import_from(&*fixture("profiler.json")).unwrap();
+    let copy = report(written(&*original, |all, out| export::torch_snapshot(all, out)));
+    assert_eq!(copy["pools"][1]["end_bytes"], 12_288);
+    assert_eq!(copy["pools"][1]["end_reserved_bytes"], 12_288);
+}
+
+#[test]
 fn a_hostile_label_stays_text() {
     let mut trace =
         Program(vec![Step { allocates: true, block: Block { address: 0, size: 8, site: 0 } }])

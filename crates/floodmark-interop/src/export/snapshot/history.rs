@@ -7,6 +7,7 @@ use floodmark_format::{Allocation, Catalog, Coverage, EventKind, Pool, PoolId, T
 use foldhash::{HashMap, HashSet};
 
 use super::pickler::Pickler;
+use crate::REMAINDER;
 use crate::export::walk::{Change, walk};
 use crate::opcodes::APPEND;
 
@@ -26,10 +27,12 @@ pub(super) struct Addresses {
 
 impl Addresses {
     pub fn of(&self, block: &Block) -> u64 {
-        self.made_up
-            .as_ref()
-            .and_then(|all| all.get(&block.address).copied())
-            .unwrap_or(block.address)
+        match &self.made_up {
+            Some(made_up) => made_up.get(&block.address).copied().unwrap_or(block.address),
+            // Above any real address, and still exact in the viewer's JavaScript.
+            None if block.address == REMAINDER => 1 << 52,
+            None => block.address,
+        }
     }
 
     fn place(&mut self, block: &Block) {

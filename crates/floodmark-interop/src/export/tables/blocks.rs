@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::Type::{Boolean, Integer, Pointer, Text};
 use super::{Cell, Column, Rows, number, text};
+use crate::REMAINDER;
 use crate::export::Selection;
 use crate::export::walk::{Change, walk};
 
@@ -106,8 +107,7 @@ impl Writer<'_> {
             number(described.parent.map(|parent| parent.0)),
             Cell::Text(&described.name),
             Cell::Text(&described.device),
-            // The last address is the key of a remainder, which is not one block.
-            known(Coverage::ADDRESSES, Some(block.address).filter(|&address| address != u64::MAX)),
+            known(Coverage::ADDRESSES, Some(block.address).filter(|&address| address != REMAINDER)),
             Cell::Number(block.size),
             known(Coverage::PADDING, Some(block.padding.into())),
             Cell::Boolean(cause == Cause::Call),

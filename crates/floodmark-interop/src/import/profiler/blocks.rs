@@ -7,9 +7,8 @@ use floodmark_format::{
 use foldhash::{HashMap, HashSet};
 
 use super::events::Memory;
+use crate::REMAINDER;
 
-/// The key of the one block that stands for all those which the trace never shows.
-const REMAINDER: u64 = u64::MAX;
 const REMAINDER_LABEL: &str = "allocated outside the profile";
 
 pub(super) fn events(
