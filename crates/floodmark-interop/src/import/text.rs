@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::Result;
 use super::limits::TEXT_BYTES;
 
@@ -34,6 +36,11 @@ pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
         special.unwrap_or(byte.into())
     };
     str::from_utf8(bytes).map_or_else(|_| bytes.iter().map(legacy).collect(), Cow::Borrowed)
+}
+
+/// Keeps only letters and digits, so that `Size Bytes`, `"size_bytes"` and `sizeBytes` agree.
+pub(super) fn normalise(name: &str) -> String {
+    name.nfkd().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 /// Reads UTF-16, as PowerShell's `>` and Excel's "Unicode text" write it, as UTF-8.

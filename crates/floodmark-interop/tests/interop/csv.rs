@@ -151,3 +151,13 @@ fn a_timeline_keeps_its_labels_parents_and_losses() {
     assert_eq!(report["pools"][0]["failures"], 1);
     assert_eq!(report["complete"], false);
 }
+
+#[test]
+fn a_retyped_pool_is_not_split_in_two() {
+    let retyped =
+        String::from_utf8(fixture("timeline.csv")).unwrap().replacen("tensors", "Tensors", 1);
+    assert!(
+        refusal(retyped.as_bytes())
+            .contains("on line 3, `tensors on cuda:0` may be `Tensors on cuda:0`")
+    );
+}

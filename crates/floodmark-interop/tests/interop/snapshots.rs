@@ -151,6 +151,20 @@ fn a_history_with_gaps_is_incomplete_and_still_ends_in_the_final_state() {
 }
 
 #[test]
+fn a_respelt_action_is_read_and_an_unknown_one_is_counted() {
+    let trace = [
+        entry("ALLOC ", 0, 8),
+        entry("snapshot", 0, 8),
+        entry("defrag", 0, 8),
+        entry("free", 0, 8),
+    ];
+    let report =
+        report(json!({"segments": [empty_segment(MIB)], "device_traces": [trace]}).to_string());
+    assert_eq!(figures(&report), [Some(1), Some(8), Some(0)]);
+    assert_eq!(report["warnings"], json!(["entries with an unknown `action` were skipped: 1"]));
+}
+
+#[test]
 fn annotations_name_scopes_and_profiler_steps_do_not() {
     let mark = |name, stage, time| json!({"name": name, "stage": stage, "time_us": time});
     let marks = [

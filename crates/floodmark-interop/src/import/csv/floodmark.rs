@@ -6,9 +6,9 @@ use floodmark_format::{
     Problem, Tag,
 };
 use foldhash::HashMap;
+use unicode_normalization::UnicodeNormalization;
 
 use super::PROCESS;
-use super::header::normalise;
 use super::rows::Rows;
 use crate::import::limits::POOLS;
 use crate::import::{Result, quoted};
@@ -30,13 +30,19 @@ const HANDLE: u64 = 1 << 63;
 struct Reader<'a> {
     catalog: &'a mut Catalog,
     pools: HashMap<(String, String, MemoryKind), PoolId>,
+    /// How each pool was first spelt, by its [`folded`] names.
+    spellings: HashMap<(String, String, MemoryKind), String>,
     /// The name of each pool's parent.
     parents: Vec<Option<String>>,
 }
 
 pub(super) fn read(rows: &mut Rows<'_>, trace: &mut MemoryTrace) -> Result<()> {
-    let mut reader =
-        Reader { catalog: &mut trace.catalog, pools: HashMap::default(), parents: Vec::new() };
+    let mut reader = Reader {
+        catalog: &mut trace.catalog,
+        pools: HashMap::default(),
+        spellings: HashMap::default(),
+        parents: Vec::new(),
+    };
     let mut events = Vec::new();
     let mut is_timed = None;
     let (mut skipped, mut first_skipped) = (0, None);
@@ -94,6 +100,11 @@ fn text(rows: &Rows<'_>, column: usize) -> Option<String> {
     Some(text.strip_prefix('\'').unwrap_or(text).to_owned()).filter(|text| !text.is_empty())
 }
 
+/// A name without what retyping it tends to change.
+fn folded(name: &str) -> String {
+    name.trim_end_matches(['.', ' ']).nfkd().flat_map(char::to_lowercase).collect()
+}
+
 impl Reader<'_> {
     fn request(&mut self, rows: &Rows<'_>) -> Result<Allocation> {
         let (pool, size) = (self.pool(rows)?, rows.number(SIZE)?);
@@ -124,29 +135,26 @@ impl Reader<'_> {
         let kind = MemoryKind::ALL.iter().copied().find(|kind| kind.name() == word);
         let kind =
             kind.ok_or_else(|| rows.bad_cell(KIND, "is not a kind such as `host` or `device`"))?;
-        POOLS.check(self.pools.len())?;
-        Ok(*self.pools.entry((name, device, kind)).or_insert_with_key(|(name, device, kind)| {
-            self.parents.push(text(rows, PARENT));
-            self.catalog.add_pool(Pool::new(PROCESS, name, device, *kind))
-        }))
-    }
-
-    /// Pools are told apart by exact names, so a retyped cell splits one in two.
-    fn look_alikes(&self) -> Option<Problem> {
-        let mut seen = HashMap::default();
-        let (first, second) = self.catalog.pools.iter().find_map(|pool| {
-            let key = (normalise(&pool.name), normalise(&pool.device), pool.kind);
-            Some((seen.insert(key, pool)?, pool))
-        })?;
-        let [first, second] =
-            [first, second].map(|pool| quoted(&format!("{} on {}", pool.name, pool.device)));
-        Some(Problem::warning(format!(
-            "{first} and {second} are taken as two pools. If they are one, spell them alike"
-        )))
+        let key = (name, device, kind);
+        if let Some(&known) = self.pools.get(&key) {
+            return Ok(known);
+        }
+        POOLS.check(self.pools.len() + 1)?;
+        let (name, device, _) = &key;
+        let spelling = quoted(&format!("{name} on {device}"));
+        if let Some(first) =
+            self.spellings.insert((folded(name), folded(device), kind), spelling.clone())
+        {
+            return Err(rows.error(&format!(
+                "{spelling} may be {first} retyped, or another pool. Spell them alike, or rename one"
+            )));
+        }
+        self.parents.push(text(rows, PARENT));
+        let pool = self.catalog.add_pool(Pool::new(PROCESS, name, device, kind));
+        Ok(*self.pools.entry(key).or_insert(pool))
     }
 
     fn finish(self, is_timed: bool) {
-        self.catalog.problems.extend(self.look_alikes());
         let pools = &mut self.catalog.pools;
         for (child, parent) in self.parents.iter().enumerate() {
             if !is_timed {

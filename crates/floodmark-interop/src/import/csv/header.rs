@@ -1,7 +1,6 @@
 //! Finds a CSV's header, and with it the writer and the separator.
 
-use unicode_normalization::UnicodeNormalization;
-
+use crate::import::text::normalise;
 use crate::import::{ImportError, Result, text};
 
 /// How far down a header may be, below titles and empty rows.
@@ -94,11 +93,6 @@ impl Header {
         }
         Ok(None)
     }
-}
-
-/// Keeps only letters and digits, so that `Size Bytes`, `"size_bytes"` and `sizeBytes` agree.
-pub(super) fn normalise(name: &str) -> String {
-    name.nfkd().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 fn match_columns(names: &[String], line: usize) -> Result<Option<(Dialect, Vec<usize>)>> {

@@ -7,9 +7,10 @@ use std::io::BufRead;
 
 use floodmark_analysis::Count;
 
-use super::header::{Header, normalise};
+use super::header::Header;
 use super::number;
 use crate::import::limits::EVENTS;
+use crate::import::text::normalise;
 use crate::import::{ImportError, Result, quoted, text};
 
 pub(super) struct Rows<'a> {

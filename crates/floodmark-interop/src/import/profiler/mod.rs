@@ -77,7 +77,7 @@ impl Profiler {
         trace.catalog.start_unix_ns = (base_ns + i128::from(start)).try_into().ok();
         if events.malformed > 0 {
             trace.catalog.problems.push(Problem::warning(format!(
-                "{} events other than memory events are malformed, and left out of stacks",
+                "malformed events, none of them about memory, were left out of stacks: {}",
                 Count(events.malformed)
             )));
         }

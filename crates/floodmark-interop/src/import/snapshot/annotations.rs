@@ -5,7 +5,7 @@ use std::sync::Arc;
 use floodmark_format::{Event, EventKind, Tag, TagId, Tags};
 use foldhash::HashMap;
 
-use super::condense::{Action, Entry};
+use super::entry::{Action, Entry};
 use crate::import::limits::NESTING;
 use crate::import::steps::{StepMarker, is_scope, nested_scope};
 

@@ -3,39 +3,11 @@
 use floodmark_format::{Frame, FrameId, FrameKind, StackId, Stacks, Tag, TagId, Tags};
 use foldhash::HashMap;
 
+use super::entry::{Action, Entry, UNKNOWN};
 use super::{damaged, keys};
 use crate::import::Result;
 use crate::import::limits::{EVENTS, STACK_FRAMES, STACKS};
 use crate::import::pickle::{Heap, Kind, Schema, Value};
-
-/// One step of a device's history.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
-    /// For [`Action::Oom`], the device's free bytes, or [`UNKNOWN`].
-    pub address: u64,
-    pub size: u64,
-    /// Microseconds since 1970 or [`UNKNOWN`] as read; nanoseconds into the trace once rebased.
-    pub time: u64,
-    pub stack: StackId,
-    pub tag: TagId,
-    pub padding: u32,
-    pub action: Action,
-}
-
-pub(super) const UNKNOWN: u64 = u64::MAX;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Action {
-    Alloc,
-    FreeRequested,
-    Free,
-    SegmentAlloc,
-    SegmentFree,
-    SegmentMap,
-    SegmentUnmap,
-    Oom,
-    Ignored,
-}
 
 /// What a [`Kind::Condensed`] value indexes, in the low two bits of its payload.
 #[derive(Clone, Copy)]
@@ -184,9 +156,9 @@ impl Condenser {
                 _ => {}
             }
         }
-        let Some(action) = parse_action(action) else { return Ok(None) };
+        let Some(action) = Action::parse(heap, action) else { return Ok(None) };
         let (address, size) = match (action, pointer(heap, address), unsigned(heap, size)) {
-            (Action::Ignored, ..) => (0, 0),
+            (Action::Ignored | Action::Unknown, ..) => (0, 0),
             (Action::Oom, _, Some(size)) => (unsigned(heap, free).unwrap_or(UNKNOWN), size),
             (_, Some(address), Some(size)) => (address, size),
             _ => return Ok(None),
@@ -220,22 +192,6 @@ fn is_native_source(file: &str) -> bool {
         extension,
         "c" | "cc" | "cpp" | "cxx" | "cu" | "cuh" | "h" | "hpp" | "inl" | "S" | "so"
     ) || file.contains("/include/")
-}
-
-#[inline]
-fn parse_action(action: Value) -> Option<Action> {
-    Some(match action {
-        keys::ALLOC => Action::Alloc,
-        keys::FREE_REQUESTED => Action::FreeRequested,
-        keys::FREE_COMPLETED | keys::FREE => Action::Free,
-        keys::SEGMENT_ALLOC => Action::SegmentAlloc,
-        keys::SEGMENT_FREE => Action::SegmentFree,
-        keys::SEGMENT_MAP => Action::SegmentMap,
-        keys::SEGMENT_UNMAP => Action::SegmentUnmap,
-        keys::OOM => Action::Oom,
-        _ if action.is(Kind::Text) => Action::Ignored,
-        _ => return None,
-    })
 }
 
 fn parse_tag(heap: &Heap, [stream, pool_id, metadata, compiled]: Details) -> Tag {

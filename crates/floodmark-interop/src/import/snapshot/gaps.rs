@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use floodmark_format::{EventKind, PoolId};
 
-use super::condense::{Action, Entry};
+use super::entry::{Action, Entry};
 
 /// The events that turn the state after `opening` and `history` into the state `last`.
 pub(super) fn closing(

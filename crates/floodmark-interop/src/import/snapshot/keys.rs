@@ -18,7 +18,7 @@ keys! {
 
     ALLOC "alloc" FREE_REQUESTED "free_requested" FREE_COMPLETED "free_completed" FREE "free"
     SEGMENT_ALLOC "segment_alloc" SEGMENT_FREE "segment_free" SEGMENT_MAP "segment_map"
-    SEGMENT_UNMAP "segment_unmap" OOM "oom"
+    SEGMENT_UNMAP "segment_unmap" OOM "oom" SNAPSHOT "snapshot" ANNOTATE "annotate"
 
     FILENAME "filename" LINE "line" NAME "name"
 

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod condense;
+mod entry;
 mod from_json;
 mod gaps;
 mod keys;
@@ -13,10 +14,12 @@ mod trace;
 
 use std::io::Read;
 
+use floodmark_analysis::Count;
 use floodmark_format::{Catalog, Coverage, MemoryKind, Pool, Problem, Process};
 
 use self::annotations::Annotations;
 use self::condense::Condenser;
+use self::entry::Action;
 pub(super) use self::from_json::FromJson;
 use self::layout::{Device, Layout};
 use self::rounding::Rounding;
@@ -56,6 +59,12 @@ fn build(root: Value, heap: Heap, mut condenser: Condenser) -> Result<SnapshotTr
         } else {
             NO_HISTORY
         }));
+    }
+
+    if let count @ 1.. = entries.iter().filter(|entry| entry.action == Action::Unknown).count() {
+        let message =
+            format!("entries with an unknown `action` were skipped: {}", Count(count as u64));
+        catalog.problems.push(Problem::warning(message));
     }
 
     let mut lanes = Vec::new();

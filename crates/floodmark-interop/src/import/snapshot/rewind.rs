@@ -13,7 +13,7 @@ use floodmark_format::{
 };
 use foldhash::HashMap;
 
-use super::condense::{Action, Entry};
+use super::entry::{Action, Entry};
 use super::layout::Device;
 use super::regions::{Region, Regions};
 use super::rounding::{Rounding, SMALL_BYTES};
@@ -133,7 +133,7 @@ impl<'a> Rewind<'a> {
                 self.consult_regions |= expandable;
             }
             Action::SegmentAlloc | Action::SegmentMap => self.undo_reserve(entry),
-            Action::Oom | Action::Ignored => {}
+            Action::Oom | Action::Ignored | Action::Unknown => {}
         }
     }
 

@@ -6,7 +6,7 @@ use floodmark_format::{
     Allocation, Catalog, Event, EventKind, EventSink, PoolId, Problem, ProcessId, Trace,
 };
 
-use super::condense::{Action, Entry, UNKNOWN};
+use super::entry::{Action, Entry, UNKNOWN};
 use super::layout::Device;
 use super::rewind::Ends;
 use crate::import::batch::Batch;
@@ -93,7 +93,7 @@ fn event_kind(entry: &Entry, pool: PoolId) -> Option<EventKind> {
             let free_bytes = Some(address).filter(|&bytes| bytes != UNKNOWN);
             EventKind::Failure { pool, size, free_bytes, stack, tag }
         }
-        Action::Ignored => return None,
+        Action::Ignored | Action::Unknown => return None,
     })
 }
 
@@ -110,7 +110,7 @@ impl Trace for SnapshotTrace {
     fn event_count(&self, _: ProcessId) -> Option<u64> {
         let count = |lane: &Lane| {
             let history = self.entries[lane.history.clone()].iter();
-            let events = history.filter(|entry| entry.action != Action::Ignored).count();
+            let events = history.filter(|entry| entry.action.is_event()).count();
             lane.ends.opening.len() + events + lane.ends.closing.len()
         };
         Some((self.marks.len() + self.lanes.iter().map(count).sum::<usize>()) as u64)
