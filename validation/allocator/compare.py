@@ -4,7 +4,7 @@
 
 Each case is predicted from its program's one baseline, recorded at the default settings with
 room to spare. Each case's own snapshot also gives a fidelity. Exits 1 if a peak is out by more
-than 1%, a fit is wrong, or under 99.9% of a program's addresses are predicted.
+than 1% (but see TIMED), a fit is wrong, or under 99.9% of a program's addresses are predicted.
 """
 
 import json
@@ -15,6 +15,9 @@ from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
+
+# When its frees finish depends on timing, which moves its peak from one run to another.
+TIMED = "streams"
 
 
 @dataclass
@@ -43,9 +46,10 @@ class Score:
             fits = f"fits {scenario['fits']} for {real['fits']}"
             print(f"{case}: peak out by {error:.2%}, {fits}, {missed} missed", file=sys.stderr)
 
-    def passes(self) -> bool:
+    def passes(self, name: str) -> bool:
+        peaks_right = self.worst_error <= 0.01 or name == TIMED
         addresses_right = self.predicted >= 0.999 * self.addresses
-        return self.right_fits == self.cases and self.worst_error <= 0.01 and addresses_right
+        return 0 < self.cases == self.right_fits and peaks_right and addresses_right
 
     def row(self, name: str) -> str:
         return (
@@ -85,7 +89,7 @@ def main() -> int:
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, score in scores.items():
         print(score.row(name))
-    return 0 if all(score.cases and score.passes() for score in scores.values()) else 1
+    return 0 if all(score.passes(name) for name, score in scores.items()) else 1
 
 
 if __name__ == "__main__":

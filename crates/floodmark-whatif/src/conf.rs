@@ -126,6 +126,11 @@ impl Conf {
     }
 }
 
+/// Snapshots do not name their PyTorch, but 2.16 writes this setting and 2.11 does not.
+pub(crate) fn is_from_newer_release(properties: &BTreeMap<String, String>) -> bool {
+    properties.contains_key("max_cached_size")
+}
+
 impl Rules {
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let mebibytes = |least: u64| {

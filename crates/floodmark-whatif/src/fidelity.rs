@@ -26,12 +26,12 @@ impl Fidelity {
 }
 
 /// Snapshots do not name their PyTorch, so this tries both ways to break ties.
-pub(crate) fn measure(script: &Script, rules: Rules) -> (Fidelity, TieBreak) {
+pub(crate) fn measure(script: &Script, rules: Rules, seems_newer: bool) -> (Fidelity, TieBreak) {
     let [older, newer] = [TieBreak::LowestAddress, TieBreak::OldestSegment].map(|tie_break| {
         let setup = Setup { rules, tie_break, capacity_bytes: None, keeps_layout: true };
         (predict(script, setup), tie_break)
     });
-    if older.0.predicted > newer.0.predicted { older } else { newer }
+    if (older.0.predicted, !seems_newer) > (newer.0.predicted, seems_newer) { older } else { newer }
 }
 
 fn predict(script: &Script, setup: Setup) -> Fidelity {

@@ -75,8 +75,7 @@ impl<'a> Run<'a> {
     pub fn allocate(&mut self, id: BlockId) -> Result<u64, BlockId> {
         let block = self.script.block(id);
         let piece = self.cache.allocate(block).or_else(|| {
-            // The allocator may not wait for the device while a graph is being captured.
-            if self.script.captured[block.stream as usize] {
+            if !self.script.may_retry[block.stream as usize] {
                 return None;
             }
             self.retries += 1;

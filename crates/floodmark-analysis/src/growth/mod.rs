@@ -50,7 +50,7 @@ pub struct Growth {
 /// The growth of one process.
 #[derive(Clone, Debug, Default)]
 pub struct Growths {
-    /// The marked steps, or else those of the main loop if a site has risen in it.
+    /// The marked steps, or else those of the main loop if something grows in it.
     pub steps: Option<Steps>,
     /// Fastest first.
     pub sites: Vec<Growth>,

@@ -22,6 +22,8 @@ pub(super) struct Period {
     pub anchor: usize,
     /// The events before the first step.
     pub start_events: u64,
+    /// Whether the loop is so small a part of the run that it may be any loop of start-up.
+    pub is_minor: bool,
 }
 
 /// Tries the loop of each of `seeds` in turn.
@@ -148,7 +150,9 @@ impl<'a> Loop<'a> {
         let in_full = clocks.iter().filter(|(_, trail)| trail.allocated.blocks == repeats);
         let &(anchor, _) = in_full.max_by_key(|(_, trail)| trail.first.events)?;
         let firsts = clocks.iter().map(|(_, trail)| trail.first.events);
-        Some(Period { anchor, start_events: firsts.fold(self.seed.first.events, u64::min) - 1 })
+        let start_events = firsts.fold(self.seed.first.events, u64::min) - 1;
+        let is_minor = self.seed.first.allocated_bytes > self.end.allocated_bytes / 4 * 3;
+        Some(Period { anchor, start_events, is_minor })
     }
 }
 

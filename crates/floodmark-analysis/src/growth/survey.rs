@@ -21,6 +21,7 @@ pub(crate) struct Survey {
     /// The trail whose allocations end steps. Without one, the program's marks do.
     anchor: Option<usize>,
     start_events: u64,
+    is_minor_loop: bool,
     steps: Option<Steps>,
     sites: Vec<Candidate>,
     /// The totals of each of the ledger's pools.
@@ -67,6 +68,7 @@ impl Survey {
             let count = anchor.allocated.blocks;
             survey.steps = Some(Steps { count, anchor: Some((anchor.stack, anchor.tag)) });
             (survey.anchor, survey.start_events) = (Some(period.anchor), period.start_events);
+            survey.is_minor_loop = period.is_minor;
         }
         if is_short || !seeds.is_empty() {
             let mut trails = where_floors(if is_short { |_| true } else { Floors::rose });
@@ -153,7 +155,7 @@ impl Survey {
             let (trail, trend) = (&watch.trails[site.trail], Trend::of(&site.samples)?);
             let is_real =
                 trend.conclusive || site.never_frees || pools_rise[ledger.pool_index(trail.pool)];
-            is_real.then_some(Growth {
+            (is_real && (trend.is_steady || !self.is_minor_loop)).then_some(Growth {
                 site: trail.site,
                 pool: trail.pool,
                 stack: trail.stack,
@@ -163,6 +165,9 @@ impl Survey {
         };
         let mut sites: Vec<_> = self.sites.iter().filter_map(judge).collect();
         sites.sort_by_key(|site| Reverse((site.trend.bytes_per_step, site.trend.gained_bytes)));
-        Growths { steps: self.steps, sites }
+        Growths {
+            steps: self.steps.filter(|steps| steps.anchor.is_none() || !sites.is_empty()),
+            sites,
+        }
     }
 }

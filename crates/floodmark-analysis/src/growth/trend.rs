@@ -33,6 +33,8 @@ pub struct Trend {
     pub gained_bytes: u64,
     /// Whether the rise is too regular to be one site's lucky share of a bounded cache.
     pub conclusive: bool,
+    /// Whether it rose many times, or by the same bytes at every step.
+    pub(super) is_steady: bool,
 }
 
 impl Trend {
@@ -69,6 +71,12 @@ fn floors(samples: &[Sample]) -> Option<Vec<Sample>> {
         Sample { step: stretch[0].step, held }
     };
     Some(samples.rchunks_exact(stretch).rev().map(floor).collect())
+}
+
+/// Whether each value exceeds the one before by about the same amount.
+fn is_even(values: impl Iterator<Item = u64> + Clone) -> bool {
+    let mut rises = values.clone().zip(values.skip(1)).map(|(low, high)| high.saturating_sub(low));
+    rises.next().is_some_and(|first| rises.all(|rise| rise.abs_diff(first) <= first / 8))
 }
 
 /// Samples, and the one figure of each that is judged.
@@ -117,8 +125,7 @@ impl<'a> Series<'a> {
     }
 
     fn is_even(&self, start: usize) -> bool {
-        let mut rises = self.values[start..].windows(2).map(|two| two[1] - two[0]);
-        rises.next().is_some_and(|first| rises.all(|rise| rise.abs_diff(first) <= first / 8))
+        is_even(self.values[start..].iter().copied())
     }
 
     /// The trend from `start` on, after which the values never fall.
@@ -145,6 +152,8 @@ impl<'a> Series<'a> {
                 / stretch as f64,
             steps,
             gained_bytes: gain.min((rate * steps as f64).round() as u64),
+            is_steady: rises.len() >= 2 * UNLIKELY_RISES
+                || is_even(self.samples[settled..].iter().map(|sample| sample.held.bytes)),
             conclusive: !self.counts_blocks
                 || (even && (first == 1 || rises.len() >= UNLIKELY_RISES)),
         })

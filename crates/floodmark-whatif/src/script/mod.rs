@@ -63,8 +63,8 @@ pub(crate) struct Script {
     pub releases: Vec<(u64, u64)>,
     /// Whether each stream's blocks are in a private pool.
     pub private: Vec<bool>,
-    /// Whether each stream's blocks are a CUDA graph's, allocated while it was being captured.
-    pub captured: Vec<bool>,
+    /// Whether the cache may be emptied for each stream's requests. A graph's capture forbids it.
+    pub may_retry: Vec<bool>,
     /// Whether the driver tended to put each segment below the one before.
     pub descending: bool,
 }

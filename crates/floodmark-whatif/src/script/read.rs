@@ -36,6 +36,8 @@ pub(crate) struct Source {
     pub limit_bytes: Option<u64>,
     /// Whether the allocator gave segments back by garbage collection.
     pub collects: bool,
+    /// Whether the allocator empties its cache to serve a `MemPool`, as newer releases do.
+    pub retries_in_pools: bool,
 }
 
 pub(crate) fn read(trace: &dyn Trace, source: &Source) -> Result<Script, ScriptError> {
@@ -135,7 +137,8 @@ impl<'a> Reader<'a> {
         *self.streams.entry((*stream, arena.as_deref())).or_insert_with(|| {
             self.script.private.push(arena.is_some());
             // A graph's own pool is `(n, 0)`, and one that the user made is `(0, n)`.
-            self.script.captured.push(arena.as_deref().is_some_and(|id| id.ends_with(", 0)")));
+            let may_retry = |id: &str| self.source.retries_in_pools && !id.ends_with(", 0)");
+            self.script.may_retry.push(arena.as_deref().is_none_or(may_retry));
             self.script.private.len() as StreamId - 1
         })
     }

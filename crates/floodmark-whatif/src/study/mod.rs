@@ -8,7 +8,7 @@ use floodmark_format::Trace;
 
 use self::subject::Subject;
 use crate::cache::TieBreak;
-use crate::conf::Conf;
+use crate::conf::{Conf, is_from_newer_release};
 use crate::fidelity;
 use crate::headroom::Headroom;
 use crate::report::{PoolStudy, Scenario, Study};
@@ -58,7 +58,8 @@ fn study(
     question: &Question,
 ) -> PoolStudy {
     let recorded = &subject.conf;
-    let measured = subject.is_real.then(|| fidelity::measure(script, recorded.rules));
+    let seems_newer = is_from_newer_release(&subject.pool.properties);
+    let measured = subject.is_real.then(|| fidelity::measure(script, recorded.rules, seems_newer));
     let setup = Setup {
         rules: recorded.rules,
         tie_break: measured.map_or(TieBreak::OldestSegment, |(_, tie_break)| tie_break),

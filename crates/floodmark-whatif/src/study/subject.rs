@@ -6,7 +6,7 @@ use floodmark_analysis::{Bytes, Profile};
 use floodmark_format::{Coverage, MemoryKind, Pool};
 
 use super::Question;
-use crate::conf::Conf;
+use crate::conf::{Conf, is_from_newer_release};
 use crate::script::{Op, Script, Source};
 
 const TORCH: &str = "torch";
@@ -65,6 +65,7 @@ impl<'a> Subject<'a> {
             fatal_event: oom.filter(|oom| oom.recovered != Some(true)).map(|oom| oom.at.events),
             limit_bytes,
             collects: conf.rules.garbage_threshold.is_some(),
+            retries_in_pools: is_from_newer_release(&pool.properties),
         };
         // A recorded fraction applies to the whole device, and has already made that limit.
         let whole =
@@ -108,6 +109,11 @@ impl<'a> Subject<'a> {
         note(
             script.ops.contains(&Op::EmptyCache { forced: false }),
             "Where the trace gives memory back, every replay calls empty_cache().",
+        );
+        note(
+            script.ops.iter().any(|op| matches!(op, Op::LetGo(_))),
+            "Frees that waited on a stream finish when they did in the trace, or when the model \
+             waits for the device. Real timing can differ, most of all when memory is tight.",
         );
         let rules = question.conf.as_ref().unwrap_or(&self.conf).rules;
         let has_capacity = question.capacity_bytes.or(self.capacity_bytes).is_some();
