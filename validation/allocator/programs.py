@@ -93,12 +93,12 @@ def scatter() -> None:
 def streams() -> None:
     """Fills buffers on two side streams for the main one, which is slow to finish with them."""
     choices = random.Random(3)
-    sides = [torch.cuda.Stream(), torch.cuda.Stream()]  # type: ignore[no-untyped-call]
+    sides = [torch.cuda.Stream(), torch.cuda.Stream()]
     # Loading a kernel waits for the device, which would complete the pending frees.
-    torch.cuda._sleep(1)  # type: ignore[no-untyped-call]
+    torch.cuda._sleep(1)
     for _ in range(6):
         for turn in range(10):
-            torch.cuda._sleep(100_000_000)  # type: ignore[no-untyped-call]
+            torch.cuda._sleep(100_000_000)
             with torch.cuda.stream(sides[turn % 2]):
                 batch = buffer(2 ** choices.uniform(17, 26))
             if turn % 3:

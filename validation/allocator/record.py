@@ -57,7 +57,7 @@ def limit(run: Run, stand_in: bool) -> None:
 
 
 def save_snapshot(path: Path) -> None:
-    snapshot = torch.cuda.memory._snapshot()  # type: ignore[no-untyped-call]
+    snapshot = torch.cuda.memory._snapshot()
     blocks = [block for segment in snapshot["segments"] for block in segment["blocks"]]
     for entry in [*snapshot["segments"], *blocks, *snapshot["device_traces"][0]]:
         # Some become fixtures, which should not tell where they were made.

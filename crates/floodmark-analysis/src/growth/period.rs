@@ -129,11 +129,7 @@ impl<'a> Loop<'a> {
         }
         let mut clocks = self.members.clone();
         clocks.retain(|(_, trail)| self.keeps_time(trail));
-        if clocks.iter().any(|(_, trail)| !fills_by_fits(trail)) {
-            clocks.retain(|(_, trail)| !fills_by_fits(trail));
-        } else if clocks.iter().any(|(_, trail)| !trail.only_outgrows()) {
-            clocks.retain(|(_, trail)| !trail.only_outgrows());
-        }
+        prefer(&mut clocks, |trail| !trail.only_outgrows());
         let pools: BTreeSet<_> = clocks.iter().map(|(_, trail)| trail.pool).collect();
         for pool in pools {
             // Replicas on several devices are at different points of their passes.
@@ -143,8 +139,10 @@ impl<'a> Loop<'a> {
             }
         }
         // The outermost loop has the fewest repeats; the rarest tenth are logs and checkpoints.
-        clocks.sort_unstable_by_key(|(_, trail)| trail.allocated.blocks);
-        let repeats = clocks.get(clocks.len() / 10)?.1.allocated.blocks;
+        let mut trusted = clocks.clone();
+        prefer(&mut trusted, |trail| !fills_by_fits(trail));
+        trusted.sort_unstable_by_key(|(_, trail)| trail.allocated.blocks);
+        let repeats = trusted.get(trusted.len() / 10)?.1.allocated.blocks;
         clocks.retain(|(_, trail)| trail.allocated.blocks.abs_diff(repeats) <= 1);
         // The last to allocate in a step sees all that the step has left behind.
         let in_full = clocks.iter().filter(|(_, trail)| trail.allocated.blocks == repeats);
@@ -156,9 +154,16 @@ impl<'a> Loop<'a> {
     }
 }
 
-/// A vector that is resized or a cache that misses would rise at every step of its own making.
+/// Keeps the sites that pass, unless none does.
+fn prefer(sites: &mut Vec<(usize, &Trail)>, passes: impl Fn(&Trail) -> bool) {
+    if sites.iter().any(|(_, trail)| passes(trail)) {
+        sites.retain(|(_, trail)| passes(trail));
+    }
+}
+
+/// A cache that misses now and then would rise at every step of its own making.
 fn fills_by_fits(trail: &Trail) -> bool {
     let mean_gap = (trail.last.events - trail.first.events).div_ceil(trail.allocated.blocks - 1);
     let is_regular = trail.longest_gap <= mean_gap + mean_gap / 4 + 1;
-    trail.only_outgrows() || (trail.kept_bytes > 0 && !(is_regular && trail.allocated.blocks >= 8))
+    trail.kept_bytes > 0 && !(is_regular && trail.allocated.blocks >= 8)
 }

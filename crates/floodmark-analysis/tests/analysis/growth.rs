@@ -30,6 +30,19 @@ fn the_last_layers_output_is_kept_and_freed_at_exit() {
 }
 
 #[test]
+fn three_requests_are_enough_when_the_last_site_of_each_is_kept_too() {
+    let mut program = Program::host();
+    for _ in 0..3 {
+        program.scratch("main/request", KIB);
+        let mut outputs = program.forward(MIB);
+        outputs.pop();
+        program.free(outputs);
+        program.alloc("main/view", 96);
+    }
+    assert_eq!(program.growth(), [("norm".to_owned(), MIB, 3)]);
+}
+
+#[test]
 fn every_layers_output_is_kept() {
     check(&[("norm", 6 * MIB, 9)], |program| program.serve(9, |p, _| drop(p.forward(MIB))));
 }

@@ -137,7 +137,7 @@ fn headroom(page: &mut Page, pool: &PoolStudy) {
     figure(pool.static_plan_bytes, "a static plan of the same blocks, checked for overlaps");
     figure(Some(pool.floor_bytes), "the floor: the peak, which no allocator can go below");
     figure(
-        pool.failed_request_bytes.map(|_| pool.needed_bytes),
+        Some(pool.needed_bytes).filter(|&needed| needed > pool.floor_bytes),
         "the floor with the failed request",
     );
     if let Some(card) = &pool.smallest_card {

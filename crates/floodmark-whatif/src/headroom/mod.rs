@@ -22,6 +22,8 @@ pub(crate) struct Headroom<'a> {
     script: &'a Script,
     /// For each block, the first instant that it is live and the first that it is not.
     lives: Vec<(u32, u32)>,
+    /// Frees after this are teardown.
+    last_instant: u32,
     pub peak_bytes: u64,
     /// The block whose allocation made the peak.
     peak_block: usize,
@@ -56,16 +58,22 @@ impl<'a> Headroom<'a> {
                 _ => {}
             }
         }
-        Self { script, lives, peak_bytes, peak_block, needed_bytes: needed.unwrap_or(peak_bytes) }
+        Self {
+            script,
+            lives,
+            last_instant: instant,
+            peak_bytes,
+            peak_block,
+            needed_bytes: needed.unwrap_or(peak_bytes),
+        }
     }
 
     /// The size of one arena in which every block has a fixed, aligned offset. The placement
     /// is checked, and there is no figure if the check fails.
     pub fn static_plan_bytes(&self) -> Option<u64> {
-        let last = self.lives.iter().map(|&(born, _)| born).max().unwrap_or(0);
         let items = self.script.blocks.iter().zip(&self.lives).map(|(block, &(born, died))| {
             let size = block.size.next_multiple_of(GRANULE_BYTES);
-            plan::Item { size, born, died: died.min(last + 1) }
+            plan::Item { size, born, died: died.min(self.last_instant + 1) }
         });
         let items: Vec<_> = items.filter(|item| item.born < item.died).collect();
         plan::smallest_arena(&items)
@@ -81,7 +89,7 @@ impl<'a> Headroom<'a> {
             let (_, died) = self.lives[id];
             if died > peak {
                 let (place, freed_later) =
-                    (folder.describe(block.stack, block.tag), died != FOR_EVER);
+                    (folder.describe(block.stack, block.tag), died <= self.last_instant);
                 let group = groups.entry((place.clone(), freed_later)).or_insert_with(|| {
                     let origin = Origin::new(catalog, block.stack, block.tag);
                     EarlyBlocks { place, bytes: 0, blocks: 0, freed_later, origin }

@@ -40,8 +40,13 @@ fn one_snapshot_predicts_the_runs_at_other_settings_and_capacities() {
         let predicted = &study(&**trace, Some(conf), capacity.parse().ok())[0].scenarios[0];
         assert_eq!(predicted.fits, fits.parse().ok(), "{row}");
         assert_eq!(predicted.peak_reserved_bytes.to_string(), peak, "{row}");
-        // A run that fails goes on to make more calls as it unwinds.
-        assert!(fits == "false" || predicted.driver_calls.to_string() == calls, "{row}");
+        // A run that fails goes on to make more calls as it unwinds, and streams keep their own time.
+        assert!(
+            fits == "false"
+                || name.contains("streams")
+                || predicted.driver_calls.to_string() == calls,
+            "{row}"
+        );
     }
 }
 
