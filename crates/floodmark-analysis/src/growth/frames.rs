@@ -19,6 +19,7 @@ const PASSES: &[&str] = &[
 /// No model has more layers than this, so a loop with more repeats is not over them.
 const MOST_LAYERS: u64 = 1000;
 
+const IMPORTS: &[&str] = &["PyImport_ImportModuleLevelObject", "_find_and_load", "_dl_init"];
 const TEARDOWN: &[&str] =
     &["exit", "__run_exit_handlers", "Py_FinalizeEx", "_Py_Finalize", "drop_in_place"];
 
@@ -28,6 +29,10 @@ fn own_name(frame: &Frame) -> &str {
     let name = if name.starts_with('<') { name.rsplit(">::").next().unwrap_or(name) } else { name };
     let name = name.split(['(', '<']).next().unwrap_or(name).trim_end_matches(':');
     name.rsplit([':', '.']).next().unwrap_or(name)
+}
+
+pub(super) fn is_import(stacks: &Stacks, stack: StackId) -> bool {
+    stacks.frames(stack).any(|frame| IMPORTS.contains(&own_name(frame)))
 }
 
 pub(super) fn is_teardown(stacks: &Stacks, stack: StackId) -> bool {

@@ -31,7 +31,9 @@ pub(super) fn find(watch: &Watch<'_>, seeds: &[usize], now: Progress) -> Option<
     let mut preparation_ends = 0;
     let mut tries = 0;
     for seed in seeds.iter().map(|&seed| &watch.trails[seed]) {
-        if seed.last.events <= preparation_ends {
+        if seed.last.events <= preparation_ends
+            || frames::is_import(&watch.catalog.stacks, seed.stack)
+        {
             continue;
         }
         let around = Loop::around(watch, seed);

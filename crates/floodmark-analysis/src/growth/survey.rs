@@ -95,23 +95,27 @@ impl Survey {
     pub(crate) fn run(trace: &dyn Trace, process: ProcessId, mut surveys: Vec<&mut Self>) {
         let mut ledger = Ledger::new(trace.catalog(), process);
         let mut watch = Watch::new(trace.catalog());
-        surveys.retain_mut(|survey| survey.sample_if_due(&watch, &ledger));
+        surveys.retain(|survey| !survey.due.is_empty());
+        surveys.iter_mut().for_each(|survey| survey.sample_if_due(&watch, &ledger));
         if surveys.is_empty() {
             return;
         }
         trace.read(process, &mut |events| {
-            for event in events {
-                ledger.apply(event, &mut watch);
-                surveys.retain_mut(|survey| survey.sample_if_due(&watch, &ledger));
+            for run in events.chunks(512) {
+                ledger.prepare_for(run);
+                for event in run {
+                    ledger.apply(event, &mut watch);
+                    surveys.iter_mut().for_each(|survey| survey.sample_if_due(&watch, &ledger));
+                }
             }
+            surveys.retain(|survey| !survey.due.is_empty());
             if surveys.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
     }
 
-    /// Returns whether more samples are due later.
     #[inline]
-    fn sample_if_due(&mut self, watch: &Watch<'_>, ledger: &Ledger) -> bool {
-        let Some(&step) = self.due.last() else { return false };
+    fn sample_if_due(&mut self, watch: &Watch<'_>, ledger: &Ledger) {
+        let Some(&step) = self.due.last() else { return };
         let ended = match self.anchor {
             Some(anchor) => watch.trails.get(anchor).map_or(0, |trail| trail.allocated.blocks),
             None => watch.marked_steps,
@@ -120,7 +124,6 @@ impl Survey {
             self.due.pop();
             self.sample(step, watch, ledger);
         }
-        true
     }
 
     #[cold]

@@ -1,5 +1,6 @@
 //! The test for growth, on what one site held at the end of each step.
 
+use super::floors::lower;
 use crate::replay::Held;
 
 const FEWEST_RISES: usize = 3;
@@ -66,8 +67,7 @@ fn floors(samples: &[Sample]) -> Option<Vec<Sample>> {
         count => count / 16,
     };
     let floor = |stretch: &[Sample]| {
-        let least = |of: fn(&Sample) -> u64| stretch.iter().map(of).min().unwrap_or(0);
-        let held = Held { bytes: least(|s| s.held.bytes), blocks: least(|s| s.held.blocks) };
+        let held = stretch.iter().fold(stretch[0].held, |least, sample| lower(least, sample.held));
         Sample { step: stretch[0].step, held }
     };
     Some(samples.rchunks_exact(stretch).rev().map(floor).collect())

@@ -71,8 +71,8 @@ impl Trail {
         (self.last, self.last_size) = (now, size);
         (self.kept_bytes, self.released_ns) = (self.live.bytes, None);
         // A resized buffer is gone by now, and its new size is all that there is to follow.
-        let level =
-            if self.live.blocks == 0 && self.only_outgrows() { size } else { self.live.bytes };
+        let is_resized = self.live.blocks == 0 && self.only_outgrows();
+        let level = if is_resized { Held { bytes: size, blocks: 1 } } else { self.live };
         match &mut self.floors {
             Some(floors) => floors.push(level),
             None if self.live.bytes.saturating_add(size) >= Floors::SMALLEST_BYTES => {

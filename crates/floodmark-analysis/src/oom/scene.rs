@@ -9,6 +9,8 @@ use crate::replay::{Ledger, PoolLedger};
 const SIGKILL: i32 = 9;
 /// No allocator asks its device for this much more than the request.
 const MOST_OVERHEAD_BYTES: u64 = 128 << 20;
+/// RSS can rise by this much after its last sample.
+const TOUCHED_BETWEEN_SAMPLES_BYTES: u64 = 64 << 20;
 
 /// The post-mortem of a `Failure` event, but for growth and what followed.
 pub(super) fn failure(catalog: &Catalog, ledger: &Ledger, event: &EventKind) -> Option<Oom> {
@@ -75,13 +77,14 @@ pub(super) fn kill(catalog: &Catalog, ledger: &Ledger) -> Option<Oom> {
     let live = sum(|pool| pool.live.bytes);
     let reserved = sum(|pool| pool.reserved.map_or(0, |all| all.bytes).max(pool.live.bytes));
 
-    // RSS is read when the program allocates, so it misses the touching of the last blocks.
     let rss = ledger.gauge(Gauge::Rss)?;
     let resident = rss.saturating_sub(ledger.gauge(Gauge::RssFile).unwrap_or(0));
-    let untouched = live.saturating_sub(resident);
-    if resident.saturating_add(untouched) < capacity - capacity / 8 {
+    let margin = TOUCHED_BETWEEN_SAMPLES_BYTES.clamp(capacity / 8, capacity / 2);
+    if resident < capacity - margin {
         return None;
     }
+    // Runtimes map far more than they mean to touch, so only the heap's blocks are promises.
+    let untouched = named(Pool::HEAP).map_or(0, |heap| heap.live.bytes.saturating_sub(resident));
     let figures = Figures {
         requested_bytes: untouched,
         free_bytes: Some(capacity.saturating_sub(rss)),

@@ -141,9 +141,9 @@ fn a_kill_near_the_limit_gets_a_verdict_and_one_far_from_it_does_not() {
     assert_eq!((&oom["verdict"], &oom["limit"]), (&json!("leak"), &json!("cgroup")));
     assert_eq!((&oom["killed"], &oom["requested_bytes"]), (&json!(true), &Value::Null));
 
-    let touching = killed(5 * MIB, |p| _ = p.alloc("main/huge", 400 * MIB));
+    let touching = killed(80 * MIB, |p| _ = p.alloc("main/huge", 400 * MIB));
     assert_eq!(last_oom(&touching)["verdict"], "too-big");
     assert_eq!(last_oom(&killed(97 * MIB, |p| _ = p.alloc("main", MIB)))["verdict"], "outside");
-    let by_hand = killed(40 * MIB, |p| _ = p.alloc("main/small", 30 * MIB));
+    let by_hand = killed(40 * MIB, |p| _ = p.alloc("main/untouched", 300 * MIB));
     assert_eq!(by_hand.report()["pools"][0]["ooms"], json!([]));
 }
