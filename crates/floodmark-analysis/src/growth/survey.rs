@@ -156,9 +156,13 @@ impl Survey {
             self.pools.iter().map(|samples| Trend::of_any_size(samples).is_some()).collect();
         let judge = |site: &Candidate| {
             let (trail, trend) = (&watch.trails[site.trail], Trend::of(&site.samples)?);
-            let is_real =
+            let is_lasting =
                 trend.conclusive || site.never_frees || pools_rise[ledger.pool_index(trail.pool)];
-            (is_real && (trend.is_steady || !self.is_minor_loop)).then_some(Growth {
+            let is_start_up = self.is_minor_loop && !trend.is_steady;
+            // An anchor falls inside a step, where it sees the temporaries of ever larger batches.
+            let is_temporary =
+                self.anchor.is_some() && trend.blocks_per_step == 0.0 && trail.lets_go();
+            (is_lasting && !is_start_up && !is_temporary).then_some(Growth {
                 site: trail.site,
                 pool: trail.pool,
                 stack: trail.stack,

@@ -34,6 +34,10 @@ pub(super) struct Trail {
     pub longest_gap: u64,
     pub floors: Option<Box<Floors>>,
     pub last_size: u64,
+    /// The event of its latest free.
+    freed_at: u64,
+    /// The latest event at which it allocated after holding nothing for a while.
+    refilled_at: u64,
     /// Whether some block was no larger than the one before.
     has_not_outgrown: bool,
     /// The events at which its allocations last numbered a power of two, the latest last.
@@ -48,6 +52,11 @@ impl Trail {
     /// Whether it looks like a vector or a table that is resized as it fills.
     pub fn only_outgrows(&self) -> bool {
         !self.has_not_outgrown
+    }
+
+    /// Whether it has lately held nothing, other than in the middle of a `realloc`.
+    pub fn lets_go(&self) -> bool {
+        self.refilled_at >= self.halfway()
     }
 
     /// An event about halfway through its allocations, and so past a slow first step.
@@ -66,6 +75,9 @@ impl Trail {
         self.allocated += Held { bytes: size, blocks: 1 };
         if self.allocated.blocks.is_power_of_two() {
             self.doublings = [self.doublings[1], now.events];
+        }
+        if self.live.blocks == 0 && now.events > self.freed_at + 1 {
+            self.refilled_at = now.events;
         }
         self.has_not_outgrown |= size <= self.last_size;
         (self.last, self.last_size) = (now, size);
@@ -161,6 +173,7 @@ impl Observer for Watch<'_> {
     fn freed(&mut self, ledger: &Ledger, block: &Block, _: Cause) {
         let trail = self.trail(ledger, block);
         trail.live -= Held { bytes: block.size, blocks: 1 };
+        trail.freed_at = ledger.now.events;
         trail.released_ns.get_or_insert(ledger.now.time_ns);
     }
 

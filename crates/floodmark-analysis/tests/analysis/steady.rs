@@ -97,6 +97,13 @@ const WORKLOADS: &[(&str, Workload)] = &[
         }
         p.serve(n, |_, _| {});
     }),
+    ("ever larger batches, each freed", |p, n| {
+        for step in 1..=n {
+            let activations = p.forward(step * MIB);
+            p.scratch("main/serve/loss", KIB);
+            p.free(activations);
+        }
+    }),
     ("one forward pass", |p, _| drop(p.forward(MIB))),
     ("one training step", |p, _| train(p, 1, false)),
     ("two training steps", |p, _| train(p, 2, true)),
