@@ -51,11 +51,12 @@ fn a_snapshot_or_a_trace_cut_anywhere_is_refused() {
 /// Each stream is endless, so only a limit can end it.
 #[test]
 fn input_past_a_limit_is_refused_without_being_read() {
-    let cases: [(&[u8], u8, &str); 6] = [
+    let cases: [(&[u8], u8, &str); 7] = [
         (b"\x80\x04", b'(', "levels of nesting"),
         (b"\x80\x04\x8d\xff\xff\xff\xff\xff\xff\xff\x7f", b'a', "one string or line"),
         (b"{\"a\":", b'[', "levels of nesting"),
         (b"{\"traceEvents\":[\"", b'a', "one string or line"),
+        (b"{", b' ', "one string or line"),
         (b"v 10400 3\ns ", b'a', "one string or line"),
         (b"timestamp_ms,event,size_bytes,source\n", b'1', "one string or line"),
     ];

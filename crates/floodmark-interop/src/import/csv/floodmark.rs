@@ -129,8 +129,10 @@ impl Reader<'_> {
     }
 
     fn pool(&mut self, rows: &Rows<'_>) -> Result<PoolId> {
-        let required =
-            |column| text(rows, column).ok_or_else(|| rows.bad_cell(column, "is no name"));
+        let required = |column| {
+            let name = text(rows, column).map(|name| name.nfc().collect::<String>());
+            name.ok_or_else(|| rows.bad_cell(column, "is no name"))
+        };
         let (name, device, word) = (required(POOL)?, required(DEVICE)?, rows.word(KIND));
         let kind = MemoryKind::ALL.iter().copied().find(|kind| kind.name() == word);
         let kind =

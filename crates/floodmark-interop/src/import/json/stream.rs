@@ -25,7 +25,9 @@ impl<'a> Json<'a> {
 
     /// The next byte that is not white space.
     pub fn peek(&mut self) -> Result<Option<u8>> {
+        let start = self.offset;
         loop {
+            TEXT_BYTES.check((self.offset - start) as usize)?;
             let buffer = self.reader.fill_buf()?;
             let rest = buffer.trim_ascii_start();
             let (next, skipped) = (rest.first().copied(), buffer.len() - rest.len());
