@@ -1,6 +1,6 @@
 //! Nested names for the part of the program that is running.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -17,8 +17,7 @@ static READERS: AtomicUsize = AtomicUsize::new(1);
 
 thread_local! {
     // Never dropped, so that it outlasts other thread-locals; guards leave it empty.
-    static CURRENT: ManuallyDrop<RefCell<Scope>> =
-        const { ManuallyDrop::new(RefCell::new(Scope(None))) };
+    static CURRENT: ManuallyDrop<Cell<Scope>> = const { ManuallyDrop::new(Cell::new(Scope(None))) };
 }
 
 /// One profiler's part in `READERS`.
@@ -46,9 +45,9 @@ pub(crate) fn global_has_begun() {
     READERS.fetch_sub(1, Relaxed);
 }
 
-pub(crate) struct ScopePath {
-    pub text: String,
-    pub hash: u64,
+struct ScopePath {
+    text: String,
+    hash: u64,
 }
 
 /// A nested name such as `blocks.3.mlp`, which every block allocated within it carries.
@@ -91,18 +90,19 @@ pub(crate) fn is_read() -> bool {
     crate::COMPILED && READERS.load(Relaxed) > 0
 }
 
-#[inline]
-pub(crate) fn with_current<R>(read: impl FnOnce(Option<&ScopePath>) -> R) -> R {
-    CURRENT.with(|current| {
-        let current = current.try_borrow().ok();
-        read(current.as_ref().and_then(|scope| scope.0.as_ref()).map(|path| &***path))
-    })
+/// The thread is in no scope meanwhile, so `read` must not ask.
+#[inline(always)]
+pub(crate) fn with_current<R>(read: impl FnOnce(&Scope) -> R) -> R {
+    let current = Scope::default().install();
+    let result = read(&current);
+    std::mem::forget(current.install());
+    result
 }
 
 impl Scope {
     /// The scope that this thread is in. Outside any, it is the default: the one with no name.
     pub fn current() -> Self {
-        CURRENT.with(|current| current.borrow().clone())
+        with_current(Self::clone)
     }
 
     /// The scope with this name within `self`.
@@ -117,6 +117,7 @@ impl Scope {
     }
 
     /// Its whole name.
+    #[inline]
     pub fn path(&self) -> Option<&str> {
         self.0.as_ref().map(|path| path.text.as_str())
     }
@@ -127,7 +128,13 @@ impl Scope {
         Entered { outer: is_read().then(|| self.clone().install()), on_this_thread: PhantomData }
     }
 
+    #[inline]
+    pub(crate) fn hash(&self) -> u64 {
+        self.0.as_ref().map_or(0, |path| path.hash)
+    }
+
     /// Makes it this thread's scope, and returns the one that was.
+    #[inline]
     pub(crate) fn install(self) -> Self {
         CURRENT.with(|current| current.replace(self))
     }

@@ -8,8 +8,7 @@ use std::sync::atomic::AtomicU32;
 use floodmark_analysis::snapshot::{Frame, Origin};
 use foldhash::fast::FixedState;
 
-use crate::scope::ScopePath;
-use crate::{Tag, stack};
+use crate::{Scope, Tag, stack};
 
 pub(crate) type CallSite = Option<&'static Location<'static>>;
 
@@ -54,22 +53,21 @@ pub(crate) trait Lookup {
 }
 
 impl<'a> Query<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(
         tag: &'a Tag<'a>,
         call_site: CallSite,
-        scope: Option<&'a ScopePath>,
+        scope: &'a Scope,
         returns: &'a [usize],
     ) -> Self {
         let mut hasher = FixedState::default().build_hasher();
         hasher.write_usize(address(call_site));
-        hasher.write_u64(scope.map_or(0, |scope| scope.hash));
+        hasher.write_u64(scope.hash());
         hasher.write(tag.label.unwrap_or_default().as_bytes());
-        let detail = (tag.role, tag.operation, tag.shape, tag.dtype, tag.stream);
-        if !matches!(detail, (None, None, None, None, None)) || !returns.is_empty() {
-            (detail, returns).hash(&mut hasher);
+        if tag.has_detail() || !returns.is_empty() {
+            (tag.role, tag.operation, tag.shape, tag.dtype, tag.stream, returns).hash(&mut hasher);
         }
-        let scope = scope.map(|scope| scope.text.as_str());
+        let scope = scope.path();
         Self { tag, call_site, scope, returns, hash: hasher.finish() }
     }
 
@@ -90,7 +88,7 @@ impl Lookup for Query<'_> {
         self.hash
     }
 
-    #[inline]
+    #[inline(always)]
     fn matches(&self, known: &Source) -> bool {
         let (tag, origin) = (self.tag, &known.origin);
         address(self.call_site) == address(known.call_site)

@@ -69,6 +69,14 @@ impl<'a> Tag<'a> {
     pub fn padding(self, bytes: u64) -> Self {
         Self { padding: bytes.try_into().unwrap_or(u32::MAX), ..self }
     }
+
+    #[inline]
+    pub(crate) fn has_detail(&self) -> bool {
+        !matches!(
+            self,
+            Self { role: None, operation: None, shape: None, dtype: None, stream: None, .. }
+        )
+    }
 }
 
 impl From<()> for Tag<'_> {

@@ -91,11 +91,13 @@ impl Journal {
         }
     }
 
+    #[inline(never)]
     pub fn count_alloc(&mut self, pool: u32, size: u64) {
         let row = self.counted.entry(pool).or_default().add(pool, size);
         self.push(What::Alloc(row));
     }
 
+    #[inline(never)]
     pub fn count_free(&mut self, pool: u32, size: u64) {
         for what in self.counted.entry(pool).or_default().remove(pool, size) {
             self.push(what);

@@ -72,7 +72,7 @@ impl Account<'_> {
     }
 
     /// Counts an allocation, unless it is impossibly large.
-    #[inline]
+    #[inline(always)]
     pub fn credit(&mut self, size: u64, time_ns: Option<u64>) -> Result<bool, Unsettled> {
         if size == 0 {
             // It cannot raise the peak, so it must not be counted in one that is still open.
@@ -95,7 +95,7 @@ impl Account<'_> {
     }
 
     /// Counts a free, and returns the bytes taken off: `size`, unless fewer were live.
-    #[inline]
+    #[inline(always)]
     pub fn debit(&mut self, size: u64) -> Result<u64, Unsettled> {
         let taken = loop {
             let live = self.settled()?;

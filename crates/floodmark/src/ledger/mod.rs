@@ -58,7 +58,7 @@ impl<T: Default, const SHARDS: usize> Ledger<T, SHARDS> {
 
     /// Runs `change` on one shard. If it meets an unsettled peak it is run again, so it must
     /// have changed nothing that it would change twice.
-    #[inline]
+    #[inline(always)]
     pub fn change<R>(
         &self,
         shard: usize,
@@ -76,6 +76,7 @@ impl<T: Default, const SHARDS: usize> Ledger<T, SHARDS> {
     }
 
     #[cold]
+    #[inline(never)]
     fn change_holding_all<R>(
         &self,
         shard: usize,

@@ -1,61 +1,49 @@
-//! The hot path: blocks entering and leaving a pool.
+//! The hot path: blocks entering and leaving a pool's tables.
+//!
+//! Inlining is forced throughout. A record that goes through memory is stored field by field
+//! and loaded whole, which stalls for longer than all the rest of a call takes.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_analysis::snapshot::{BlockEventKind, Usage};
 
 use super::State;
-use super::handle::{Block, Form};
+use super::handle::{Block, Form, Issuer};
 use super::tables::{Record, SHARDS, Tables, shard_of_address};
 use crate::journal::{Journal, Row, What};
 use crate::ledger::{Account, Locked, Unsettled};
-use crate::source::{CallSite, Lookup, Query, Source};
+use crate::source::{CallSite, Lookup, Query};
 use crate::thread::{self, Inside};
 use crate::{Level, Tag, clock, scope, stack};
 
 /// A block that is about to be recorded.
-pub(super) struct New<'a, L> {
+struct New<'a, L> {
     address: Option<u64>,
     size: u64,
     padding: u32,
     /// `None` at the counter level, which keeps neither site nor time.
     source: Option<&'a L>,
-    usage: Option<Box<Usage>>,
-}
-
-/// What a resize carries over.
-#[derive(Default)]
-pub(super) struct Removed {
-    size: u64,
-    source: Option<Arc<Source>>,
-    usage: Option<Box<Usage>>,
 }
 
 impl Block {
     #[inline]
     pub(super) fn shard(self) -> usize {
-        match self.form {
+        match self.form() {
             Form::Address => shard_of_address(self.key),
-            Form::Slot => self.key as usize % SHARDS,
-            Form::Counted | Form::Nothing => thread::identity().serial as usize % SHARDS,
+            _ => self.key as usize % SHARDS,
         }
     }
 }
 
 impl State {
     /// Runs a change [`Inside`], and then any pressure callbacks outside.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recording<R: Default>(&self, change: impl FnOnce() -> R) -> R {
         let Some(inside) = Inside::first() else { return R::default() };
         let result = change();
         drop(inside);
         self.check_pressure();
         result
-    }
-
-    pub(super) fn count(&self, size: u64) -> Block {
-        self.recording(|| self.insert_counted(thread::identity().serial as usize, size))
     }
 
     pub(super) fn allocate(
@@ -68,51 +56,44 @@ impl State {
         self.recording(|| {
             let padding = tag.padding;
             if self.level.get() < Level::Blocks {
-                return self.insert::<Query>(New {
-                    address,
-                    size,
-                    padding,
-                    source: None,
-                    usage: None,
-                });
+                return self.insert::<Query>(New { address, size, padding, source: None }, None);
             }
-            self.with_query(size, tag, at, |query| {
-                self.insert(New { address, size, padding, source: Some(query), usage: None })
-            })
+            self.with_query(
+                size,
+                tag,
+                at,
+                #[inline(always)]
+                |query| self.insert(New { address, size, padding, source: Some(query) }, None),
+            )
         })
     }
 
     pub(super) fn free(&self, block: Block) {
-        self.recording(|| match block.form {
-            Form::Counted => self.remove_counted(block).map(drop),
-            _ => self.remove(block, |_, _| ()),
-        });
+        self.recording(|| self.remove(block, |_, _| ()));
     }
 
     pub(super) fn resize(&self, block: Block, address: Option<u64>, size: u64) -> Block {
         self.recording(|| {
-            let removed = match block.form {
-                Form::Counted => self.remove_counted(block),
-                _ => self.remove(block, |record, tables| Removed {
-                    size: record.size,
-                    source: tables.sites.source(record.site()).cloned(),
-                    usage: record.usage,
+            let removed = match block.form() {
+                Form::Counted => self.remove_counted(block).then_some((None, None)),
+                _ => self.remove(block, |record, tables| {
+                    let source = tables.sites.source(record.site()).cloned();
+                    let mut usage = record.usage.unwrap_or_default();
+                    usage.note(BlockEventKind::Resized, record.size, clock::now_ns());
+                    (source, Some(usage))
                 }),
             };
-            let Some(Removed { size: old_size, source, usage }) = removed else {
-                return Block::default();
-            };
-            if address.is_none() && source.is_none() {
-                return self.insert_counted(block.shard(), size);
+            match removed {
+                None => Block::default(),
+                Some((None, _)) if address.is_none() => self.insert_counted(block.shard(), size),
+                Some((source, usage)) => {
+                    self.insert(New { address, size, padding: 0, source: source.as_ref() }, usage)
+                }
             }
-            let mut usage = usage.unwrap_or_default();
-            usage.note(BlockEventKind::Resized, old_size, clock::now_ns());
-            let usage = source.is_some().then_some(usage);
-            self.insert(New { address, size, padding: 0, source: source.as_ref(), usage })
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_query<R>(
         &self,
         size: u64,
@@ -122,117 +103,85 @@ impl State {
     ) -> R {
         let wanted = cfg!(feature = "backtrace") && size >= self.shared.stacks_from.load(Relaxed);
         let returns = if wanted { stack::capture() } else { Vec::new() };
-        scope::with_current(|scope| find(&Query::new(tag, call_site, scope, &returns)))
+        scope::with_current(
+            #[inline(always)]
+            |scope| find(&Query::new(tag, call_site, scope, &returns)),
+        )
     }
 
     /// Must be taken before the account changes, so that events are in the order of the changes
     /// and replay to the same peak.
-    #[inline]
+    #[inline(always)]
     pub(super) fn journal(&self) -> Option<Locked<'_, Journal>> {
-        self.journaled.load(Relaxed).then(|| self.shared.journal.lock())
+        if self.journaled.load(Relaxed) { Some(self.shared.journal.lock()) } else { None }
     }
 
-    #[inline]
-    pub(super) fn insert_counted(&self, shard: usize, size: u64) -> Block {
-        self.ledger.change(shard, |account, tables| {
-            let journal = self.journal();
-            if !account.credit(size, None)? {
-                tables.misuse.oversized += 1;
-                return Ok(Block::default());
-            }
-            if let Some(mut journal) = journal {
-                journal.count_alloc(self.identity.index, size);
-            }
-            Ok(Block { key: size, pool: self.serial, era: tables.era, form: Form::Counted })
-        })
+    #[inline(always)]
+    fn insert<L: Lookup>(&self, new: New<'_, L>, mut usage: Option<Box<Usage>>) -> Block {
+        let New { address, size, padding, source } = new;
+        let thread = thread::identity();
+        let born_ns = source.and_then(|_| clock::now_ns());
+        let shard = address.map_or(thread.serial as usize % SHARDS, shard_of_address);
+        self.ledger.change(
+            shard,
+            #[inline(always)]
+            move |account, tables| {
+                if let Some(address) = address
+                    && tables.find(Block::at(address)).is_some()
+                {
+                    self.displace(account, tables, address)?;
+                }
+                let journal = self.journal();
+                if !(tables.has_room() && account.credit(size, born_ns)?) {
+                    tables.misuse.oversized += 1;
+                    return Ok(Block::default());
+                }
+                let site = source.map(
+                    #[inline(always)]
+                    |from| tables.sites.allocate(from, size, account.peak()),
+                );
+                let mut record = Record::new(size, born_ns, site, thread.id);
+                (record.padding, record.usage) = (padding, usage.take());
+                let (form, id) = tables.insert(shard, address, record);
+                if let Some(mut journal) = journal {
+                    let (pool, source) = (self.identity.index, tables.sites.source(site).cloned());
+                    journal.push(What::Alloc(Row { pool, id, size, padding, source }));
+                }
+                Ok(Block::new(form, id, self.issuer(tables)))
+            },
+        )
     }
 
-    #[inline]
-    fn remove_counted(&self, block: Block) -> Option<Removed> {
-        self.ledger.change(block.shard(), |account, tables| {
-            if !self.has_issued(block, tables) {
-                return Ok(None);
-            }
-            self.debit_counted(account, tables, block.key)?;
-            Ok(Some(Removed { size: block.key, ..Removed::default() }))
-        })
-    }
-
-    #[inline]
-    pub(super) fn debit_counted(
+    #[cold]
+    fn displace(
         &self,
-        account: &mut Account<'_>,
+        account: &mut Account,
         tables: &mut Tables,
-        size: u64,
+        address: u64,
     ) -> Result<(), Unsettled> {
-        let journal = self.journal();
-        let taken = account.debit(size)?;
-        if taken < size {
-            tables.misuse.excess_frees += 1;
-        }
-        if let Some(mut journal) = journal {
-            journal.count_free(self.identity.index, taken);
-        }
+        self.debit(account, tables, Block::at(address))?;
+        // The heap cannot misuse its allocator: it has only missed a free.
+        tables.misuse.overlaps += u64::from(!self.identity.is_heap);
         Ok(())
     }
 
-    #[inline]
-    fn insert<L: Lookup>(&self, mut new: New<'_, L>) -> Block {
-        let thread = thread::identity();
-        let born_ns = new.source.and_then(|_| clock::now_ns());
-        let shard = new.address.map_or(thread.serial as usize % SHARDS, shard_of_address);
-        self.ledger.change(shard, |account, tables| {
-            if let Some(address) = new.address
-                && self.debit(account, tables, Block::at(address), born_ns)?.is_some()
-            {
-                // The heap cannot misuse its allocator: it has only missed a free.
-                tables.misuse.overlaps += u64::from(!self.identity.is_heap);
-            }
-            let journal = self.journal();
-            if !(tables.has_room() && account.credit(new.size, born_ns)?) {
-                tables.misuse.oversized += 1;
-                return Ok(Block::default());
-            }
-            let site = new.source.map(|from| tables.sites.allocate(from, new.size, account.peak()));
-            let mut record = Record::new(new.size, born_ns, site, thread.id);
-            (record.padding, record.usage) = (new.padding, new.usage.take());
-            tables.padding_bytes += u64::from(new.padding);
-            let row = journal.as_ref().map(|_| self.row(0, &record, tables));
-            let (key, form) = match new.address {
-                Some(address) => {
-                    tables.insert_address(address, record);
-                    (address, Form::Address)
-                }
-                None => (tables.insert_slot(shard, record), Form::Slot),
-            };
-            if let Some((mut journal, row)) = journal.zip(row) {
-                journal.push(What::Alloc(Row { id: key, ..row }));
-            }
-            Ok(Block { key, pool: self.serial, era: tables.era, form })
-        })
-    }
-
-    #[inline]
+    #[inline(always)]
     fn remove<R>(&self, block: Block, keep: impl Fn(Record, &Tables) -> R) -> Option<R> {
-        let now_ns = self.time_of_free();
-        self.ledger.change(block.shard(), |account, tables| {
-            if !self.has_issued(block, tables) {
-                return Ok(None);
-            }
-            let record = self.debit(account, tables, block, now_ns)?;
-            match (&record, block.pool) {
-                (Some(_), _) => {}
-                (None, 0) => self.note_unknown(block, tables),
-                (None, _) => tables.misuse.double_frees += 1,
-            }
-            Ok(record.map(|record| keep(record, tables)))
-        })
-    }
-
-    /// Read outside the lock, and only at a level that times blocks.
-    #[inline]
-    pub(super) fn time_of_free(&self) -> Option<u64> {
-        if self.level.get() >= Level::Blocks { clock::now_ns() } else { None }
+        self.ledger.change(
+            block.shard(),
+            #[inline(always)]
+            move |account, tables| {
+                if !self.has_issued(block, tables) {
+                    return Ok(None);
+                }
+                match self.debit(account, tables, block)? {
+                    Some(record) => return Ok(Some(keep(record, tables))),
+                    None if block.issuer() == Issuer::NOBODY => self.note_unknown(block, tables),
+                    None => tables.misuse.double_frees += 1,
+                }
+                Ok(None)
+            },
+        )
     }
 
     /// Takes a block out of the tables and the sums, if it is live.
@@ -242,14 +191,13 @@ impl State {
         account: &mut Account<'_>,
         tables: &mut Tables,
         block: Block,
-        now_ns: Option<u64>,
     ) -> Result<Option<Record>, Unsettled> {
         let Some((record, _)) = tables.find(block) else { return Ok(None) };
+        // Read here, where the wait for the record hides the clock's cost.
+        let lifetime_ns = record.born_ns().and_then(|_| record.age_ns(clock::now_ns()));
         let journal = self.journal();
         account.debit(record.size)?;
         let record = tables.take(block);
-        tables.padding_bytes -= u64::from(record.padding);
-        let lifetime_ns = record.age_ns(now_ns);
         tables.sites.free(record.site(), record.size, lifetime_ns, account.peak());
         if let Some(lifetime_ns) = lifetime_ns {
             tables.lifetimes.add(lifetime_ns, 1);
@@ -260,13 +208,19 @@ impl State {
         Ok(Some(record))
     }
 
+    #[inline(always)]
+    pub(super) fn issuer(&self, tables: &Tables) -> Issuer {
+        Issuer::new(self.serial, tables.resets)
+    }
+
     /// Whether a handle is this pool's and from since its last reset. If not, that is counted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_issued(&self, block: Block, tables: &mut Tables) -> bool {
-        if block.pool == 0 || (block.pool, block.era) == (self.serial, tables.era) {
+        let issuer = block.issuer();
+        if issuer == Issuer::NOBODY || issuer == self.issuer(tables) {
             return true;
         }
-        if block.pool == self.serial {
+        if issuer.pool() == self.serial {
             tables.misuse.stale_handles += 1;
         } else {
             tables.misuse.unknown_blocks += 1;
@@ -275,10 +229,11 @@ impl State {
     }
 
     pub(super) fn note_unknown(&self, block: Block, tables: &mut Tables) {
-        let may_have_missed = block.pool == 0 && self.has_missed.load(Relaxed);
+        let may_have_missed = block.issuer() == Issuer::NOBODY && self.has_missed.load(Relaxed);
         tables.misuse.unknown_blocks += u64::from(!may_have_missed);
     }
 
+    #[inline(always)]
     pub(super) fn row(&self, id: u64, record: &Record, tables: &Tables) -> Row {
         let source = tables.sites.source(record.site()).cloned();
         Row { pool: self.identity.index, id, size: record.size, padding: record.padding, source }

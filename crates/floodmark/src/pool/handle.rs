@@ -13,32 +13,67 @@ use crate::Pool;
 pub struct Block {
     /// The address, the slot's id or, for a block that was only counted, its size.
     pub(super) key: u64,
-    /// The pool that issued it, or 0 for a bare address.
-    pub(super) pool: u32,
-    /// How often that pool had been reset.
-    pub(super) era: u16,
-    pub(super) form: Form,
+    /// The [`Issuer`] with the [`Form`] in its low bits. Two words travel in registers.
+    stamp: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// A pool's serial number and how often it has been reset. A bare address has the default.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Issuer(u64);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
-    #[default]
     Nothing,
     Counted,
     Slot,
     Address,
 }
 
+const FORM_MASK: u64 = 3;
+
+impl Issuer {
+    pub const NOBODY: Self = Self(0);
+
+    #[inline]
+    pub fn new(pool: u32, resets: u32) -> Self {
+        Self((u64::from(pool) << 32) | u64::from(resets << FORM_MASK.count_ones()))
+    }
+
+    pub fn pool(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
+
 impl Block {
     /// Whichever block is live at this address.
     #[inline]
     pub const fn at(address: u64) -> Self {
-        Self { key: address, pool: 0, era: 0, form: Form::Address }
+        Self::new(Form::Address, address, Issuer::NOBODY)
     }
 
     /// Its id in snapshots and findings, unless it was only counted or not recorded at all.
     pub fn id(self) -> Option<u64> {
-        matches!(self.form, Form::Slot | Form::Address).then_some(self.key)
+        matches!(self.form(), Form::Slot | Form::Address).then_some(self.key)
+    }
+
+    #[inline]
+    pub(super) const fn new(form: Form, key: u64, issuer: Issuer) -> Self {
+        Self { key, stamp: issuer.0 | form as u64 }
+    }
+
+    #[inline]
+    pub(super) fn form(self) -> Form {
+        match self.stamp & FORM_MASK {
+            0 => Form::Nothing,
+            1 => Form::Counted,
+            2 => Form::Slot,
+            _ => Form::Address,
+        }
+    }
+
+    #[inline]
+    pub(super) fn issuer(self) -> Issuer {
+        Issuer(self.stamp & !FORM_MASK)
     }
 }
 

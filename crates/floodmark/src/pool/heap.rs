@@ -43,9 +43,8 @@ impl Pool {
 impl State {
     fn heap_free(&self, address: u64, size: u64) {
         self.recording(|| {
-            let now_ns = self.time_of_free();
             self.ledger.change(shard_of_address(address), |account, tables| {
-                if self.debit(account, tables, Block::at(address), now_ns)?.is_none()
+                if self.debit(account, tables, Block::at(address))?.is_none()
                     && self.has_counted.load(Relaxed)
                     && !self.has_missed.load(Relaxed)
                 {

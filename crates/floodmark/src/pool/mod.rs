@@ -2,6 +2,7 @@
 
 mod blocks;
 mod copied;
+mod counted;
 mod frozen;
 mod handle;
 mod heap;
@@ -30,7 +31,7 @@ use crate::level::AtomicLevel;
 use crate::profiler::Shared;
 use crate::thread::{Inside, Own, hand_over};
 use crate::{Kind, Level, Tag, clock, stack};
-use handle::Form;
+use handle::{Form, Issuer};
 use tables::{SHARDS, Tables};
 
 /// One allocator on one device. Clones are handles to the same pool, for any thread.
@@ -131,14 +132,15 @@ impl Pool {
     /// Makes a guard that frees one of this pool's blocks.
     #[inline]
     pub fn adopt(&self, block: Block) -> Guard {
-        Guard { pool: (block.form != Form::Nothing).then(|| self.clone()), block }
+        Guard { pool: (block.form() != Form::Nothing).then(|| self.clone()), block }
     }
 
     /// Records that a block was freed.
     #[inline]
     pub fn free(&self, block: Block) {
-        match block.form {
+        match block.form() {
             Form::Nothing => {}
+            Form::Counted => self.0.uncount(block),
             Form::Address if self.is_idle() => {}
             _ => self.0.free(block),
         }
@@ -156,7 +158,7 @@ impl Pool {
     #[inline]
     #[must_use = "the old handle is no longer valid"]
     pub fn resize(&self, block: Block, size: u64) -> Block {
-        let address = (block.form == Form::Address).then_some(block.key);
+        let address = (block.form() == Form::Address).then_some(block.key);
         if self.ignores(block) { Block::default() } else { self.0.resize(block, address, size) }
     }
 
@@ -184,7 +186,7 @@ impl Pool {
     #[inline]
     pub fn count_free(&self, size: u64) {
         if self.level() != Level::Off {
-            self.0.free(Block { key: size, form: Form::Counted, ..Block::default() });
+            self.0.uncount(Block::new(Form::Counted, size, Issuer::NOBODY));
         }
     }
 
@@ -244,7 +246,7 @@ impl Pool {
 
     #[inline]
     fn ignores(&self, block: Block) -> bool {
-        block.form == Form::Nothing || self.is_idle()
+        block.form() == Form::Nothing || self.is_idle()
     }
 }
 

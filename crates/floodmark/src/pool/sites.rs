@@ -36,7 +36,7 @@ pub(super) struct Sites {
 
 impl Sites {
     /// Counts a new block at its site, and returns the site's position.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, lookup: &impl Lookup, size: u64, peak: &Peak) -> u32 {
         let known = self.by_hash.get(&lookup.hash()).copied();
         let known = known.filter(|&at| self.source(Some(at)).is_some_and(|s| lookup.matches(s)));
@@ -49,7 +49,7 @@ impl Sites {
         at
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, at: Option<u32>, size: u64, lifetime_ns: Option<u64>, peak: &Peak) {
         if let Some(site) = self.get_mut(at) {
             site.share.change(peak).subtract(Holding::new(size, 1));

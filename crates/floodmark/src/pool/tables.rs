@@ -31,7 +31,7 @@ pub(super) struct Record {
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Tables {
-    pub(super) era: u16,
+    pub(super) resets: u32,
     /// Of the live blocks.
     pub(super) padding_bytes: u64,
     slots: Vec<Record>,
@@ -72,32 +72,37 @@ impl Record {
 }
 
 impl Tables {
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_room(&self) -> bool {
         self.slots.len() < MAX_SLOTS || !self.vacant.is_empty()
     }
 
-    /// Returns the new slot's id.
-    #[inline]
-    pub(super) fn insert_slot(&mut self, shard: usize, record: Record) -> u64 {
+    /// Returns the block's form and id.
+    #[inline(always)]
+    pub(super) fn insert(
+        &mut self,
+        shard: usize,
+        address: Option<u64>,
+        record: Record,
+    ) -> (Form, u64) {
+        self.padding_bytes += u64::from(record.padding);
+        if let Some(address) = address {
+            *self.addresses.entry(address).or_default() = record;
+            return (Form::Address, address);
+        }
         let index = self.vacant.pop().map_or(self.slots.len(), |index| index as usize);
         if index == self.slots.len() {
             self.slots.push(Record::default());
         }
         let generation = (self.slots[index].generation + 1) & GENERATION_MASK;
         self.slots[index] = Record { generation, ..record };
-        slot_id(shard, index, generation)
-    }
-
-    #[inline]
-    pub(super) fn insert_address(&mut self, address: u64, record: Record) {
-        self.addresses.insert(address, record);
+        (Form::Slot, slot_id(shard, index, generation))
     }
 
     /// A live block, with the sites that it refers to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, block: Block) -> Option<(&mut Record, &mut Sites)> {
-        let record = match block.form {
+        let record = match block.form() {
             Form::Slot => {
                 let generation = (block.key >> 32) as u32 & GENERATION_MASK;
                 self.slots.get_mut(slot_index(block.key)).filter(|r| r.generation == generation)
@@ -108,16 +113,19 @@ impl Tables {
     }
 
     /// Takes out a block that [`Tables::find`] has found.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, block: Block) -> Record {
-        if block.form != Form::Slot {
-            return self.addresses.remove(&block.key).unwrap_or_default();
-        }
-        let index = slot_index(block.key);
-        self.vacant.push(index as u32);
-        let slot = &mut self.slots[index];
-        slot.generation = (slot.generation + 1) & GENERATION_MASK;
-        Record { usage: slot.usage.take(), ..*slot }
+        let record = if block.form() == Form::Slot {
+            let index = slot_index(block.key);
+            self.vacant.push(index as u32);
+            let slot = &mut self.slots[index];
+            slot.generation = (slot.generation + 1) & GENERATION_MASK;
+            Record { usage: slot.usage.take(), ..*slot }
+        } else {
+            self.addresses.remove(&block.key).unwrap_or_default()
+        };
+        self.padding_bytes -= u64::from(record.padding);
+        record
     }
 
     /// Each live block with its id, and its address if it has one.
@@ -138,7 +146,7 @@ impl Tables {
     }
 
     pub(super) fn reset(&mut self) {
-        *self = Self { era: self.era.wrapping_add(1), ..Self::default() };
+        *self = Self { resets: self.resets.wrapping_add(1), ..Self::default() };
     }
 }
 

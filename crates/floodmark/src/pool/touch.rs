@@ -122,7 +122,7 @@ impl<'a> Endpoint<'a> {
     }
 
     fn in_journal(self) -> (Option<u32>, u64) {
-        let id = if self.block.form == Form::Counted { u64::MAX } else { self.block.key };
+        let id = if self.block.form() == Form::Counted { u64::MAX } else { self.block.key };
         (self.pool.map(|pool| pool.0.identity.index), id)
     }
 }
