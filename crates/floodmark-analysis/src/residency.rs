@@ -2,7 +2,7 @@
 
 use floodmark_format::{Catalog, Event, EventKind, Gauge, Pool, PoolId, ProcessId};
 
-use crate::replay::{Ledger, Observer};
+use crate::replay::{Ledger, Moment, Observer};
 use crate::{Bytes, Finding};
 
 /// A smaller gap is ordinary: thread stacks, static data and the recorder's own tables.
@@ -21,7 +21,7 @@ pub struct Reading {
     pub heap_bytes: u64,
     /// Live blocks of the `heap` pool.
     pub heap_blocks: u64,
-    /// What the heap had reserved when it was last asked.
+    /// The least that the heap can have reserved, if it says at all.
     pub heap_reserved_bytes: Option<u64>,
     /// Live bytes of the `mmap` pool.
     pub mmap_bytes: u64,
@@ -53,6 +53,7 @@ pub struct Residency {
     /// middle of a large `realloc` or `free`.
     widest_gap: Option<(i64, Reading)>,
     previous_gap: i64,
+    reserved_at: Moment,
     /// The `heap`, `mmap` and `file-map` pools.
     pools: [Option<PoolId>; 3],
 }
@@ -157,19 +158,38 @@ fn heap_finding(evidence: &str, kept: u64, reading: &Reading) -> Finding {
 
 impl Observer for Residency {
     fn event(&mut self, ledger: &Ledger, event: &Event) {
-        let EventKind::Gauge { gauge: Gauge::Rss, pool: None, value } = event.kind else { return };
+        match event.kind {
+            EventKind::Gauge { gauge: Gauge::Rss, pool: None, value } => self.read(ledger, value),
+            EventKind::Gauge { gauge: Gauge::Reserved, pool, value } if pool == self.pools[0] => {
+                // The heap is asked rarely, so its next answer may be nearer to a gap than its last.
+                let widest = self.widest_gap.as_mut().map(|(_, reading)| reading);
+                if let Some(reading) = widest.filter(|r| r.time_ns >= self.reserved_at.time_ns) {
+                    reading.heap_reserved_bytes = reading.heap_reserved_bytes.max(Some(value));
+                }
+                self.reserved_at = ledger.now;
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Residency {
+    fn read(&mut self, ledger: &Ledger, value: u64) {
         let [heap, mmap, file_map] = self.pools.map(|id| Some(ledger.pool(id?)));
         // Without the split into file and anonymous pages, the gap would count program code.
         let (Some(heap), Some(file_rss_bytes)) = (heap, ledger.gauge(Gauge::RssFile)) else {
             return;
         };
         let reading = Reading {
-            time_ns: event.time_ns,
+            time_ns: ledger.now.time_ns,
             rss_bytes: value,
             file_rss_bytes,
             heap_bytes: heap.live.bytes,
             heap_blocks: heap.blocks().len() as u64,
-            heap_reserved_bytes: heap.reserved.map(|reserved| reserved.bytes),
+            heap_reserved_bytes: heap.reserved.map(|reserved| {
+                let has_peaked_since = heap.live.peak_at > self.reserved_at;
+                reserved.bytes.max(if has_peaked_since { heap.live.peak_bytes } else { 0 })
+            }),
             mmap_bytes: mmap.map_or(0, |pool| pool.live.bytes),
             file_map_bytes: file_map.map_or(0, |pool| pool.live.bytes),
         };

@@ -9,6 +9,7 @@ use floodmark_record::{Lane, sys};
 use libc::{pid_t, rusage, siginfo_t};
 
 use crate::gauges::record_memory;
+use crate::heap::record_reserved;
 use crate::real::real;
 
 unsafe extern "C" {
@@ -17,12 +18,17 @@ unsafe extern "C" {
 
 pub(crate) fn watch_exit() {
     // SAFETY: this library is never unloaded.
-    unsafe { on_exit(record_exit, null_mut()) };
+    unsafe { on_exit(at_exit, null_mut()) };
 }
 
 /// Recording goes on after this, through the remaining destructors.
-extern "C" fn record_exit(code: c_int, _: *mut c_void) {
+extern "C" fn at_exit(code: c_int, _: *mut c_void) {
+    record_exit(code, record_reserved);
+}
+
+fn record_exit(code: c_int, first: fn(&mut Lane)) {
     if let Some(mut lane) = floodmark_record::is_own_process().then(Lane::enter).flatten() {
+        first(&mut lane);
         record_memory(&mut lane);
         drop(lane);
         record_ending(sys::pid() as pid_t, Ending::Exit(code & 0xff));
@@ -39,7 +45,8 @@ fn record_ending(pid: pid_t, ending: Ending) {
 #[unsafe(no_mangle)]
 extern "C" fn _exit(code: c_int) -> ! {
     if let Some(real) = real() {
-        record_exit(code, null_mut());
+        // Crash handlers leave this way, so the heap may be corrupt or locked for good.
+        record_exit(code, |_| {});
         // SAFETY: the program's own call.
         unsafe { (real._exit)(code) };
     }

@@ -7,7 +7,6 @@ use crate::heap::record_reserved;
 
 /// Records the kernel's figures, and returns how much address space a limit still leaves.
 pub(crate) fn record_memory(lane: &mut Lane) -> Option<u64> {
-    record_reserved(lane);
     let mut buffer = [0; 1536];
     let status = sys::read_file(c"/proc/self/status", &mut buffer).unwrap_or_default();
     let bytes = |name: &[u8]| {
@@ -34,6 +33,7 @@ pub(crate) fn record_memory(lane: &mut Lane) -> Option<u64> {
 
 #[cold]
 pub(crate) fn record_failure(lane: &mut Lane, pool: PoolId, size: usize, caller: Caller) {
+    record_reserved(lane);
     let free_bytes = record_memory(lane);
     // SAFETY: `caller` comes from the entry point that is still running.
     let stack = unsafe { lane.stack(caller) };

@@ -135,11 +135,11 @@ impl Supervisor {
         let (Some(info), Some(command)) = (self.next_signal(timeout), command) else { return };
         // SAFETY: the sender's pid is set for signals from a process, and `kill` takes no pointer.
         unsafe {
-            // The terminal signals the whole group itself, and so may the command.
-            if info.si_code <= libc::SI_USER
-                && info.si_signo != libc::SIGCHLD
-                && info.si_pid() as u32 != command
-            {
+            // The terminal signals the whole group itself, and so may the command. Only a
+            // hang-up goes to the session's leader alone.
+            let is_sent = info.si_code <= libc::SI_USER && info.si_pid() as u32 != command;
+            let is_hang_up = info.si_signo == libc::SIGHUP && libc::getsid(0) == libc::getpid();
+            if (is_sent && info.si_signo != libc::SIGCHLD) || is_hang_up {
                 libc::kill(command as libc::pid_t, info.si_signo);
             }
         }

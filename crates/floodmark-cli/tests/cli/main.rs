@@ -15,5 +15,6 @@ mod launching;
 mod processes;
 mod reporting;
 mod stacks;
+mod stored;
 mod support;
 mod symbols;

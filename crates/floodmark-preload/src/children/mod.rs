@@ -33,6 +33,12 @@ unsafe fn exec(
     call: impl FnOnce(&Real, Strings) -> c_int,
 ) -> c_int {
     let Some(real) = real() else { return -1 };
+    let has_recorded =
+        floodmark_record::process_number() != 0 && floodmark_record::is_own_process();
+    if let Some(mut lane) = has_recorded.then(Lane::enter).flatten() {
+        // The kernel's peak RSS is about to start again.
+        crate::gauges::record_memory(&mut lane);
+    }
     // SAFETY: passed on. No lane is held across the call, which in a `vfork` child would leave
     // the parent's lane busy for good.
     unsafe {

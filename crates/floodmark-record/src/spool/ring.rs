@@ -133,9 +133,13 @@ impl Ring {
     /// Maps an empty slot or, failing that, offers it to others.
     fn map(&self, offset: u64) -> Option<Slot> {
         let control = self.recording.control;
-        // The way without a descriptor briefly needs more address space than a limit may allow.
-        let slot = control.map_slot(offset).map(Slot::from_mapping);
-        let slot = slot.or_else(|| Slot::map(self.recording.open()?.0, offset));
+        let by_address = || control.map_slot(offset).map(Slot::from_mapping);
+        let by_path = || Slot::map(self.recording.open()?.0, offset);
+        // The first way briefly takes address space that, under a limit, another thread may need.
+        let slot = match sys::limit(libc::RLIMIT_AS) {
+            None => by_address().or_else(by_path),
+            Some(_) => by_path().or_else(by_address),
+        };
         if slot.is_none() {
             let put_back =
                 |offer: &&AtomicU64| offer.compare_exchange(0, offset, Release, Relaxed).is_ok();
