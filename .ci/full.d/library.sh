@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# The library beside the trackers that it replaces, in real runtimes, and on other targets.
+# Name parts to run only those: peers, wgpu, candle, targets.
+set -euo pipefail
+
+source .ci/common.sh
+cache=$(realpath "$FLOODMARK_CI_CACHE")
+
+peers() {
+    CARGO_TARGET_DIR=$cache/peers cargo build --release --manifest-path peers/Cargo.toml
+    "$cache/peers/release/compare"
+    # The timings need an idle machine, so they are left to `bench speed`.
+    "$cache/peers/release/bench" memory
+}
+
+wgpu() {
+    need_packages mesa-vulkan-drivers libvulkan1
+    local drivers=(/usr/share/vulkan/icd.d/lvp_icd*.json)
+    VK_ICD_FILENAMES=${drivers[0]} CARGO_TARGET_DIR=$cache/wgpu \
+        cargo run --manifest-path examples/wgpu/Cargo.toml
+}
+
+candle() {
+    local model tools
+    tools=$(need_python hub huggingface_hub)
+    model=$("$tools/python" -c 'import huggingface_hub as hub
+print(hub.snapshot_download("sentence-transformers/all-MiniLM-L6-v2",
+    allow_patterns=["config.json", "model.safetensors"]))')
+    CARGO_TARGET_DIR=$cache/candle \
+        cargo run --release --manifest-path examples/candle/Cargo.toml -- "$model"
+}
+
+# Runs Cargo VERSION for TARGET. conda-forge has each standard library in only some versions.
+cross() {
+    local version=$1 target=$2 toolchain=$cache/rust-$1
+    shift 2
+    if [[ ! -d $toolchain/lib/rustlib/$target ]]; then
+        local verb=create
+        [[ ! -d $toolchain ]] || verb=install
+        micromamba "$verb" -qy -p "$toolchain" -c conda-forge "rust=$version" "rust-std-$target=$version"
+    fi
+    PATH=$toolchain/bin:$PATH CARGO_TARGET_DIR=$cache/cross cargo "$@" --target "$target"
+}
+
+targets() {
+    local wasm=wasm32-unknown-unknown
+    local check=(check -p floodmark -p floodmark-analysis -p floodmark-compat -F floodmark/backtrace)
+    cross 1.96 "$wasm" build --manifest-path examples/wasm/Cargo.toml
+    node examples/wasm/check.mjs "$cache/cross/$wasm/debug/floodmark_example_wasm.wasm"
+    cross 1.96 aarch64-apple-darwin "${check[@]}"
+    cross 1.94 aarch64-unknown-linux-gnu "${check[@]}"
+}
+
+parts=("$@")
+[[ $# -gt 0 ]] || parts=(peers wgpu candle targets)
+for part in "${parts[@]}"; do
+    "$part"
+done
