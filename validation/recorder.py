@@ -61,7 +61,7 @@ def check_candle() -> None:
     require(is_mapped, f"candle maps its {size:,} bytes of weights")
 
     page = run(FLOODMARK, "report", "candle.fmk")[0]
-    copies = re.findall(r"([\d.]+) MiB .*main.rs:\d+\n.* in .*safetensors", page)
+    copies = re.findall(r"([\d.]+) MiB .*main.rs:\d+\n.* in candle_core::", page)
     is_copied = any(abs(float(copy) * 2**20 / size - 1) < 0.02 for copy in copies)
     require(is_copied and "[file-map]" in page, "its report shows the mapping and the copy")
 
@@ -70,7 +70,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         run("gcc", "-O2", "-g", "-pthread", str(WORKLOADS / "churn.c"), "-o", "churn")
-        compare_with_heaptrack("churn", "./churn", "1000000", "2")
+        # With two threads the peak depends on how they interleave, which differs from run to run.
+        compare_with_heaptrack("churn", "./churn", "1000000", "1")
+        record("two-threads", "./churn", "1000000", "2")
         orders = (WORKLOADS / "orders.sql").read_bytes()
         compare_with_heaptrack("sqlite", "sqlite3", ":memory:", stdin=orders)
         check_candle()

@@ -9,6 +9,9 @@ use proptest::prelude::*;
 /// Bytes by pool and stack.
 type Holdings = BTreeMap<(u32, u32), u64>;
 
+/// A mapped page's pool, and whether it is live.
+type Page = Option<(usize, bool)>;
+
 #[derive(Default)]
 struct Peak {
     bytes: u64,
@@ -93,15 +96,14 @@ proptest! {
     fn mappings_agree_with_a_table_of_pages(
         steps in prop::collection::vec((0..5u8, 0..32usize, 1..9usize), 0..60),
     ) {
-        // Each mapped page's pool, and whether it is live.
-        let mut pages = [None::<(usize, bool)>; 40];
+        let mut pages = [Page::None; 40];
         let mut peaks = [0; 2];
         let live_bytes = |pages: &[_], pool| 4096 * pages.iter().filter(|p| **p == Some((pool, true))).count() as u64;
         let mut kinds = Vec::new();
         for (action, first, count) in steps {
             let (address, size, stack) = (4096 * first as u64, 4096 * count as u64, StackId::EMPTY);
             let map = |backing| EventKind::Map { address, size, backing, stack, tag: TagId::NONE };
-            let (kind, change): (_, fn(Option<(usize, bool)>) -> _) = match action {
+            let (kind, change): (_, fn(Page) -> Page) = match action {
                 0 => (map(Backing::Anonymous), |_| Some((0, true))),
                 1 => (map(Backing::File), |_| Some((1, true))),
                 2 => (map(Backing::InaccessibleAnonymous), |_| Some((0, false))),
