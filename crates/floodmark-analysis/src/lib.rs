@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod balance;
 pub mod budget;
 pub mod diff;
 mod finding;

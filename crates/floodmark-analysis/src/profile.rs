@@ -2,6 +2,7 @@
 
 use floodmark_format::{Catalog, Gauge, PoolId, Problem, ProcessId, Trace};
 
+use crate::balance::{self, Balance};
 use crate::fragmentation::Fragmentation;
 use crate::growth::{self, Growth, Growths};
 use crate::holders::Folder;
@@ -33,6 +34,8 @@ pub struct ProcessProfile {
     pub timeline: Timeline,
     /// Tracked bytes beside RSS.
     pub residency: Residency,
+    /// The host and each GPU at their fullest.
+    pub balances: Vec<Balance>,
     /// The sites that hold more after every step.
     pub growth: Growths,
     /// The post-mortems, in order of time.
@@ -113,13 +116,15 @@ impl ProcessProfile {
         let mut timeline = Timeline::new(process.start_ns);
         let mut residency = Residency::new(catalog, id);
         let mut inquest = Inquest::new(catalog);
+        let mut fullest = balance::Watch::new(catalog, id);
         let observers = ((&mut timeline, &mut residency), (&mut inquest, Progress(progress)));
-        let ledger = replay(trace, id, observers);
+        let ledger = replay(trace, id, (observers, &mut fullest));
+        let balances = fullest.close(trace, &ledger);
         let (ooms, growth) = inquest.close(trace, &ledger);
 
         let pools = pools_at_their_peaks(trace, &ledger);
         let findings = crate::snapshot::findings_of(trace, &ledger);
-        let mut this = Self { ledger, pools, timeline, residency, growth, ooms, findings };
+        let mut this = Self { ledger, pools, timeline, residency, balances, growth, ooms, findings };
         // A forked child's RSS includes its parent's blocks, which it does not track.
         if !process.forked {
             let embedded = crate::residency::embedded_allocator(catalog, &this.ledger);

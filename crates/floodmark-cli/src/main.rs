@@ -4,6 +4,8 @@ mod check;
 #[cfg(can_record)]
 mod demo;
 mod diff;
+#[cfg(can_record)]
+mod doctor;
 mod export;
 mod input;
 mod output;
@@ -42,6 +44,9 @@ enum Command {
     Check(check::Args),
     /// Write a run in another tool's format
     Export(export::Args),
+    /// Test recording on this machine, each GPU found included
+    #[cfg(can_record)]
+    Doctor(doctor::Args),
     /// Replay PyTorch's allocator under other settings, and find what would fit
     Whatif(Box<whatif::Args>),
 }
@@ -59,6 +64,8 @@ fn main() -> ExitCode {
         Command::Diff(args) => diff::main(&args),
         Command::Check(args) => check::main(&args),
         Command::Export(args) => export::main(&args),
+        #[cfg(can_record)]
+        Command::Doctor(args) => doctor::main(args),
         Command::Whatif(args) => whatif::main(*args),
     };
     result.unwrap_or_else(|error| {

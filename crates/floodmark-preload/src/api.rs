@@ -74,7 +74,7 @@ unsafe fn define_pool(pool: &abi::Pool) -> Option<PoolId> {
         other => own_pool(other),
     };
     let mut lane = Lane::enter()?;
-    let id = own_pool(pool.id).unwrap_or_else(|| PoolId(NEXT_POOL.fetch_add(1, Relaxed)));
+    let id = own_pool(pool.id).unwrap_or_else(new_pool_id);
     if pool.id == 0 && pool.is_heap == 0 {
         lane.define(&Definition::Property {
             pool: id,
@@ -84,6 +84,10 @@ unsafe fn define_pool(pool: &abi::Pool) -> Option<PoolId> {
     }
     let coverage = Coverage(pool.coverage);
     lane.define(&Definition::Pool { id, parent, name, device, kind, coverage }).then_some(id)
+}
+
+pub(crate) fn new_pool_id() -> PoolId {
+    PoolId(NEXT_POOL.fetch_add(1, Relaxed))
 }
 
 fn own_pool(id: u32) -> Option<PoolId> {

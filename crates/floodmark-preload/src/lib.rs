@@ -13,6 +13,7 @@ mod api;
 mod children;
 mod ending;
 mod gauges;
+mod gpu;
 mod heap;
 mod mappings;
 mod real;

@@ -8,6 +8,7 @@ use floodmark_format::{Backing, Definition, EventKind, TagId};
 use floodmark_record::{Caller, Lane, sys};
 
 use crate::gauges::record_failure;
+use crate::gpu;
 use crate::heap::is_allocators_own;
 use crate::real::{Pointer, errno, real};
 use crate::startup::{FILE_MAP, MMAP};
@@ -46,8 +47,16 @@ unsafe extern "C" fn on_mmap(
             (false, true) => Backing::InaccessibleAnonymous,
             (true, true) => Backing::InaccessibleFile,
         };
-        let tag = if is_file { label_with_path(&mut lane, fd) } else { None };
-        record_map(&mut lane, address, size, backing, tag.unwrap_or_default(), caller);
+        match if is_file { label_with_path(&mut lane, fd) } else { Some(TagId::NONE) } {
+            Some(tag) if !gpu::is_driver_allocating() => {
+                record_map(&mut lane, address, size, backing, tag, caller);
+            }
+            // A driver's pool counts these bytes, but they still replace whatever lay there.
+            _ => {
+                let (tick, address, size) = (lane.exact_now(), address as u64, size as u64);
+                lane.event(tick, &EventKind::Unmap { address, size, moving: false });
+            }
+        }
     } else if errno() == libc::ENOMEM {
         record_failure(&mut lane, if is_file { FILE_MAP } else { MMAP }, size, caller);
     }
@@ -103,6 +112,7 @@ unsafe extern "C" fn on_mprotect(
     let result = unsafe { (real.mprotect)(address, size, protection) };
     if result == 0
         && protection != libc::PROT_NONE
+        && !gpu::is_driver_allocating()
         && let Some(mut lane) = lane_for(caller)
     {
         let tick = lane.exact_now();
@@ -133,12 +143,17 @@ fn record_map(
     );
 }
 
+/// `None` for a GPU's device file.
 #[inline(never)]
 fn label_with_path(lane: &mut Lane, fd: c_int) -> Option<TagId> {
     let (mut link, mut path) = ([0; 32], [0; 1024]);
-    write!(&mut link[..], "/proc/self/fd/{fd}").ok()?;
-    let label = Some(sys::read_link(CStr::from_bytes_until_nul(&link).ok()?, &mut path)?);
+    let _ = write!(&mut link[..], "/proc/self/fd/{fd}");
+    let link = CStr::from_bytes_until_nul(&link).unwrap_or_default();
+    let label = sys::read_link(link, &mut path);
+    if label.is_some_and(gpu::is_device_file) {
+        return None;
+    }
     let id = lane.new_tag_id();
-    lane.define(&Definition::Tag { id, fields: TagFields { label, ..TagFields::default() } })
-        .then_some(id)
+    lane.define(&Definition::Tag { id, fields: TagFields { label, ..TagFields::default() } });
+    Some(id)
 }

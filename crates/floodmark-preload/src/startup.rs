@@ -21,6 +21,7 @@ static CONSTRUCTOR: extern "C" fn() = begin;
 extern "C" fn begin() {
     real();
     Lane::enter();
+    crate::gpu::notice_driver();
 }
 
 /// Until this returns, `malloc` fails. `dlsym` copes with that, and so we never enter an

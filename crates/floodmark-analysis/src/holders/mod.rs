@@ -7,6 +7,7 @@ mod place;
 use floodmark_format::{Catalog, FrameId, PoolId, StackId, TagId};
 use foldhash::HashMap;
 
+pub(crate) use ownership::is_gpu_driver;
 pub use ownership::Ownership;
 pub use place::Place;
 

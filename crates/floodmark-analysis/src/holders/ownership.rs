@@ -26,6 +26,14 @@ const RUNTIME_MODULES: &[&str] = &[
     "libmimalloc",
 ];
 
+const GPU_DRIVER_MODULES: &[&str] =
+    &["libcuda.so", "libcudart", "libvulkan.so", "libVkLayer", "libfloodmark-"];
+
+/// Whether a module of this file name only passes on requests for device memory.
+pub(crate) fn is_gpu_driver(module_name: &str) -> bool {
+    GPU_DRIVER_MODULES.iter().any(|name| module_name.starts_with(name))
+}
+
 const RUNTIME_FILES: &[&str] = &[
     "/rustc/",
     "/rustlib/src/",
@@ -85,6 +93,7 @@ impl Ownership {
         if frame.kind == FrameKind::Cut
             || function == "_start"
             || RUNTIME_MODULES.iter().any(|name| module_name.starts_with(name))
+            || is_gpu_driver(module_name)
             || RUNTIME_FILES.iter().any(|part| file.contains(part))
             || (frame.kind != FrameKind::Python && is_runtime_function(function, file))
         {

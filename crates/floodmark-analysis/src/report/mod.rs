@@ -8,13 +8,14 @@ mod diagnosis;
 mod pool;
 mod stack;
 
-use floodmark_format::{Catalog, Ending, Gauge, Pool, Process};
+use floodmark_format::{Catalog, Ending, Gauge, Process};
 use serde::Serialize;
 
 pub use diagnosis::{GrowthReport, OomReport, Origin, StepsReport};
 pub use pool::{PoolReport, SiteReport, SizeBucket};
 pub use stack::Stack;
 
+use crate::balance::Balance;
 use crate::{Finding, ProcessProfile, Profile};
 
 #[derive(Debug, Serialize)]
@@ -25,6 +26,7 @@ pub struct Report {
     pub warnings: Vec<String>,
     pub processes: Vec<ProcessReport>,
     pub totals: Vec<TotalReport>,
+    pub ledgers: Vec<LedgerReport>,
     pub pools: Vec<PoolReport>,
     pub findings: Vec<FindingReport>,
 }
@@ -58,6 +60,14 @@ pub struct TotalReport {
 
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
+pub struct LedgerReport {
+    pub process: u32,
+    #[serde(flatten)]
+    pub balance: Balance,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
 pub struct FindingReport {
     pub process: u32,
     #[serde(flatten)]
@@ -74,6 +84,7 @@ impl Report {
             warnings: Vec::new(),
             processes: Vec::new(),
             totals: Vec::new(),
+            ledgers: Vec::new(),
             pools: Vec::new(),
             findings: Vec::new(),
         };
@@ -91,7 +102,9 @@ impl Report {
         for (process, answers) in profile.catalog.processes.iter().zip(&profile.processes) {
             let id = self.processes.len() as u32;
             self.processes.push(ProcessReport::new(id, profile.catalog, process, answers));
-            self.totals.extend(totals(id, process, answers));
+            self.totals.extend(totals(id, answers));
+            let balances = answers.balances.iter().cloned();
+            self.ledgers.extend(balances.map(|balance| LedgerReport { process: id, balance }));
             self.pools.extend((0..answers.pools.len()).map(|index| {
                 PoolReport::new(profile.catalog, answers, index, top).renumbered(id, first_pool)
             }));
@@ -126,15 +139,13 @@ impl ProcessReport {
     }
 }
 
-fn totals(id: u32, process: &Process, answers: &ProcessProfile) -> Vec<TotalReport> {
-    let reading = answers.residency.at_peak_rss.filter(|_| !process.forked);
+fn totals(id: u32, answers: &ProcessProfile) -> Vec<TotalReport> {
+    let balance = |device: &str| answers.balances.iter().find(|balance| balance.device == device);
     let totals = answers.ledger.devices.iter().enumerate().map(|(index, device)| TotalReport {
         process: id,
         device: device.name.clone(),
         peak_bytes: answers.ledger.device_peak_bytes(index),
-        unexplained_bytes: reading
-            .filter(|_| device.name == Pool::CPU)
-            .map(|reading| reading.unexplained_bytes()),
+        unexplained_bytes: balance(&device.name).and_then(|balance| balance.unexplained_bytes),
     });
     totals.collect()
 }

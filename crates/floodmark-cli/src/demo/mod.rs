@@ -39,7 +39,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let program = std::env::current_exe().context("cannot find this executable")?;
     let arguments = ["floodmark", "demo", "--train"].map(Into::into);
     let destination = Destination { output, force: args.force };
-    let recorded = run::record(&program, &arguments, &destination, Options::default(), true)?;
+    let recorded = run::record(&program, &arguments, &destination, Options::default(), &[], true)?;
     ensure!(recorded.status == 0, "the demo's training ended with status {}", recorded.status);
 
     let input = Input::open(&recorded.path)?;

@@ -1,6 +1,7 @@
 //! `floodmark run`
 
 mod destination;
+mod devices;
 mod library;
 mod program;
 mod supervisor;
@@ -19,6 +20,7 @@ use crate::input::Input;
 use crate::text::{self, DIM, Detail, Page};
 use crate::{output, size};
 pub use destination::Destination;
+use devices::Limit;
 use supervisor::Supervisor;
 
 #[derive(clap::Args)]
@@ -31,6 +33,9 @@ pub struct Args {
     /// Stop recording before the disk has less than this free [default: 5% of it, at most 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     min_free: Option<u64>,
+    /// Make a GPU look smaller and fail as a smaller one would, as in cuda:0=8GiB
+    #[arg(long, value_name = "DEVICE=SIZE", value_parser = Limit::parse)]
+    limit: Vec<Limit>,
     /// Compare every stack with the one that libgcc finds, slowly
     #[arg(long)]
     check_stacks: bool,
@@ -55,7 +60,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
         }
     };
     let options = Options { min_free_bytes: args.min_free, checks_stacks: args.check_stacks };
-    let recorded = record(&program, &args.command, &args.destination, options, args.quiet)?;
+    let recorded = record(&program, &args.command, &args.destination, options, &args.limit, args.quiet)?;
+    devices::warn_of_unused(&args.limit, &recorded.path);
 
     // The command's status is what scripts need, whatever became of the recording.
     if args.quiet {
@@ -79,6 +85,7 @@ pub fn record(
     arguments: &[OsString],
     destination: &Destination,
     options: Options,
+    limits: &[Limit],
     quiet: bool,
 ) -> Result<Recorded> {
     program::check_preloadable(program)?;
@@ -91,6 +98,8 @@ pub fn record(
         )
     })?;
     let library = library::install(new.final_path())?;
+    let mut command = Command::new(program);
+    devices::prepare(&mut command, &library, limits)?;
     let path = new.commit()?;
     collector.note_renamed(&path)?;
     if collector.is_in_memory() && !quiet {
@@ -100,7 +109,6 @@ pub fn record(
         ));
     }
 
-    let mut command = Command::new(program);
     let (name, value) = collector.variable();
     command
         .args(&arguments[1..])

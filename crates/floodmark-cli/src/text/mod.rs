@@ -1,5 +1,6 @@
 //! The report for people.
 
+mod balance;
 pub mod changes;
 pub mod growth;
 mod holders;
@@ -89,6 +90,7 @@ fn explain(page: &mut Page, subject: &Subject<'_>) {
         memory::peak(page, subject, device);
         holders::at_peak(page, subject, device);
     }
+    balance::ledgers(page, subject);
     if !subject.detail.is_summary {
         growth::per_step(page, subject);
         holders::at_end(page, subject);

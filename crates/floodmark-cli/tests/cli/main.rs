@@ -6,6 +6,7 @@
 mod allocators;
 mod comparing;
 mod counting;
+mod cuda;
 mod diagnosis;
 mod exporting;
 mod importing;

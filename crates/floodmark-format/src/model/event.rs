@@ -122,5 +122,7 @@ coded_enum! {
         Capacity = 9 "capacity",
         /// What the driver or the system counts as this process's use of a pool's device.
         DeviceUse = 10 "device-use",
+        /// Freed memory that a driver keeps for a pool. Written just before `DeviceUse`.
+        PoolCache = 11 "pool-cache",
     }
 }

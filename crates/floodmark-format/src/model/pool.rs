@@ -34,6 +34,21 @@ impl Pool {
     pub const CONTIGUOUS_SEGMENTS: &str = "contiguous-segments";
     /// A property whose presence says that the program reported the pool by itself.
     pub const INSTRUMENTED: &str = "instrumented";
+    /// The pool of a CUDA device's own memory.
+    pub const CUDA: &str = "cuda";
+    /// The pool of CUDA's managed memory.
+    pub const CUDA_MANAGED: &str = "cuda-managed";
+    /// The pool of host memory that CUDA allocated and pinned.
+    pub const CUDA_PINNED: &str = "cuda-pinned";
+    /// The pool of a Vulkan device's first local heap.
+    pub const VULKAN: &str = "vulkan";
+    /// A property whose presence says that the pool was seen at a GPU's driver.
+    pub const DRIVER: &str = "driver";
+    /// The property that names a pool's device as its maker does.
+    pub const MODEL: &str = "model";
+    /// A property whose presence says that the device is software, and so that the host's pools
+    /// hold the same bytes.
+    pub const SOFTWARE_DEVICE: &str = "software-device";
     /// The device of host memory.
     pub const CPU: &str = "cpu";
 

@@ -3,7 +3,7 @@
 mod allocator;
 mod extensions;
 mod family;
-mod rebind;
+pub(crate) mod rebind;
 mod reserved;
 
 use floodmark_format::{Allocation, EventKind, TagId};

@@ -8,6 +8,7 @@ use floodmark_record::{LoadedModule, sys};
 use libc::{Elf64_Rela, Elf64_Sym};
 
 const DT_PLTRELSZ: u64 = 2;
+const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
 const DT_RELA: u64 = 7;
@@ -16,16 +17,21 @@ const DT_JMPREL: u64 = 23;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const STT_FUNC: u8 = 2;
 
-pub(super) struct Binding {
-    pub(super) name: &'static CStr,
+pub(crate) struct Binding {
+    pub(crate) name: &'static CStr,
     /// Receives the address of the module's own function.
-    pub(super) original: &'static AtomicUsize,
-    pub(super) hook: usize,
+    pub(crate) original: &'static AtomicUsize,
+    pub(crate) hook: usize,
 }
 
 /// Changes `provider`'s symbol table, for look-ups still to come, and then every reference that
 /// the loader has already resolved. Call it before the program has a second thread.
 pub(super) fn rebind(provider: &LoadedModule, bindings: &[Binding]) {
+    redirect_symbols(provider, bindings);
+    redirect_references(bindings);
+}
+
+pub(crate) fn redirect_symbols(provider: &LoadedModule, bindings: &[Binding]) {
     for binding in bindings {
         // SAFETY: the symbol is in `provider`'s table, and the hook has its function's type.
         unsafe {
@@ -37,6 +43,10 @@ pub(super) fn rebind(provider: &LoadedModule, bindings: &[Binding]) {
             overwrite(provider, &raw const (*symbol).st_value as u64, value);
         }
     }
+}
+
+/// No library may be in the middle of being relocated against the old symbols.
+pub(crate) fn redirect_references(bindings: &[Binding]) {
     LoadedModule::find(|module| {
         for relocation in relocations(module).filter(|relocation| relocation.r_info >> 32 != 0) {
             let place = module.bias.wrapping_add(relocation.r_offset);
@@ -83,11 +93,21 @@ fn relocations(module: &LoadedModule) -> impl Iterator<Item = &'static Elf64_Rel
     all.filter(|r| matches!(r.r_info as u32, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT))
 }
 
-/// Looks a name up in the module's GNU hash table.
+/// Looks a name up in the module's GNU hash table or, without one, among all its symbols.
 fn exported_function(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_Sym> {
-    let table = dynamic_table::<u32>(module, DT_GNU_HASH)?;
     let symbols = dynamic_table::<Elf64_Sym>(module, DT_SYMTAB)?;
     let strings = dynamic_table::<c_char>(module, DT_STRTAB)?;
+    let Some(table) = dynamic_table::<u32>(module, DT_GNU_HASH) else {
+        // SAFETY: the second word of the older table is the number of symbols.
+        return unsafe {
+            let count = dynamic_table::<u32>(module, DT_HASH)?.add(1).read() as usize;
+            (0..count).map(|index| symbols.add(index)).find(|&symbol| {
+                let Elf64_Sym { st_name, st_info, st_shndx, .. } = *symbol;
+                let is_defined = st_info & 0xf == STT_FUNC && st_shndx != 0;
+                is_defined && CStr::from_ptr(strings.add(st_name as usize)) == name
+            })
+        };
+    };
     let hash =
         name.to_bytes().iter().fold(5381u32, |h, &c| h.wrapping_mul(33).wrapping_add(c.into()));
     // SAFETY: follows the tables just as the loader does.

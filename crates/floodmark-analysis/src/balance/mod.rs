@@ -1,0 +1,177 @@
+//! The ledger that adds up: tensors inside segments inside a driver's allocations inside the
+//! process's total, and the signed rest.
+
+mod lines;
+mod watch;
+
+use std::collections::BTreeMap;
+
+use floodmark_format::{Catalog, MemoryKind, Pool};
+use serde::Serialize;
+
+pub use lines::Line;
+pub(crate) use watch::Watch;
+
+use crate::holders::is_gpu_driver;
+use crate::replay::{Ledger, PoolLedger};
+
+/// One device of one process at its fullest. `lines` and `unexplained_bytes` add up to the total.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Balance {
+    /// `cpu`, `cuda:0` and so on.
+    pub device: String,
+    /// Its maker's name for it.
+    pub model: Option<String>,
+    /// The instant.
+    pub time_ns: u64,
+    /// Its size, or the limit put on it.
+    pub capacity_bytes: Option<u64>,
+    /// What the kernel or the driver charged to the process.
+    pub total_bytes: Option<u64>,
+    /// Whether the total was carried over from a reading at which the pools held less.
+    pub total_is_estimate: bool,
+    /// What accounts for the total.
+    pub lines: Vec<Line>,
+    /// The total less the lines.
+    pub unexplained_bytes: Option<i64>,
+    /// The peak of managed memory, which moves between host and device and is in no line.
+    pub managed_bytes: Option<u64>,
+    /// Whether the device is software, whose bytes the host's ledger holds as well.
+    pub is_on_host: bool,
+    /// The driver's live blocks, by the library that asked for them.
+    pub libraries: Vec<Line>,
+    /// The copies of the whole run.
+    pub copies: Vec<Copies>,
+    /// The most dynamic shared memory that each kernel was launched with.
+    pub kernels: Vec<Line>,
+}
+
+/// The copies in one direction.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Copies {
+    /// A device, or `pageable` or `pinned` host memory.
+    pub from: String,
+    /// As `from`.
+    pub to: String,
+    /// How many there were.
+    pub count: u64,
+    /// What they moved.
+    pub bytes: u64,
+}
+
+/// What a driver charged to the process, beside what the pools held just then.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Reading {
+    held_bytes: u64,
+    used_bytes: u64,
+    cached_bytes: u64,
+}
+
+fn signed(bytes: u64) -> i64 {
+    i64::try_from(bytes).unwrap_or(i64::MAX)
+}
+
+fn pools_on(ledger: &Ledger, device: usize) -> impl Iterator<Item = &PoolLedger> + Clone {
+    ledger.pools.iter().filter(move |pool| pool.device_index() == device)
+}
+
+/// The pools whose bytes make up a device's total.
+fn outermost<'a>(
+    catalog: &Catalog,
+    ledger: &'a Ledger,
+    device: usize,
+) -> impl Iterator<Item = &'a PoolLedger> {
+    let is_counted = |pool: &&PoolLedger| catalog.pools[pool.id.index()].name != Pool::CUDA_MANAGED;
+    pools_on(ledger, device).filter(|pool| !pool.is_nested()).filter(is_counted)
+}
+
+fn held_bytes(catalog: &Catalog, ledger: &Ledger, device: usize) -> u64 {
+    outermost(catalog, ledger, device).map(lines::footprint).fold(0, u64::saturating_add)
+}
+
+impl Balance {
+    /// At a reading of RSS. The kernel's figure for files stands in for the `file-map` pool,
+    /// most of which need not be resident.
+    fn of_host(catalog: &Catalog, ledger: &Ledger, rss_bytes: u64, file_bytes: u64) -> Self {
+        let is_anonymous = |pool: &&PoolLedger| {
+            [Pool::HEAP, Pool::MMAP].contains(&catalog.pools[pool.id.index()].name.as_str())
+        };
+        let anonymous = ledger.pools.iter().filter(is_anonymous).filter(|pool| !pool.is_nested());
+        let mut lines: Vec<_> = anonymous.map(|pool| lines::in_use(catalog, ledger, pool)).collect();
+        lines.push(lines::files(catalog, ledger, file_bytes.min(rss_bytes)));
+        let unexplained = signed(rss_bytes).saturating_sub(lines::sum(&lines));
+        Self {
+            device: Pool::CPU.to_owned(),
+            time_ns: ledger.now.time_ns,
+            total_bytes: Some(rss_bytes),
+            unexplained_bytes: Some(unexplained),
+            lines,
+            ..Self::default()
+        }
+    }
+
+    fn of_device(catalog: &Catalog, ledger: &Ledger, device: usize, read: Option<Reading>) -> Self {
+        let pools = || outermost(catalog, ledger, device);
+        let property = |key| pools().find_map(|p| catalog.pools[p.id.index()].properties.get(key));
+        let mut lines: Vec<_> = pools().map(|pool| lines::whole(catalog, ledger, pool)).collect();
+        lines.extend(read.map(|r| Line::new("kept by the driver's pools", signed(r.cached_bytes))));
+        lines.retain(|line| line.bytes != 0);
+        let unexplained_bytes = read.map(|read| {
+            let explained = read.held_bytes.saturating_add(read.cached_bytes);
+            signed(read.used_bytes).saturating_sub(signed(explained))
+        });
+        let total = unexplained_bytes.map(|rest| rest.saturating_add(lines::sum(&lines)));
+        let held = held_bytes(catalog, ledger, device);
+        Self {
+            device: ledger.devices[device].name.clone(),
+            model: property(Pool::MODEL).cloned(),
+            time_ns: ledger.now.time_ns,
+            capacity_bytes: pools().find_map(|pool| pool.capacity_bytes),
+            total_bytes: total.map(|total| total.max(0).unsigned_abs()),
+            total_is_estimate: read.is_some_and(|read| read.held_bytes != held),
+            unexplained_bytes,
+            is_on_host: property(Pool::SOFTWARE_DEVICE).is_some(),
+            libraries: libraries(catalog, ledger, pools()),
+            lines,
+            ..Self::default()
+        }
+    }
+
+    /// Adds what is told of the whole run rather than of one instant.
+    fn close(&mut self, catalog: &Catalog, end: &Ledger, device: usize) {
+        let described = |pool: &PoolLedger| &catalog.pools[pool.id.index()];
+        let managed = pools_on(end, device).find(|&p| described(p).name == Pool::CUDA_MANAGED);
+        self.managed_bytes = managed.map(|pool| pool.live.peak_bytes);
+
+        let mut kernels: BTreeMap<&str, u64> = BTreeMap::new();
+        for site in end.sites() {
+            let pool = end.pool(site.pool);
+            if pool.device_index() == device && described(pool).kind == MemoryKind::Shared {
+                let name = catalog.tags[site.tag].label.as_deref().unwrap_or("unknown");
+                let most = kernels.entry(name).or_default();
+                *most = (*most).max(site.allocated.bytes / site.allocated.blocks.max(1));
+            }
+        }
+        self.kernels = lines::largest_first(kernels);
+    }
+}
+
+/// A block belongs to the innermost library on its stack that is no part of the driver.
+fn libraries<'a>(
+    catalog: &Catalog,
+    ledger: &Ledger,
+    pools: impl Iterator<Item = &'a PoolLedger>,
+) -> Vec<Line> {
+    let pools: Vec<_> = pools.map(|pool| pool.id).collect();
+    let mut sums: BTreeMap<&str, u64> = BTreeMap::new();
+    for site in ledger.sites().iter().filter(|s| s.live.bytes > 0 && pools.contains(&s.pool)) {
+        let modules = catalog.stacks.frames(site.stack).filter_map(|frame| frame.module.as_deref());
+        let mut names = modules.filter_map(|path| path.rsplit('/').next());
+        let sum = sums.entry(names.find(|name| !is_gpu_driver(name)).unwrap_or("unknown"));
+        let sum = sum.or_default();
+        *sum = sum.saturating_add(site.live.bytes);
+    }
+    lines::largest_first(sums)
+}

@@ -1,0 +1,145 @@
+//! Finds each device's fullest instant during the shared pass.
+
+use std::collections::BTreeMap;
+
+use floodmark_format::{
+    Catalog, Event, EventKind, Gauge, MemoryKind, Pool, PoolId, ProcessId, Trace,
+};
+
+use super::{Balance, Copies, Reading, held_bytes, pools_on};
+use crate::replay::{Block, Cause, Ledger, Moment, Observer, revisit};
+
+#[derive(Default)]
+struct Fullest {
+    /// What the driver had given, and then how much of that was in use at every level.
+    bytes: (u64, u64),
+    at: Moment,
+    reading: Option<Reading>,
+    cached_bytes: u64,
+}
+
+pub(crate) struct Watch<'a> {
+    catalog: &'a Catalog,
+    /// The devices that were seen at their drivers, by name.
+    devices: Vec<(&'a str, Fullest)>,
+    /// Each of their pools, with its position in `devices`.
+    pools: Vec<(PoolId, usize)>,
+    host: Option<Balance>,
+    copies: BTreeMap<[&'a str; 2], (u64, u64)>,
+}
+
+impl<'a> Watch<'a> {
+    pub(crate) fn new(catalog: &'a Catalog, process: ProcessId) -> Self {
+        let mut devices: Vec<(&str, Fullest)> = Vec::new();
+        for (_, pool) in catalog.pools_of(process) {
+            let is_new = devices.iter().all(|(name, _)| *name != pool.device);
+            if is_new && pool.device != Pool::CPU && pool.properties.contains_key(Pool::DRIVER) {
+                devices.push((&pool.device, Fullest::default()));
+            }
+        }
+        let position = |pool: &Pool| devices.iter().position(|(name, _)| *name == pool.device);
+        let pools = catalog.pools_of(process).filter_map(|(id, pool)| Some((id, position(pool)?)));
+        Self { catalog, pools: pools.collect(), devices, host: None, copies: BTreeMap::new() }
+    }
+
+    /// The host's balance and then each device's. Only devices need a second pass.
+    pub(crate) fn close(self, trace: &dyn Trace, end: &Ledger) -> Vec<Balance> {
+        let catalog = self.catalog;
+        let mut balances = Vec::new();
+        let moments = self.devices.iter().map(|(_, fullest)| fullest.at);
+        revisit(trace, end.process, moments, |ledger| {
+            for (device, found) in ledger.devices.iter().enumerate() {
+                let watched = self.devices.iter().find(|(name, _)| *name == found.name);
+                if let Some((_, fullest)) = watched.filter(|(_, f)| f.at == ledger.now) {
+                    let mut balance = Balance::of_device(catalog, ledger, device, fullest.reading);
+                    balance.close(catalog, end, device);
+                    balance.copies = self.copies_of(&found.name);
+                    balances.push(balance);
+                }
+            }
+        });
+        balances.sort_by(|a, b| a.device.cmp(&b.device));
+        // A forked child's RSS includes its parent's blocks, which it does not track.
+        let host = self.host.filter(|_| !catalog.processes[end.process.index()].forked);
+        host.into_iter().chain(balances).collect()
+    }
+
+    fn copies_of(&self, device: &str) -> Vec<Copies> {
+        let own = self.copies.iter().filter(|(ends, _)| ends.contains(&device));
+        own.map(|([from, to], &(count, bytes))| Copies {
+            from: (*from).to_owned(),
+            to: (*to).to_owned(),
+            count,
+            bytes,
+        })
+        .collect()
+    }
+
+    #[inline]
+    fn fullest(&mut self, pool: PoolId) -> Option<&mut Fullest> {
+        let &(_, position) = self.pools.iter().find(|(id, _)| *id == pool)?;
+        Some(&mut self.devices[position].1)
+    }
+
+    #[inline]
+    fn note_rise(&mut self, ledger: &Ledger, pool: PoolId) {
+        let catalog = self.catalog;
+        let Some(fullest) = self.fullest(pool) else { return };
+        let device = ledger.pool(pool).device_index();
+        let off_chip = |id: PoolId| catalog.pools[id.index()].kind != MemoryKind::Shared;
+        let live = pools_on(ledger, device).filter(|p| off_chip(p.id)).map(|p| p.live.bytes);
+        let bytes = (held_bytes(catalog, ledger, device), live.fold(0, u64::saturating_add));
+        if bytes > fullest.bytes || fullest.at == Moment::default() {
+            (fullest.bytes, fullest.at) = (bytes, ledger.now);
+        }
+    }
+
+    fn note_gauge(&mut self, ledger: &Ledger, gauge: Gauge, pool: PoolId, value: u64) {
+        self.note_rise(ledger, pool);
+        let catalog = self.catalog;
+        let Some(fullest) = self.fullest(pool) else { return };
+        if gauge == Gauge::PoolCache {
+            fullest.cached_bytes = value;
+        } else if gauge == Gauge::DeviceUse {
+            let held_bytes = held_bytes(catalog, ledger, ledger.pool(pool).device_index());
+            let new = Reading { held_bytes, used_bytes: value, cached_bytes: fullest.cached_bytes };
+            fullest.reading = fullest.reading.max(Some(new));
+        }
+    }
+
+    fn place(&self, pool: Option<PoolId>) -> &'a str {
+        match pool.map(|id| &self.catalog.pools[id.index()]) {
+            Some(pool) if pool.device != Pool::CPU => &pool.device,
+            Some(pool) if pool.kind == MemoryKind::Pinned => "pinned",
+            _ => "pageable",
+        }
+    }
+}
+
+impl Observer for Watch<'_> {
+    #[inline]
+    fn allocated(&mut self, ledger: &Ledger, block: &Block, _: Cause) {
+        self.note_rise(ledger, block.pool);
+    }
+
+    fn event(&mut self, ledger: &Ledger, event: &Event) {
+        match event.kind {
+            EventKind::Reserve(segment) => self.note_rise(ledger, segment.pool),
+            EventKind::Gauge { gauge, pool: Some(pool), value } => {
+                self.note_gauge(ledger, gauge, pool, value);
+            }
+            EventKind::Gauge { gauge: Gauge::Rss, pool: None, value } => {
+                let is_highest = self.host.as_ref().is_none_or(|h| Some(value) > h.total_bytes);
+                if let Some(files) = ledger.gauge(Gauge::RssFile).filter(|_| is_highest) {
+                    self.host = Some(Balance::of_host(self.catalog, ledger, value, files));
+                }
+            }
+            EventKind::Copy { from_pool, to_pool, bytes, .. } => {
+                let ends = [self.place(from_pool), self.place(to_pool)];
+                let (count, sum) = self.copies.entry(ends).or_default();
+                (*count, *sum) = (*count + 1, sum.saturating_add(bytes));
+            }
+            _ => {}
+        }
+    }
+}

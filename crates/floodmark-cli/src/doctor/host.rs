@@ -1,0 +1,46 @@
+//! Known allocations on the host.
+
+use std::ffi::CStr;
+use std::fs;
+use std::hint::black_box;
+
+use anyhow::{Result, ensure};
+use floodmark_format::Pool;
+
+use super::notes::{Fact, Found, Notes};
+
+pub(super) fn describe() -> Found {
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    // SAFETY: the version is a constant string.
+    let glibc = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy();
+    let description = format!("x86-64, Linux {}, glibc {glibc}", kernel.trim());
+    Found { device: Pool::CPU.to_owned(), description }
+}
+
+pub(super) fn probe(notes: &mut Notes) -> Result<()> {
+    let size = notes.next_size();
+    drop(black_box(vec![1u8; size as usize]));
+    notes.add("malloc", Fact::Block, Pool::HEAP, size);
+
+    let size = notes.next_size();
+    let block = std::thread::spawn(move || black_box(vec![1u8; size as usize])).join();
+    drop(block);
+    notes.add("free on another thread", Fact::Block, Pool::HEAP, size);
+
+    let size = notes.next_size();
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: unmaps just what it has mapped.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), size as usize, libc::PROT_READ, flags, -1, 0);
+        ensure!(start != libc::MAP_FAILED, "mmap failed");
+        libc::munmap(start, size as usize);
+    }
+    notes.add("mmap", Fact::Block, Pool::MMAP, size);
+
+    let size = 1 << 60;
+    let mut too_large = Vec::<u8>::new();
+    ensure!(too_large.try_reserve_exact(size).is_err(), "an exbibyte was granted");
+    black_box(too_large);
+    notes.add("a request that fails", Fact::Failure, Pool::HEAP, size as u64);
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! `floodmark doctor`: records this same executable while it makes known allocations, on the host
+//! and on each GPU, and compares the recording with what it says it did.
+
+mod cuda;
+mod host;
+mod notes;
+mod verdict;
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail, ensure};
+use floodmark_collect::Options;
+
+use crate::input::Input;
+use crate::output;
+use crate::run::{self, Destination};
+use crate::text::{BOLD, CAUTION, DIM, PLAIN, Page};
+use notes::{Found, Notes};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the devices of this back end
+    #[arg(long, hide = true)]
+    list: Option<String>,
+    /// Be the program that is recorded, on this device
+    #[arg(long, hide = true, requires = "notes")]
+    probe: Option<String>,
+    /// Where that program says what it did
+    #[arg(long, hide = true)]
+    notes: Option<PathBuf>,
+}
+
+/// Each back end, with what has been run on it before a release.
+const BACK_ENDS: [(&str, &str); 1] = [("cuda", "hardware-tested on an NVIDIA H100")];
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    if let Some(back_end) = args.list {
+        output::print_json(&list(&back_end).map_err(|error| format!("{error:#}")))?;
+    } else if let Some((device, path)) = args.probe.zip(args.notes) {
+        let mut notes = Notes::default();
+        notes.error = probe(&device, &mut notes).err().map(|error| format!("{error:#}"));
+        fs::write(path, serde_json::to_vec(&notes)?)?;
+    } else {
+        return examine_all();
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(back_end: &str) -> Result<Vec<Found>> {
+    match back_end {
+        "cuda" => cuda::list(),
+        _ => bail!("there is no back end called {back_end}"),
+    }
+}
+
+fn probe(device: &str, notes: &mut Notes) -> Result<()> {
+    match device.split_once(':') {
+        Some(("cuda", number)) => cuda::probe(number.parse()?, notes),
+        _ => host::probe(notes),
+    }
+}
+
+fn examine_all() -> Result<ExitCode> {
+    let program = std::env::current_exe().context("cannot find this executable")?;
+    let scratch = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
+    let mut page = Page::default();
+    page.line(BOLD, format_args!("floodmark {}", env!("CARGO_PKG_VERSION")));
+    let mut passed = examine(&mut page, &program, scratch.path(), &host::describe());
+
+    for (back_end, history) in BACK_ENDS {
+        match find(&program, back_end) {
+            Ok(devices) => {
+                for device in devices {
+                    passed &= examine(&mut page, &program, scratch.path(), &device);
+                    page.line(DIM, format_args!("  This back end is {history}."));
+                }
+            }
+            Err(error) => page.section().line(DIM, format_args!("{back_end}: none ({error:#})")),
+        }
+    }
+    page.section().sentence(
+        DIM,
+        "",
+        "ROCm and Metal are not recorded at the driver. A program that uses them can report its \
+         pools through the floodmark library.",
+    );
+    match passed {
+        true => page.section().line(BOLD, "Every check passed."),
+        false => page.section().line(CAUTION.bold(), "A check failed. Please report all of this."),
+    }
+    output::print(&page)?;
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Asks in another process, which a broken driver may crash.
+fn find(program: &Path, back_end: &str) -> Result<Vec<Found>> {
+    let output = Command::new(program).args(["doctor", "--list", back_end]).output()?;
+    ensure!(output.status.success(), "its driver crashed when asked, with {}", output.status);
+    let answer: Result<Vec<Found>, String> = serde_json::from_slice(&output.stdout)?;
+    let devices = answer.map_err(anyhow::Error::msg)?;
+    ensure!(!devices.is_empty(), "its driver lists no device");
+    Ok(devices)
+}
+
+/// Returns whether every check passed.
+fn examine(page: &mut Page, program: &Path, scratch: &Path, found: &Found) -> bool {
+    page.section().put(BOLD, &found.device).line(PLAIN, format_args!("  {}", found.description));
+    let outcome = record(program, scratch, &found.device);
+    let checks = match outcome {
+        Ok((input, notes)) => verdict::compare(&input, &found.device, &notes),
+        Err(error) => vec![verdict::Check::failed("recording", format!("{error:#}"))],
+    };
+    let mut rows = vec![["check", "result", "figures"].map(String::from).to_vec()];
+    rows.extend(checks.iter().map(verdict::Check::row));
+    page.table(&rows, &[0, 1, 2]);
+    checks.iter().all(|check| check.passed != Some(false))
+}
+
+fn record(program: &Path, scratch: &Path, device: &str) -> Result<(Input, Notes)> {
+    let notes = scratch.join(device).with_extension("json");
+    let words = ["floodmark", "doctor", "--probe", device, "--notes"].map(OsString::from);
+    let arguments: Vec<_> = words.into_iter().chain([notes.clone().into()]).collect();
+    let destination = Destination { output: Some(notes.with_extension("fmk")), force: false };
+    let recorded = run::record(program, &arguments, &destination, Options::default(), &[], true)?;
+    ensure!(recorded.status == 0, "the test program ended with status {}", recorded.status);
+    Ok((Input::open(&recorded.path)?, serde_json::from_slice(&fs::read(notes)?)?))
+}

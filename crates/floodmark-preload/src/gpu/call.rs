@@ -1,0 +1,143 @@
+//! One entry point for any driver function: all take integers or pointers, and return a status.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use floodmark_format::StackId;
+use floodmark_record::{Caller, Lane};
+
+/// `cuLaunchKernel` has the most.
+const MAX_ARGUMENTS: usize = 11;
+const IN_REGISTERS: usize = 6;
+
+/// A driver function that we stand in for.
+pub(super) struct Hook {
+    pub(super) name: &'static CStr,
+    /// What the program calls instead.
+    pub(super) entry: unsafe extern "C" fn(),
+    /// May assume that the arguments are those of the function named.
+    pub(super) run: unsafe fn(&Call) -> i32,
+    /// The function itself, where a process has only one.
+    pub(super) original: AtomicUsize,
+}
+
+/// A list of [`Hook`]s, from each handler and the names that it serves.
+macro_rules! hooks {
+    ($($run:path: $($name:literal)+;)+) => {
+        &[$($({
+            use $crate::gpu::call::{Hook, dispatch};
+            static HOOK: Hook =
+                Hook { name: $name, entry, run: $run, original: std::sync::atomic::AtomicUsize::new(0) };
+            #[unsafe(naked)]
+            unsafe extern "C" fn entry() {
+                std::arch::naked_asm!(
+                    ".cfi_startproc",
+                    "push rbp", "push r9", "push r8", "push rcx", "push rdx", "push rsi", "push rdi",
+                    ".cfi_adjust_cfa_offset 56",
+                    "mov rdi, rsp", "lea rsi, [rip + {hook}]",
+                    "call {dispatch}",
+                    "add rsp, 56",
+                    ".cfi_adjust_cfa_offset -56",
+                    "ret",
+                    ".cfi_endproc",
+                    hook = sym HOOK,
+                    dispatch = sym dispatch,
+                )
+            }
+            &HOOK
+        },)+)+]
+    };
+}
+
+/// The stack as an entry point leaves it.
+#[repr(C)]
+pub(super) struct Frame {
+    registers: [u64; IN_REGISTERS],
+    bp: u64,
+    return_address: u64,
+    /// Words of the caller's frame, which are arguments only if the function has that many.
+    rest: [u64; MAX_ARGUMENTS - IN_REGISTERS],
+}
+
+pub(super) unsafe extern "C" fn dispatch(frame: *const Frame, hook: &'static Hook) -> i32 {
+    let mut arguments = [0; MAX_ARGUMENTS];
+    // SAFETY: the frame is the entry point's, and belongs to a call of this hook's function.
+    unsafe {
+        let Frame { registers, bp, rest, .. } = frame.read_volatile();
+        arguments[..IN_REGISTERS].copy_from_slice(&registers);
+        arguments[IN_REGISTERS..].copy_from_slice(&rest);
+        let caller = Caller { slot: &raw const (*frame).return_address as u64, bp };
+        (hook.run)(&Call { hook, arguments, caller })
+    }
+}
+
+/// A call that the program is making.
+pub(super) struct Call {
+    pub(super) hook: &'static Hook,
+    /// Above a 32-bit argument, and past the last one, are arbitrary bits.
+    pub(super) arguments: [u64; MAX_ARGUMENTS],
+    caller: Caller,
+}
+
+impl Call {
+    /// Makes the call that the program meant to.
+    pub(super) fn forward(&self) -> i32 {
+        // SAFETY: the original is stored before the entry point is handed out.
+        unsafe { self.forward_to(self.hook.original.load(Relaxed)) }
+    }
+
+    /// # Safety
+    /// `function` must be an implementation of the hooked function.
+    pub(super) unsafe fn forward_to(&self, function: usize) -> i32 {
+        type Widest = extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> i32;
+        let [a, b, c, d, e, f, g, h, i, j, k] = self.arguments;
+        // SAFETY: under this calling convention, a function ignores arguments past its own.
+        unsafe { std::mem::transmute::<usize, Widest>(function)(a, b, c, d, e, f, g, h, i, j, k) }
+    }
+
+    pub(super) fn stack(&self) -> StackId {
+        // SAFETY: a `Call` lives only while its entry point runs.
+        Lane::enter().map_or(StackId::EMPTY, |mut lane| unsafe { lane.stack(self.caller) })
+    }
+
+    /// What an argument points to.
+    ///
+    /// # Safety
+    /// The argument must be null, or point to a `T`.
+    pub(super) unsafe fn read<T: Copy>(&self, argument: usize) -> Option<T> {
+        // SAFETY: passed on.
+        unsafe { (self.arguments[argument] as *const T).as_ref().copied() }
+    }
+
+    /// Changes what an argument points to.
+    ///
+    /// # Safety
+    /// The argument must be null, or point to a writable `T`.
+    pub(super) unsafe fn update<T>(&self, argument: usize, change: impl FnOnce(&mut T)) {
+        // SAFETY: passed on.
+        if let Some(value) = unsafe { (self.arguments[argument] as *mut T).as_mut() } {
+            change(value);
+        }
+    }
+}
+
+/// Spares programs without a GPU the thread-local, whose first use may call `malloc`.
+static HAS_ALLOCATED: AtomicBool = AtomicBool::new(false);
+
+thread_local!(static IS_ALLOCATING: Cell<bool> = const { Cell::new(false) });
+
+/// Runs a driver's allocation, whose own mappings are the block that we are about to record.
+pub(super) fn allocating<T>(call: impl FnOnce() -> T) -> T {
+    let before = IS_ALLOCATING.replace(true);
+    HAS_ALLOCATED.store(true, Relaxed);
+    let result = call();
+    IS_ALLOCATING.set(before);
+    result
+}
+
+/// Whether a mapping made now would count a block of a driver's pool a second time.
+pub(crate) fn is_driver_allocating() -> bool {
+    HAS_ALLOCATED.load(Relaxed) && IS_ALLOCATING.get()
+}

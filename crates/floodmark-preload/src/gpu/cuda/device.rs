@@ -1,0 +1,153 @@
+//! Each device's running figures: what the program holds, what it costs, and its limit.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use floodmark_format::{Coverage, Gauge, MemoryKind, Pool, PoolId};
+
+use super::book::BOOK;
+use super::{SUCCESS, driver, nvml};
+use crate::gpu::call::Call;
+use crate::gpu::{journal, limit};
+
+/// Readings in a steady program are this far apart, or take at most this share of its time.
+const READING_INTERVAL: Duration = Duration::from_millis(100);
+const REST_FACTOR: u32 = 200;
+
+pub(super) struct Device {
+    ordinal: i32,
+    pub(super) name: String,
+    pub(super) pool: PoolId,
+    limit: Option<u64>,
+    /// The bytes of `pool`'s blocks.
+    pub(super) held_bytes: u64,
+    /// The bytes of requests that the driver has yet to answer.
+    pub(super) requested_bytes: u128,
+    /// The part of `held_bytes` that comes from `memory_pools`.
+    pub(super) pooled_bytes: u64,
+    /// The driver's stream-ordered pools, which keep memory that has been freed.
+    pub(super) memory_pools: BTreeSet<u64>,
+    /// What the last reading counted beyond every allocation: the context, code and stacks.
+    overhead_bytes: u64,
+    most_read_bytes: u64,
+    next_reading: Instant,
+}
+
+impl Device {
+    pub(super) fn new(ordinal: i32) -> Self {
+        let name = format!("cuda:{ordinal}");
+        let pool = journal::pool(Pool::CUDA, &name, MemoryKind::Device, Coverage::BLOCKS, None);
+        let limit = limit::of(&name);
+        if let Some(capacity) = driver::total_bytes(ordinal).into_iter().chain(limit).min() {
+            journal::gauge(Gauge::Capacity, pool, capacity);
+        }
+        if let Some(model) = driver::device_name(ordinal) {
+            journal::property(pool, Pool::MODEL, &model);
+        }
+        Self {
+            ordinal,
+            name,
+            pool,
+            limit,
+            held_bytes: 0,
+            requested_bytes: 0,
+            pooled_bytes: 0,
+            memory_pools: BTreeSet::new(),
+            overhead_bytes: 0,
+            most_read_bytes: 0,
+            next_reading: Instant::now(),
+        }
+    }
+
+    /// What the limit leaves, if there is one.
+    fn room(&mut self) -> Option<u64> {
+        let limit = self.limit?;
+        self.read_if_due();
+        Some(limit.saturating_sub(self.held_bytes.saturating_add(self.overhead_bytes)))
+    }
+
+    /// Counts a request as under way, unless the limit leaves no room for it.
+    pub(super) fn admit(&mut self, size: u64) -> bool {
+        let wanted = self.requested_bytes + u128::from(size);
+        let fits = self.room().is_none_or(|room| wanted <= room.into());
+        if fits {
+            self.requested_bytes = wanted;
+        }
+        fits
+    }
+
+    pub(super) fn free_bytes(&mut self) -> Option<u64> {
+        driver::free_bytes(self.ordinal).into_iter().chain(self.room()).min()
+    }
+
+    /// Reads now and then, and whenever the peak has risen by a sixteenth.
+    pub(super) fn read_if_due(&mut self) {
+        let has_risen = self.held_bytes.saturating_sub(self.most_read_bytes) > self.held_bytes / 16;
+        if has_risen || Instant::now() >= self.next_reading {
+            self.read();
+        }
+    }
+
+    /// Reads if this is a peak that no reading has seen, and about to pass.
+    pub(super) fn read_at_peak(&mut self) {
+        if self.held_bytes.saturating_sub(self.most_read_bytes) > self.held_bytes / 256 {
+            self.read();
+        }
+    }
+
+    pub(super) fn forgo_peak_reading(&mut self) {
+        self.most_read_bytes = self.most_read_bytes.max(self.held_bytes);
+    }
+
+    pub(super) fn read(&mut self) {
+        // The driver may already have made a block that we have yet to record.
+        if self.requested_bytes > 0 {
+            return;
+        }
+        let start = Instant::now();
+        let pooled: u64 = self.memory_pools.iter().filter_map(|&p| driver::reserved_by(p)).sum();
+        let reserved = self.held_bytes.saturating_add(pooled.saturating_sub(self.pooled_bytes));
+        if let Some(used) = driver::bus_id(self.ordinal).and_then(|id| nvml::own_use(&id)) {
+            self.overhead_bytes = used.saturating_sub(reserved);
+            journal::gauge(Gauge::PoolCache, self.pool, reserved - self.held_bytes);
+            journal::gauge(Gauge::DeviceUse, self.pool, used);
+        }
+        self.forgo_peak_reading();
+        self.next_reading = Instant::now() + READING_INTERVAL.max(start.elapsed() * REST_FACTOR);
+    }
+}
+
+pub(super) unsafe fn free_and_total(call: &Call) -> i32 {
+    let status = call.forward();
+    let ordinal = driver::current_device().filter(|_| status == SUCCESS);
+    if let Some((ordinal, limit)) = ordinal.and_then(|n| Some((n, limit_of(n)?))) {
+        nvml::load();
+        let room = BOOK.lock().device(ordinal).room().unwrap_or(limit);
+        // SAFETY: both arguments point to sizes.
+        unsafe {
+            call.update(0, |free: &mut u64| *free = room.min(*free));
+            call.update(1, |total: &mut u64| *total = limit.min(*total));
+        }
+    }
+    status
+}
+
+pub(super) unsafe fn total(call: &Call) -> i32 {
+    let status = call.forward();
+    if let Some(limit) = limit_of(call.arguments[1] as i32).filter(|_| status == SUCCESS) {
+        // SAFETY: the argument points to a size.
+        unsafe { call.update(0, |total: &mut u64| *total = limit.min(*total)) };
+    }
+    status
+}
+
+fn limit_of(ordinal: i32) -> Option<u64> {
+    limit::of(&format!("cuda:{ordinal}"))
+}
+
+pub(super) unsafe fn destroy_pool(call: &Call) -> i32 {
+    for device in BOOK.lock().devices.values_mut() {
+        device.memory_pools.remove(&call.arguments[0]);
+    }
+    call.forward()
+}

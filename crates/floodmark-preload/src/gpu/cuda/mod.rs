@@ -1,0 +1,134 @@
+//! The CUDA driver.
+//!
+//! Once `libcuda` is loaded, its own symbol table is made to point at our hooks, which covers
+//! linked calls and `dlsym`. What `cuGetProcAddress` returns is matched by address, so the driver
+//! alone decides which variant a version and its flags stand for.
+
+mod allocation;
+mod book;
+mod device;
+mod driver;
+mod nvml;
+mod traffic;
+mod virtual_memory;
+
+use std::ffi::CStr;
+use std::sync::Once;
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodmark_record::LoadedModule;
+
+use super::call::{Call, Hook};
+use super::journal;
+use crate::heap::rebind::{Binding, redirect_references, redirect_symbols};
+
+const SUCCESS: i32 = 0;
+const OUT_OF_MEMORY: i32 = 2;
+
+static HOOKS: &[&Hook] = hooks! {
+    find_function: c"cuGetProcAddress" c"cuGetProcAddress_v2";
+    allocation::plain: c"cuMemAlloc_v2";
+    allocation::pitched: c"cuMemAllocPitch_v2";
+    allocation::managed: c"cuMemAllocManaged";
+    allocation::on_stream: c"cuMemAllocAsync" c"cuMemAllocAsync_ptsz";
+    allocation::from_pool: c"cuMemAllocFromPoolAsync" c"cuMemAllocFromPoolAsync_ptsz";
+    allocation::pinned: c"cuMemAllocHost_v2" c"cuMemHostAlloc";
+    allocation::register: c"cuMemHostRegister" c"cuMemHostRegister_v2";
+    allocation::unregister: c"cuMemHostUnregister";
+    allocation::free: c"cuMemFree_v2" c"cuMemFreeHost" c"cuMemFreeAsync" c"cuMemFreeAsync_ptsz";
+    allocation::destroy_context: c"cuCtxDestroy" c"cuCtxDestroy_v2";
+    allocation::retain_primary_context: c"cuDevicePrimaryCtxRetain";
+    allocation::end_primary_context:
+        c"cuDevicePrimaryCtxRelease" c"cuDevicePrimaryCtxRelease_v2"
+        c"cuDevicePrimaryCtxReset" c"cuDevicePrimaryCtxReset_v2";
+    virtual_memory::create: c"cuMemCreate";
+    virtual_memory::retain: c"cuMemRetainAllocationHandle";
+    virtual_memory::release: c"cuMemRelease";
+    virtual_memory::map: c"cuMemMap";
+    virtual_memory::unmap: c"cuMemUnmap";
+    device::free_and_total: c"cuMemGetInfo_v2";
+    device::total: c"cuDeviceTotalMem_v2";
+    device::destroy_pool: c"cuMemPoolDestroy";
+    traffic::to_device:
+        c"cuMemcpyHtoD_v2" c"cuMemcpyHtoD_v2_ptds"
+        c"cuMemcpyHtoDAsync_v2" c"cuMemcpyHtoDAsync_v2_ptsz";
+    traffic::to_host:
+        c"cuMemcpyDtoH_v2" c"cuMemcpyDtoH_v2_ptds"
+        c"cuMemcpyDtoHAsync_v2" c"cuMemcpyDtoHAsync_v2_ptsz";
+    traffic::within_device:
+        c"cuMemcpyDtoD_v2" c"cuMemcpyDtoD_v2_ptds"
+        c"cuMemcpyDtoDAsync_v2" c"cuMemcpyDtoDAsync_v2_ptsz";
+    traffic::by_address: c"cuMemcpy" c"cuMemcpy_ptds" c"cuMemcpyAsync" c"cuMemcpyAsync_ptsz";
+    traffic::between_peers:
+        c"cuMemcpyPeer" c"cuMemcpyPeer_ptds" c"cuMemcpyPeerAsync" c"cuMemcpyPeerAsync_ptsz";
+    traffic::rectangle:
+        c"cuMemcpy2D_v2" c"cuMemcpy2D_v2_ptds" c"cuMemcpy2DAsync_v2" c"cuMemcpy2DAsync_v2_ptsz"
+        c"cuMemcpy2DUnaligned_v2" c"cuMemcpy2DUnaligned_v2_ptds";
+    traffic::launch:
+        c"cuLaunchKernel" c"cuLaunchKernel_ptsz"
+        c"cuLaunchCooperativeKernel" c"cuLaunchCooperativeKernel_ptsz";
+    traffic::launch_configured: c"cuLaunchKernelEx" c"cuLaunchKernelEx_ptsz";
+};
+
+/// Hooks the driver, if it has been loaded since the last call.
+///
+/// The caller may hold the loader's lock, so we never wait for that lock while holding our own.
+pub(crate) fn notice_driver() {
+    static SYMBOLS: Once = Once::new();
+    static REFERENCES: Once = Once::new();
+    if REFERENCES.is_completed() {
+        return;
+    }
+    let Some(module) = LoadedModule::find(is_driver).filter(|module| driver::open(module.name))
+    else {
+        return;
+    };
+    let bind = |hook: &&'static Hook| Binding {
+        name: hook.name,
+        original: &hook.original,
+        hook: hook.entry as usize,
+    };
+    let bindings: Vec<_> = HOOKS.iter().map(bind).collect();
+    SYMBOLS.call_once(|| redirect_symbols(&module, &bindings));
+    // Waits for any library that another thread is relocating against the old symbols.
+    driver::open(module.name);
+    REFERENCES.call_once(|| redirect_references(&bindings));
+}
+
+fn is_driver(module: &LoadedModule) -> bool {
+    let file_name = module.name.to_bytes().rsplit(|&byte| byte == b'/').next();
+    file_name.is_some_and(|name| name.starts_with(b"libcuda.so"))
+}
+
+unsafe fn find_function(call: &Call) -> i32 {
+    let status = call.forward();
+    let [name, _, version, ..] = call.arguments;
+    let substitute = |function: &mut usize| {
+        let is_it = |hook: &&&Hook| [hook.original.load(Relaxed), hook.entry as usize].contains(function);
+        match HOOKS.iter().find(is_it) {
+            _ if *function == 0 => {}
+            Some(hook) => *function = hook.entry as usize,
+            // SAFETY: the driver has accepted the name.
+            None => warn_if_missed(unsafe { CStr::from_ptr(name as *const _) }, version as i32),
+        }
+    };
+    if status == SUCCESS {
+        // SAFETY: the driver has just stored the function there.
+        unsafe { call.update(1, substitute) };
+    }
+    status
+}
+
+/// A later driver may add a variant of a function that matters, with arguments that we do not know.
+fn warn_if_missed(name: &CStr, version: i32) {
+    /// Earlier variants take 32-bit sizes, and are looked up but never called.
+    const FIRST_WIDE_VERSION: i32 = 3020;
+    let matters = [c"cuMemAlloc", c"cuMemAllocAsync", c"cuMemCreate", c"cuMemFree"].contains(&name);
+    if matters && version >= FIRST_WIDE_VERSION {
+        journal::warn(&format!(
+            "the CUDA driver gave an unknown variant of {} for version {version}, whose calls are \
+             not recorded; run `floodmark doctor` and report what it prints",
+            name.to_string_lossy(),
+        ));
+    }
+}

@@ -1,0 +1,129 @@
+//! Memory from `cuMemCreate`. It is one block however often it is mapped, and lives until it is
+//! both released and unmapped.
+
+use std::collections::BTreeMap;
+
+use super::SUCCESS;
+use super::allocation::Request;
+use super::book::{BOOK, Book, Place};
+use crate::gpu::call::Call;
+
+/// Such a block has no address of its own. Its key has this bit, which no address has.
+const KEY_BIT: u64 = 1 << 63;
+
+#[derive(Default)]
+pub(super) struct VirtualMemory {
+    created: u64,
+    /// The key behind each handle.
+    handles: BTreeMap<u64, u64>,
+    /// The size and key of each mapping, by its address.
+    mappings: BTreeMap<u64, (u64, u64)>,
+    /// How many mappings and unreleased handles each key has.
+    references: BTreeMap<u64, u32>,
+}
+
+impl VirtualMemory {
+    pub(super) fn key_at(&self, address: u64) -> Option<u64> {
+        let (start, &(size, key)) = self.mappings.range(..=address).next_back()?;
+        (address - start < size).then_some(key)
+    }
+
+    fn refer(&mut self, key: u64) {
+        *self.references.entry(key).or_default() += 1;
+    }
+}
+
+fn let_go(book: &mut Book, key: u64) {
+    let memory = &mut book.virtual_memory;
+    let Some(count) = memory.references.get_mut(&key) else { return };
+    *count -= 1;
+    if *count == 0 {
+        memory.references.remove(&key);
+        memory.handles.retain(|_, other| *other != key);
+        book.remove(key);
+    }
+}
+
+/// The start of `CUmemAllocationProp`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Properties {
+    types: [u32; 2],
+    location_type: u32,
+    location: i32,
+}
+
+pub(super) unsafe fn create(call: &Call) -> i32 {
+    const ON_DEVICE: u32 = 1;
+    // SAFETY: as in `cuda.h`.
+    let place = match unsafe { call.read(2) } {
+        Some(Properties { location_type: ON_DEVICE, location, .. }) => Place::Device(location),
+        Some(_) => Place::Pinned,
+        None => return call.forward(),
+    };
+    Request { context: None, ..Request::new(place, call.arguments[1]) }.make(call, |new| {
+        let memory = &mut BOOK.lock().virtual_memory;
+        memory.created += 1;
+        let key = KEY_BIT | memory.created;
+        // SAFETY: the first argument points to the handle.
+        memory.handles.extend(unsafe { call.read::<u64>(0) }.map(|handle| (handle, key)));
+        memory.refer(key);
+        Request { address: key, ..new }
+    })
+}
+
+pub(super) unsafe fn retain(call: &Call) -> i32 {
+    let status = call.forward();
+    let memory = &mut BOOK.lock().virtual_memory;
+    if let Some(key) = memory.key_at(call.arguments[1]).filter(|_| status == SUCCESS) {
+        // SAFETY: the first argument points to the handle.
+        memory.handles.extend(unsafe { call.read::<u64>(0) }.map(|handle| (handle, key)));
+        memory.refer(key);
+    }
+    status
+}
+
+pub(super) unsafe fn map(call: &Call) -> i32 {
+    let (status, [address, size, _, handle, ..]) = (call.forward(), call.arguments);
+    let memory = &mut BOOK.lock().virtual_memory;
+    if let Some(&key) = memory.handles.get(&handle).filter(|_| status == SUCCESS) {
+        memory.mappings.insert(address, (size, key));
+        memory.refer(key);
+    }
+    status
+}
+
+/// Holds the lock throughout, so that no other thread records the handle's reuse meanwhile.
+pub(super) unsafe fn release(call: &Call) -> i32 {
+    let mut book = BOOK.lock();
+    book.read_at_peaks();
+    let status = call.forward();
+    let key = book.virtual_memory.handles.get(&call.arguments[0]).copied();
+    if let Some(key) = key.filter(|_| status == SUCCESS) {
+        let_go(&mut book, key);
+    }
+    status
+}
+
+/// The call may wait for the device, so the mappings are taken out first and the lock let go.
+pub(super) unsafe fn unmap(call: &Call) -> i32 {
+    let [address, size, ..] = call.arguments;
+    let mut book = BOOK.lock();
+    book.read_at_peaks();
+    let mappings = &mut book.virtual_memory.mappings;
+    let range = address..address.saturating_add(size);
+    let unmapped: Vec<_> = mappings.range(range).map(|(&start, &rest)| (start, rest)).collect();
+    for (start, _) in &unmapped {
+        mappings.remove(start);
+    }
+    drop(book);
+
+    let status = call.forward();
+    let mut book = BOOK.lock();
+    if status == SUCCESS {
+        unmapped.into_iter().for_each(|(_, (_, key))| let_go(&mut book, key));
+    } else {
+        book.virtual_memory.mappings.extend(unmapped);
+    }
+    status
+}

@@ -1,0 +1,59 @@
+//! Our own tables: kept out of the recording, and started afresh in a forked child.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use floodmark_record::{Lane, process_number};
+
+unsafe extern "C" {
+    fn __libc_memalign(alignment: usize, size: usize) -> *mut u8;
+    fn __libc_free(block: *mut u8);
+}
+
+/// The C library's heap, by names that have no hook.
+struct Unrecorded;
+
+#[global_allocator]
+static ALLOCATOR: Unrecorded = Unrecorded;
+
+// SAFETY: `memalign` gives what a layout asks for, and `free` takes it back.
+unsafe impl GlobalAlloc for Unrecorded {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: a layout's alignment is a power of two.
+        unsafe { __libc_memalign(layout.align(), layout.size()) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
+        // SAFETY: the block came from `alloc`.
+        unsafe { __libc_free(block) }
+    }
+}
+
+/// A value behind a lock. A forked child gets a new one, since the ids in its parent's mean
+/// nothing to it, and the thread that held the lock is gone.
+pub(super) struct PerProcess<T>(AtomicPtr<(u32, Mutex<T>)>);
+
+impl<T: Default + Send> PerProcess<T> {
+    pub(super) const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, T> {
+        if process_number() == 0 {
+            Lane::enter();
+        }
+        loop {
+            let current = self.0.load(Acquire);
+            // SAFETY: the pointer is null or a box that is never freed.
+            if let Some((_, value)) = unsafe { current.as_ref() }.filter(|v| v.0 == process_number())
+            {
+                return value.lock().unwrap_or_else(PoisonError::into_inner);
+            }
+            let new = Box::into_raw(Box::new((process_number(), Mutex::default())));
+            // The loser of a race leaks one empty value.
+            let _ = self.0.compare_exchange(current, new, AcqRel, Acquire);
+        }
+    }
+}
