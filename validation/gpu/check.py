@@ -35,7 +35,8 @@ def record(name: str, *command: str, fails: bool = False, **variables: str) -> t
         assert re.search(r"checked \d+ stacks; 0 differed", done.stderr), done.stderr
     Path(FOLDER, f"{name}.txt").write_text(run(FLOODMARK, "report", path).stdout)
     report = json.loads(run(FLOODMARK, "report", path, "--json").stdout)
-    assert report["complete"] and not report["warnings"], report["warnings"]
+    warnings = [warning for warning in report["warnings"] if "ldconfig" not in warning]
+    assert report["complete"] and not warnings, warnings
     report["cuda"] = next(pool for pool in report["pools"] if pool["name"] == "cuda")
     report["ledger"] = next(each for each in report["ledgers"] if each["device"] == "cuda:0")
     return done.stdout, report

@@ -124,7 +124,8 @@ impl ProcessProfile {
 
         let pools = pools_at_their_peaks(trace, &ledger);
         let findings = crate::snapshot::findings_of(trace, &ledger);
-        let mut this = Self { ledger, pools, timeline, residency, balances, growth, ooms, findings };
+        let mut this =
+            Self { ledger, pools, timeline, residency, balances, growth, ooms, findings };
         // A forked child's RSS includes its parent's blocks, which it does not track.
         if !process.forked {
             let embedded = crate::residency::embedded_allocator(catalog, &this.ledger);

@@ -57,7 +57,7 @@ unsafe extern "C" fn on_mmap(
                 lane.event(tick, &EventKind::Unmap { address, size, moving: false });
             }
         }
-    } else if errno() == libc::ENOMEM {
+    } else if errno() == libc::ENOMEM && !gpu::is_driver_allocating() {
         record_failure(&mut lane, if is_file { FILE_MAP } else { MMAP }, size, caller);
     }
     address

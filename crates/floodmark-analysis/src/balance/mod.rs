@@ -6,7 +6,7 @@ mod watch;
 
 use std::collections::BTreeMap;
 
-use floodmark_format::{Catalog, MemoryKind, Pool};
+use floodmark_format::{Catalog, Pool};
 use serde::Serialize;
 
 pub use lines::Line;
@@ -99,7 +99,8 @@ impl Balance {
             [Pool::HEAP, Pool::MMAP].contains(&catalog.pools[pool.id.index()].name.as_str())
         };
         let anonymous = ledger.pools.iter().filter(is_anonymous).filter(|pool| !pool.is_nested());
-        let mut lines: Vec<_> = anonymous.map(|pool| lines::in_use(catalog, ledger, pool)).collect();
+        let mut lines: Vec<_> =
+            anonymous.map(|pool| lines::in_use(catalog, ledger, pool)).collect();
         lines.push(lines::files(catalog, ledger, file_bytes.min(rss_bytes)));
         let unexplained = signed(rss_bytes).saturating_sub(lines::sum(&lines));
         Self {
@@ -137,24 +138,6 @@ impl Balance {
             lines,
             ..Self::default()
         }
-    }
-
-    /// Adds what is told of the whole run rather than of one instant.
-    fn close(&mut self, catalog: &Catalog, end: &Ledger, device: usize) {
-        let described = |pool: &PoolLedger| &catalog.pools[pool.id.index()];
-        let managed = pools_on(end, device).find(|&p| described(p).name == Pool::CUDA_MANAGED);
-        self.managed_bytes = managed.map(|pool| pool.live.peak_bytes);
-
-        let mut kernels: BTreeMap<&str, u64> = BTreeMap::new();
-        for site in end.sites() {
-            let pool = end.pool(site.pool);
-            if pool.device_index() == device && described(pool).kind == MemoryKind::Shared {
-                let name = catalog.tags[site.tag].label.as_deref().unwrap_or("unknown");
-                let most = kernels.entry(name).or_default();
-                *most = (*most).max(site.allocated.bytes / site.allocated.blocks.max(1));
-            }
-        }
-        self.kernels = lines::largest_first(kernels);
     }
 }
 

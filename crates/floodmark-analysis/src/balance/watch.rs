@@ -6,22 +6,24 @@ use floodmark_format::{
     Catalog, Event, EventKind, Gauge, MemoryKind, Pool, PoolId, ProcessId, Trace,
 };
 
-use super::{Balance, Copies, Reading, held_bytes, pools_on};
+use super::{Balance, Copies, Reading, held_bytes, lines, pools_on};
 use crate::replay::{Block, Cause, Ledger, Moment, Observer, revisit};
 
 #[derive(Default)]
-struct Fullest {
+struct Fullest<'a> {
     /// What the driver had given, and then how much of that was in use at every level.
     bytes: (u64, u64),
     at: Moment,
     reading: Option<Reading>,
     cached_bytes: u64,
+    /// The most shared memory that each kernel was launched with.
+    kernels: BTreeMap<&'a str, u64>,
 }
 
 pub(crate) struct Watch<'a> {
     catalog: &'a Catalog,
     /// The devices that were seen at their drivers, by name.
-    devices: Vec<(&'a str, Fullest)>,
+    devices: Vec<(&'a str, Fullest<'a>)>,
     /// Each of their pools, with its position in `devices`.
     pools: Vec<(PoolId, usize)>,
     host: Option<Balance>,
@@ -30,7 +32,7 @@ pub(crate) struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub(crate) fn new(catalog: &'a Catalog, process: ProcessId) -> Self {
-        let mut devices: Vec<(&str, Fullest)> = Vec::new();
+        let mut devices: Vec<(&str, Fullest<'_>)> = Vec::new();
         for (_, pool) in catalog.pools_of(process) {
             let is_new = devices.iter().all(|(name, _)| *name != pool.device);
             if is_new && pool.device != Pool::CPU && pool.properties.contains_key(Pool::DRIVER) {
@@ -52,7 +54,8 @@ impl<'a> Watch<'a> {
                 let watched = self.devices.iter().find(|(name, _)| *name == found.name);
                 if let Some((_, fullest)) = watched.filter(|(_, f)| f.at == ledger.now) {
                     let mut balance = Balance::of_device(catalog, ledger, device, fullest.reading);
-                    balance.close(catalog, end, device);
+                    balance.managed_bytes = managed_bytes(catalog, end, device);
+                    balance.kernels = lines::largest_first(fullest.kernels.clone());
                     balance.copies = self.copies_of(&found.name);
                     balances.push(balance);
                 }
@@ -76,7 +79,7 @@ impl<'a> Watch<'a> {
     }
 
     #[inline]
-    fn fullest(&mut self, pool: PoolId) -> Option<&mut Fullest> {
+    fn fullest(&mut self, pool: PoolId) -> Option<&mut Fullest<'a>> {
         let &(_, position) = self.pools.iter().find(|(id, _)| *id == pool)?;
         Some(&mut self.devices[position].1)
     }
@@ -116,9 +119,22 @@ impl<'a> Watch<'a> {
     }
 }
 
+fn managed_bytes(catalog: &Catalog, end: &Ledger, device: usize) -> Option<u64> {
+    let mut pools = pools_on(end, device);
+    let managed = pools.find(|pool| catalog.pools[pool.id.index()].name == Pool::CUDA_MANAGED)?;
+    Some(managed.live.peak_bytes)
+}
+
 impl Observer for Watch<'_> {
     #[inline]
     fn allocated(&mut self, ledger: &Ledger, block: &Block, _: Cause) {
+        let catalog = self.catalog;
+        let Some(fullest) = self.fullest(block.pool) else { return };
+        if catalog.pools[block.pool.index()].kind == MemoryKind::Shared {
+            let name = catalog.tags[ledger.site(block.site).tag].label.as_deref();
+            let most = fullest.kernels.entry(name.unwrap_or("unknown")).or_default();
+            *most = block.size.max(*most);
+        }
         self.note_rise(ledger, block.pool);
     }
 

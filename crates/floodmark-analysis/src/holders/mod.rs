@@ -7,8 +7,8 @@ mod place;
 use floodmark_format::{Catalog, FrameId, PoolId, StackId, TagId};
 use foldhash::HashMap;
 
-pub(crate) use ownership::is_gpu_driver;
 pub use ownership::Ownership;
+pub(crate) use ownership::is_gpu_driver;
 pub use place::Place;
 
 use crate::replay::{Held, Site};

@@ -62,6 +62,7 @@ const RUNTIME_FUNCTIONS: &[&str] = &[
     "_PyType_Alloc",
     "gc_alloc",
     "c10::",
+    "libcudart_static_",
     "torch::unwind::",
     "torch::CapturedTraceback",
 ];

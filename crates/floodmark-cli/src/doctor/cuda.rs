@@ -64,7 +64,13 @@ impl Driver {
     }
 
     /// Allocates and frees one block. `rest` follows the address and the size.
-    fn pair(self, notes: &mut Notes, [allocate, free]: [&str; 2], pool: &str, rest: u64) -> Result<()> {
+    fn pair(
+        self,
+        notes: &mut Notes,
+        [allocate, free]: [&str; 2],
+        pool: &str,
+        rest: u64,
+    ) -> Result<()> {
         let what = match self.lookup_flags {
             None => allocate.to_owned(),
             Some(0) => format!("{allocate}, looked up"),

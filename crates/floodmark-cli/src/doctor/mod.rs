@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 /// Each back end, with what has been run on it before a release.
-const BACK_ENDS: [(&str, &str); 1] = [("cuda", "hardware-tested on an NVIDIA H100")];
+const BACK_ENDS: [(&str, &str); 1] = [("cuda", "hardware-tested on an NVIDIA H200")];
 
 pub fn main(args: Args) -> Result<ExitCode> {
     if let Some(back_end) = args.list {

@@ -76,7 +76,9 @@ pub(super) fn compare(input: &Input, device: &str, notes: &Notes) -> Vec<Check> 
 fn check(seen: &Seen<'_>, device: &str, note: &Note) -> Check {
     let is_it = |pool: PoolId, bytes| {
         let pool = &seen.catalog.pools[pool.index()];
-        bytes == note.bytes && pool.name == note.pool && [device, Pool::CPU].contains(&&*pool.device)
+        bytes == note.bytes
+            && pool.name == note.pool
+            && [device, Pool::CPU].contains(&&*pool.device)
     };
     let found = seen.facts.iter().filter(|&&(fact, pool, n)| fact == note.fact && is_it(pool, n));
     let made = format!("{} bytes in {}", Count(note.bytes), note.pool);

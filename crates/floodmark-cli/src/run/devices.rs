@@ -53,7 +53,8 @@ pub(super) fn prepare(command: &mut Command, library: &Path, limits: &[Limit]) -
 pub(super) fn warn_of_unused(limits: &[Limit], recording: &Path) {
     let Some(Ok(input)) = (!limits.is_empty()).then(|| Input::open(recording)) else { return };
     let pools = &input.trace.catalog().pools;
-    for limit in limits.iter().filter(|limit| !pools.iter().any(|pool| limit.covers(&pool.device))) {
+    for limit in limits.iter().filter(|limit| !pools.iter().any(|pool| limit.covers(&pool.device)))
+    {
         output::warning(format_args!(
             "the program allocated nothing on {}, so its limit was never tested; `floodmark \
              doctor` lists the devices",

@@ -60,7 +60,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
         }
     };
     let options = Options { min_free_bytes: args.min_free, checks_stacks: args.check_stacks };
-    let recorded = record(&program, &args.command, &args.destination, options, &args.limit, args.quiet)?;
+    let recorded =
+        record(&program, &args.command, &args.destination, options, &args.limit, args.quiet)?;
     devices::warn_of_unused(&args.limit, &recorded.path);
 
     // The command's status is what scripts need, whatever became of the recording.

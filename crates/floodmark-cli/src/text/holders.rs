@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use floodmark_analysis::holders::{Holder, Relation};
 use floodmark_analysis::replay::{Held, Measure, Site};
 use floodmark_analysis::{Bytes, Count};
+use floodmark_format::{Pool, PoolId};
 
 use super::{ACCENT, BOLD, DIM, PLAIN, Page, Subject, shortened};
 
@@ -42,7 +43,9 @@ pub(super) fn at_peak(page: &mut Page, subject: &Subject<'_>, device: usize) {
     }
     let pools = ledger.pools.iter().filter(|pool| pool.device_index() == device);
     // A nested pool names the blocks that its parent sees only as a few large ones.
-    for pool in pools.filter(|pool| pool.is_nested() && pool.live.peak_bytes > 0) {
+    let is_a_drivers =
+        |id: PoolId| subject.catalog.pools[id.index()].properties.contains_key(Pool::DRIVER);
+    for pool in pools.filter(|p| p.is_nested() && p.live.peak_bytes > 0 && !is_a_drivers(p.id)) {
         let sites = ledger.sites().iter().filter(|site| site.pool == pool.id);
         let name = &subject.catalog.pools[pool.id.index()].name;
         let title = format!("Live in {name} at its own peak");

@@ -49,7 +49,8 @@ fn every_family_of_calls_is_exact() {
         ("pinned_site", 64),
     ] {
         // The loader's own small blocks, for NVML, share the first site.
-        let found = report.sites(&[site]).into_iter().filter(|s| number(&s["bytes_at_peak"]) > 9999);
+        let found =
+            report.sites(&[site]).into_iter().filter(|s| number(&s["bytes_at_peak"]) > 9999);
         let found: Value = found.map(|s| json!([s["bytes_at_peak"], s["bytes_at_end"]])).collect();
         assert_eq!(found, json!([[mebibytes * MIB, 0]]), "{site}");
     }

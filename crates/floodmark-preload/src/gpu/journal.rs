@@ -79,7 +79,8 @@ impl Description {
             tags.clear();
         }
         *tags.entry(self).or_insert_with_key(|new| {
-            let [scope, label] = [&new.scope, &new.label].map(|t| (!t.is_empty()).then_some(&t[..]));
+            let [scope, label] =
+                [&new.scope, &new.label].map(|t| (!t.is_empty()).then_some(&t[..]));
             let fields = TagFields { scope, label, stream: new.stream, ..TagFields::default() };
             let id = new_tag();
             define(&Definition::Tag { id, fields });

@@ -67,7 +67,9 @@ struct Callbacks {
 }
 
 #[unsafe(export_name = "InitializeInjectionNvtx2")]
-unsafe extern "C" fn inject(export_table: extern "C" fn(u32) -> Option<&'static Callbacks>) -> c_int {
+unsafe extern "C" fn inject(
+    export_table: extern "C" fn(u32) -> Option<&'static Callbacks>,
+) -> c_int {
     const CALLBACKS: u32 = 1;
     const CORE: c_int = 1;
     const DOMAINS: c_int = 5;

@@ -39,7 +39,8 @@ impl Request {
         }
         let Self { place, address, size, context, .. } = outcome;
         if status == SUCCESS && address != 0 {
-            let recorded = Allocation { pool: book.pool(place), address, size, padding: 0, stack, tag };
+            let recorded =
+                Allocation { pool: book.pool(place), address, size, padding: 0, stack, tag };
             book.add(Block { recorded, place, context }, EventKind::Alloc);
             if let Some(ordinal) = place.device() {
                 book.device(ordinal).read_if_due();

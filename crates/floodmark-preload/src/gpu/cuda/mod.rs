@@ -104,7 +104,8 @@ unsafe fn find_function(call: &Call) -> i32 {
     let status = call.forward();
     let [name, _, version, ..] = call.arguments;
     let substitute = |function: &mut usize| {
-        let is_it = |hook: &&&Hook| [hook.original.load(Relaxed), hook.entry as usize].contains(function);
+        let is_it =
+            |hook: &&&Hook| [hook.original.load(Relaxed), hook.entry as usize].contains(function);
         match HOOKS.iter().find(is_it) {
             _ if *function == 0 => {}
             Some(hook) => *function = hook.entry as usize,

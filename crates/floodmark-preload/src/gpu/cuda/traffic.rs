@@ -129,7 +129,14 @@ fn launched(call: &Call, kernel: u64, shared_bytes: u32) -> i32 {
         label.truncate(MAX_NAME_BYTES);
         let (stack, tag) = (call.stack(), Description { label, ..Description::here() }.tag());
         let (address, size) = (kernel, shared_bytes.into());
-        journal::record(EventKind::Alloc(Allocation { pool, address, size, padding: 0, stack, tag }));
+        journal::record(EventKind::Alloc(Allocation {
+            pool,
+            address,
+            size,
+            padding: 0,
+            stack,
+            tag,
+        }));
         journal::record(EventKind::Free { pool, address });
     }
     status
