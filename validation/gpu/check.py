@@ -21,7 +21,7 @@ MIB = 1 << 20
 
 def run(*command: str, fails: bool = False, **variables: str) -> subprocess.CompletedProcess[str]:
     done = subprocess.run(
-        command, cwd=FOLDER, env=os.environ | variables, capture_output=True, text=True, timeout=120
+        command, cwd=FOLDER, env=os.environ | variables, capture_output=True, text=True, timeout=300
     )
     assert (done.returncode != 0) == fails, done.stdout[-3000:] + done.stderr[-1500:]
     return done

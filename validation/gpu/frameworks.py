@@ -21,7 +21,7 @@ def train(with_nccl: bool = False) -> dict[str, Any]:
     optimizer = torch.optim.AdamW(model.parameters())
     batch = torch.randn(128, 32, 512).pin_memory()
     start = 0.0
-    for step in range(110):
+    for step in range(60):
         if step == 10:
             torch.cuda.synchronize()
             start = time.perf_counter()

@@ -5,6 +5,7 @@ mod cuda;
 mod host;
 mod notes;
 mod verdict;
+mod vulkan;
 
 use std::ffi::OsString;
 use std::fs;
@@ -34,7 +35,8 @@ pub struct Args {
 }
 
 /// Each back end, with what has been run on it before a release.
-const BACK_ENDS: [(&str, &str); 1] = [("cuda", "hardware-tested on an NVIDIA H200")];
+const BACK_ENDS: [(&str, &str); 2] =
+    [("cuda", "hardware-tested on an NVIDIA H200"), ("vulkan", "tested on Mesa's lavapipe")];
 
 pub fn main(args: Args) -> Result<ExitCode> {
     if let Some(back_end) = args.list {
@@ -52,6 +54,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
 fn list(back_end: &str) -> Result<Vec<Found>> {
     match back_end {
         "cuda" => cuda::list(),
+        "vulkan" => vulkan::list(),
         _ => bail!("there is no back end called {back_end}"),
     }
 }
@@ -59,6 +62,7 @@ fn list(back_end: &str) -> Result<Vec<Found>> {
 fn probe(device: &str, notes: &mut Notes) -> Result<()> {
     match device.split_once(':') {
         Some(("cuda", number)) => cuda::probe(number.parse()?, notes),
+        Some(("vulkan", number)) => vulkan::probe(number.parse()?, notes),
         _ => host::probe(notes),
     }
 }

@@ -1,13 +1,20 @@
 //! Tells the GPU's libraries where the recorder is, and the recorder how large each device is.
 
-use std::env;
-use std::path::Path;
+use std::fs::{DirBuilder, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde_json::json;
 
+use super::joined;
 use crate::input::Input;
 use crate::{output, size};
+
+const LAYER: &str = "VK_LAYER_FLOODMARK_memory";
 
 /// A device, or all of one back end's, and the size that it is to seem.
 #[derive(Clone, Debug)]
@@ -42,11 +49,45 @@ pub(super) fn prepare(command: &mut Command, library: &Path, limits: &[Limit]) -
     if env::var_os(NVTX_TOOL).is_none() {
         command.env(NVTX_TOOL, library);
     }
+    let folder = write_manifest(library).context("cannot install the Vulkan layer")?;
+    // The loader ignores the second variable whenever the first is set.
+    let is_replaced = env::var_os("VK_LAYER_PATH").is_some();
+    let search_path = if is_replaced { "VK_LAYER_PATH" } else { "VK_ADD_LAYER_PATH" };
+    command.env(search_path, joined(folder.into(), search_path));
+    // First, so that other layers see our calls and we do not see theirs.
+    command.env("VK_INSTANCE_LAYERS", joined(LAYER.into(), "VK_INSTANCE_LAYERS"));
     if !limits.is_empty() {
         let entries = limits.iter().map(|limit| format!("{}={}", limit.device, limit.bytes));
         command.env("FLOODMARK_LIMITS", entries.collect::<Vec<_>>().join(","));
     }
     Ok(())
+}
+
+/// Describes the library as a Vulkan layer, in a folder beside it, which is returned.
+fn write_manifest(library: &Path) -> Result<PathBuf> {
+    let manifest = json!({
+        "file_format_version": "1.1.2",
+        "layer": {
+            "name": LAYER,
+            "type": "GLOBAL",
+            "library_path": library.to_string_lossy(),
+            "api_version": "1.4.0",
+            "implementation_version": "1",
+            "description": "Records device memory for Floodmark",
+            "functions": {"vkNegotiateLoaderLayerInterfaceVersion": "floodmark_vulkan_negotiate"},
+        },
+    })
+    .to_string();
+    let folder = library.with_extension("layer");
+    let path = folder.join("floodmark.json");
+    if !fs::read_to_string(&path).is_ok_and(|found| found == manifest) {
+        DirBuilder::new().recursive(true).mode(0o755).create(&folder)?;
+        let mut builder = tempfile::Builder::new();
+        let mut file = builder.permissions(Permissions::from_mode(0o644)).tempfile_in(&folder)?;
+        file.write_all(manifest.as_bytes())?;
+        file.persist(path)?;
+    }
+    Ok(folder)
 }
 
 /// A rehearsal that passes because it limited the wrong device proves nothing.

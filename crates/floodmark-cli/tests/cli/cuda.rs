@@ -31,10 +31,6 @@ fn linked_program() -> Sandbox {
     sandbox
 }
 
-pub fn ledger<'a>(report: &'a Report, device: &str) -> &'a Value {
-    items(&report.0["ledgers"]).iter().find(|ledger| ledger["device"] == device).unwrap()
-}
-
 #[test]
 fn every_family_of_calls_is_exact() {
     let report = record(&linked_program(), &["./program"]);
@@ -58,7 +54,7 @@ fn every_family_of_calls_is_exact() {
     assert_eq!(figures.map(|name| number(&report.pool("cuda")[name])), [39 * MIB, 6, 6, 1]);
     assert_eq!(report.pool("cuda-registered")["peak_bytes"], 9 * MIB);
 
-    let device = ledger(&report, "cuda:0");
+    let device = report.ledger("cuda:0");
     let copies = items(&device["copies"]).iter().map(|c| json!([c["from"], c["to"], c["bytes"]]));
     let expected = json!([
         ["cuda:0", "cuda:0", 8000],
@@ -81,7 +77,7 @@ fn the_ledger_adds_up_and_counts_no_byte_twice() {
         assert_eq!(ledger["total_bytes"], sum.sum::<i64>());
     }
     // The stand-in's context takes 100 MiB, and its pool holds 12 MiB in 32.
-    let device = ledger(&report, "cuda:0");
+    let device = report.ledger("cuda:0");
     assert_eq!(device["lines"][1]["bytes"], 20 * MIB);
     assert_eq!(device["managed_bytes"], 3 * MIB);
     assert_eq!(device["libraries"], json!([{"name": "program", "bytes": 39 * MIB}]));
@@ -110,7 +106,7 @@ fn the_driver_is_seen_however_it_is_found() {
         ["per-thread", 7000],
     ]);
     assert_eq!(found, expected);
-    assert_eq!(ledger(&report, "cuda:1")["libraries"][1]["name"], "plugin.so");
+    assert_eq!(report.ledger("cuda:1")["libraries"][1]["name"], "plugin.so");
 }
 
 #[test]
@@ -128,7 +124,7 @@ fn a_limit_makes_the_device_smaller() {
     assert_eq!(fill("cuda=256MiB"), ("256 256 156 9\n".to_owned(), String::new()));
     let report = sandbox.report().clean();
     assert_eq!(report.pool("cuda")["ooms"][0]["requested_bytes"], 16 * MIB);
-    assert_eq!(ledger(&report, "cuda:0")["capacity_bytes"], 256 * MIB);
+    assert_eq!(report.ledger("cuda:0")["capacity_bytes"], 256 * MIB);
 
     for (limit, word) in [("8g", "DEVICE=SIZE"), ("cpu=1g", "ulimit"), ("metal:0=1g", "cuda:N")] {
         fail(&mut sandbox.run(&["--limit", limit, "true"]), 2, &[word]);

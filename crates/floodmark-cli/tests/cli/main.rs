@@ -19,3 +19,4 @@ mod stacks;
 mod stored;
 mod support;
 mod symbols;
+mod vulkan;

@@ -143,6 +143,11 @@ impl Report {
         items(&self.0["pools"]).iter().find(|pool| pool["name"] == name).unwrap()
     }
 
+    /// The first ledger of this device.
+    pub fn ledger(&self, device: &str) -> &Value {
+        items(&self.0["ledgers"]).iter().find(|ledger| ledger["device"] == device).unwrap()
+    }
+
     /// The sites, of any pool, whose stacks hold these functions in a row.
     pub fn sites(&self, calls: &[&str]) -> Vec<&Value> {
         let sites = items(&self.0["pools"]).iter().flat_map(|pool| items(&pool["sites"]));

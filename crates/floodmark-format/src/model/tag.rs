@@ -33,6 +33,8 @@ impl Tag {
     pub const SMALL: &str = "small";
     /// The size class of PyTorch's other segments.
     pub const LARGE: &str = "large";
+    /// The operation of a block whose accesses cannot be seen, in a pool where others' can.
+    pub const USE_UNKNOWN: &str = "use unknown";
 }
 
 coded_enum! {

@@ -161,7 +161,13 @@ impl Loader {
                 into.stacks.push(StoredStack { id, callers, top });
             }
             Definition::Tag { id, fields } => {
-                into.tags.insert(id.0, self.catalog.tags.intern(owned(fields)));
+                let mut tag = owned(fields);
+                // A tag is defined again when more is learned, perhaps in another lane.
+                if let Some(old) = into.tags.get(&id.0).map(|&old| &self.catalog.tags[old]) {
+                    tag.label = tag.label.or_else(|| old.label.clone());
+                    tag.operation = tag.operation.or_else(|| old.operation.clone());
+                }
+                into.tags.insert(id.0, self.catalog.tags.intern(tag));
             }
             Definition::Symbol { module, offset, function, file, line } => {
                 let symbol = Symbol { function: function.map(text), file: file.map(text), line };

@@ -13,6 +13,7 @@ mod limit;
 mod lookup;
 mod nvtx;
 mod private;
+mod vulkan;
 
 pub(crate) use call::is_driver_allocating;
 pub(crate) use cuda::notice_driver;

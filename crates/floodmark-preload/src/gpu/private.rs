@@ -47,9 +47,8 @@ impl<T: Default + Send> PerProcess<T> {
         loop {
             let current = self.0.load(Acquire);
             // SAFETY: the pointer is null or a box that is never freed.
-            if let Some((_, value)) =
-                unsafe { current.as_ref() }.filter(|v| v.0 == process_number())
-            {
+            let found = unsafe { current.as_ref() };
+            if let Some((_, value)) = found.filter(|(owner, _)| *owner == process_number()) {
                 return value.lock().unwrap_or_else(PoisonError::into_inner);
             }
             let new = Box::into_raw(Box::new((process_number(), Mutex::default())));

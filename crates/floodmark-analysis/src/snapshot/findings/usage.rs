@@ -1,8 +1,10 @@
 //! Memory that is held and not used.
 
+use floodmark_format::Tag;
+
 use super::{Evidence, FLOOR_BYTES, Subject, total};
 use crate::snapshot::display::counted;
-use crate::snapshot::{LiveBlock, PoolSnapshot};
+use crate::snapshot::{LiveBlock, PoolSnapshot, Site};
 use crate::{Bytes, Finding, Nanos, Severity};
 
 /// A block has had its chance after this long, a whole step, or this many accesses to others.
@@ -37,7 +39,7 @@ impl Watch {
     }
 
     pub(super) fn unused(&self, subject: &Subject<'_>) -> Option<Finding> {
-        let site = subject.site;
+        let site = Some(subject.site).filter(|site| is_watched(site))?;
         let passed_over =
             |block: &LiveBlock| block.age_ns.is_some_and(|age| Some(age) >= self.grace_ns);
         let unused = select(subject, |block| block.accesses().count == 0 && passed_over(block));
@@ -61,7 +63,7 @@ impl Watch {
             let idle_ns = self.busy_until_ns?.checked_sub(block.usage.as_ref()?.last_access_ns?)?;
             (idle_ns >= IDLE_NS.max(self.whole_step_ns).max(block.age_ns? / 2)).then_some(idle_ns)
         };
-        let idle = select(subject, |block| idle_ns(block).is_some());
+        let idle = select(subject, |block| is_watched(subject.site) && idle_ns(block).is_some());
         let shortest = idle.iter().filter_map(|block| idle_ns(block)).min()?;
         let bytes = total(&idle, |block| block.size);
         (bytes >= FLOOR_BYTES).then(|| {
@@ -77,6 +79,10 @@ impl Watch {
                 .behind(finding.saving(bytes).severity(Severity::Info))
         })
     }
+}
+
+fn is_watched(site: &Site) -> bool {
+    site.origin.operation.as_deref() != Some(Tag::USE_UNKNOWN)
 }
 
 fn select<'a>(subject: &Subject<'a>, wanted: impl Fn(&LiveBlock) -> bool) -> Vec<&'a LiveBlock> {

@@ -1,0 +1,231 @@
+//! Our place in the loader's chains of instances and devices.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ash::vk::{self, StructureType};
+
+use super::heaps::Heaps;
+use super::objects::Objects;
+use super::{DEVICE_HOOKS, INSTANCE_HOOKS, chained};
+use crate::gpu::call::{Call, Hook};
+use crate::gpu::private::PerProcess;
+
+const SUCCESS: i32 = vk::Result::SUCCESS.as_raw();
+const FAILED: i32 = vk::Result::ERROR_INITIALIZATION_FAILED.as_raw();
+
+type Lookup = unsafe extern "C" fn(u64, *const c_char) -> usize;
+
+/// By the address of the loader's table, with which every handle of theirs begins.
+static INSTANCES: Table<Instance> = Table(Mutex::new(BTreeMap::new()));
+static DEVICES: Table<Device> = Table(Mutex::new(BTreeMap::new()));
+
+struct Table<T>(Mutex<BTreeMap<u64, Arc<T>>>);
+
+impl<T> Table<T> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, Arc<T>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// # Safety
+/// The handle must be null or dispatchable.
+unsafe fn key(handle: u64) -> u64 {
+    // SAFETY: passed on.
+    unsafe { (handle as *const u64).as_ref() }.map_or(0, |table| *table)
+}
+
+/// The next layer's functions for one instance or device.
+struct Next {
+    handle: u64,
+    lookup: Lookup,
+    /// By the address of the hook.
+    hooked: BTreeMap<usize, usize>,
+}
+
+impl Next {
+    fn new(handle: u64, lookup: Lookup, hooks: &[&Hook]) -> Self {
+        let mut next = Self { handle, lookup, hooked: BTreeMap::new() };
+        let find = |hook: &&Hook| (std::ptr::from_ref(*hook) as usize, next.find(hook.name));
+        next.hooked = hooks.iter().map(find).filter(|&(_, function)| function != 0).collect();
+        next
+    }
+
+    fn find(&self, name: &CStr) -> usize {
+        // SAFETY: the loader gave this function for this handle.
+        unsafe { (self.lookup)(self.handle, name.as_ptr()) }
+    }
+
+    fn forward(&self, call: &Call) -> i32 {
+        let function = self.hooked.get(&(std::ptr::from_ref(call.hook) as usize));
+        // SAFETY: it was looked up by the hook's name.
+        function.map_or(FAILED, |&function| unsafe { call.forward_to(function) })
+    }
+}
+
+pub(super) struct Instance {
+    next: Next,
+    pub(super) functions: ash::Instance,
+    /// Whether it may be asked for `vkGetPhysicalDeviceMemoryProperties2`.
+    pub(super) is_version_1_1: bool,
+}
+
+impl Instance {
+    /// # Safety
+    /// The handle must be null, or that of an instance or a physical device.
+    pub(super) unsafe fn of(handle: u64) -> Option<Arc<Self>> {
+        // SAFETY: passed on.
+        INSTANCES.lock().get(&unsafe { key(handle) }).cloned()
+    }
+
+    pub(super) fn next(&self, name: &CStr) -> usize {
+        self.next.find(name)
+    }
+
+    pub(super) fn forward(&self, call: &Call) -> i32 {
+        self.next.forward(call)
+    }
+}
+
+pub(super) struct Device {
+    next: Next,
+    pub(super) functions: ash::Device,
+    pub(super) heaps: Heaps,
+    objects: PerProcess<Objects>,
+}
+
+impl Device {
+    /// # Safety
+    /// The handle must be null, or that of a device, a queue or a command buffer.
+    pub(super) unsafe fn of(handle: u64) -> Option<Arc<Self>> {
+        // SAFETY: passed on.
+        DEVICES.lock().get(&unsafe { key(handle) }).cloned()
+    }
+
+    pub(super) fn next(&self, name: &CStr) -> usize {
+        self.next.find(name)
+    }
+
+    pub(super) fn forward(&self, call: &Call) -> i32 {
+        self.next.forward(call)
+    }
+
+    pub(super) fn objects(&self) -> MutexGuard<'_, Objects> {
+        self.objects.lock()
+    }
+}
+
+/// Runs a handler on the device that a call's first argument belongs to.
+pub(super) fn on_device(call: &Call, handle: impl FnOnce(&Device) -> i32) -> i32 {
+    // SAFETY: every function of a device takes one of its dispatchable handles first.
+    unsafe { Device::of(call.arguments[0]) }.map_or(FAILED, |device| handle(&device))
+}
+
+/// Takes note of a call and then makes it.
+pub(super) fn before(call: &Call, note: impl FnOnce(&mut Objects)) -> i32 {
+    on_device(call, |device| {
+        note(&mut device.objects());
+        device.forward(call)
+    })
+}
+
+/// Makes a call and then, if it succeeded, takes note of it.
+pub(super) fn after(call: &Call, note: impl FnOnce(&Device)) -> i32 {
+    on_device(call, |device| {
+        let status = device.forward(call);
+        if status == SUCCESS {
+            note(device);
+        }
+        status
+    })
+}
+
+/// The start of `VkLayerInstanceCreateInfo` and of `VkLayerDeviceCreateInfo`.
+#[repr(C)]
+struct LayerInfo {
+    header: [usize; 2],
+    function: u32,
+    link: *const Link,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Link {
+    next: *const Link,
+    instance_lookup: Lookup,
+    /// Of devices, in a device's chain.
+    second_lookup: Option<Lookup>,
+}
+
+/// Takes our link off the loader's list, for the next layer to find its own.
+unsafe fn take_link(chain: *const c_void, kind: StructureType) -> Option<Link> {
+    const LINK_INFO: u32 = 0;
+    // SAFETY: the loader puts this structure in the chain for layers to change.
+    unsafe {
+        let info = chained::<LayerInfo>(chain, kind).find(|&info| (*info).function == LINK_INFO)?;
+        let link = *(*info).link.as_ref()?;
+        (*info).link = link.next;
+        Some(link)
+    }
+}
+
+pub(super) unsafe fn create_instance(call: &Call) -> i32 {
+    // SAFETY: the arguments are the function's, and the link is the loader's.
+    unsafe {
+        let Some(info) = call.read::<vk::InstanceCreateInfo<'_>>(0) else { return FAILED };
+        let link = take_link(info.p_next, StructureType::LOADER_INSTANCE_CREATE_INFO);
+        let Some(Link { instance_lookup, .. }) = link else { return FAILED };
+        let status = call.forward_to(instance_lookup(0, call.hook.name.as_ptr()));
+        if let Some(handle) = (status == SUCCESS).then(|| call.read(2)).flatten() {
+            let next = Next::new(handle, instance_lookup, INSTANCE_HOOKS);
+            let find = |name: &CStr| next.find(name) as *const c_void;
+            let functions = ash::Instance::load_with(find, vk::Handle::from_raw(handle));
+            let version = info.p_application_info.as_ref().map_or(0, |about| about.api_version);
+            let is_version_1_1 = version >= vk::API_VERSION_1_1;
+            let instance = Arc::new(Instance { next, functions, is_version_1_1 });
+            INSTANCES.lock().insert(key(handle), instance);
+        }
+        status
+    }
+}
+
+pub(super) unsafe fn destroy_instance(call: &Call) -> i32 {
+    // SAFETY: the argument is an instance or null.
+    let instance = INSTANCES.lock().remove(&unsafe { key(call.arguments[0]) });
+    instance.map_or(FAILED, |instance| instance.forward(call))
+}
+
+pub(super) unsafe fn create_device(call: &Call) -> i32 {
+    let physical = call.arguments[0];
+    // SAFETY: the arguments are the function's, and the link is the loader's.
+    unsafe {
+        let Some(info) = call.read::<vk::DeviceCreateInfo<'_>>(1) else { return FAILED };
+        let link = take_link(info.p_next, StructureType::LOADER_DEVICE_CREATE_INFO);
+        let Some((link, instance)) = link.zip(Instance::of(physical)) else { return FAILED };
+        let Some(lookup) = link.second_lookup else { return FAILED };
+        let create = (link.instance_lookup)(instance.next.handle, call.hook.name.as_ptr());
+        let status = call.forward_to(create);
+        if let Some(handle) = (status == SUCCESS).then(|| call.read(3)).flatten() {
+            let next = Next::new(handle, lookup, DEVICE_HOOKS);
+            let find = |name: &CStr| next.find(name) as *const c_void;
+            let functions = ash::Device::load_with(find, vk::Handle::from_raw(handle));
+            let heaps = Heaps::new(instance, vk::Handle::from_raw(physical));
+            let device = Arc::new(Device { next, functions, heaps, objects: PerProcess::new() });
+            DEVICES.lock().insert(key(handle), device);
+        }
+        status
+    }
+}
+
+pub(super) unsafe fn destroy_device(call: &Call) -> i32 {
+    // SAFETY: the argument is a device or null.
+    let Some(device) = DEVICES.lock().remove(&unsafe { key(call.arguments[0]) }) else {
+        return FAILED;
+    };
+    let mut objects = std::mem::take(&mut *device.objects());
+    for memory in objects.memories.keys().copied().collect::<Vec<_>>() {
+        objects.free(memory);
+    }
+    device.forward(call)
+}
