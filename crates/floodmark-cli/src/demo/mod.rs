@@ -44,7 +44,6 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
     let input = Input::open(&recorded.path)?;
     let mut page = Page::default();
-    page.end_line();
     text::report(&mut page, &input.profile(), Detail { top: 5, ..Detail::FULL });
     page.section().line(DIM, "Now try your own program: floodmark run -- COMMAND");
     output::print(&page)?;

@@ -21,20 +21,18 @@ pub fn train() {
         let (loss, _, gradient) = score(&activations[activations.len() - 1], &labels);
         network.backward(&activations, gradient);
         // The first mistake: a log that keeps a whole hidden layer from every step.
-        history.push(activations[1].clone());
-
-        if step % 120 == 0 {
-            let accuracy = 100.0 * validate(&network, &mut random);
-            let _ = writeln!(
-                std::io::stdout(),
-                "step {step:>3}  loss {loss:.3}  accuracy {accuracy:.1}%"
-            );
+        history.push(activations[1].values.clone());
+        if step == 1 || step % 120 == 0 {
+            let _ = writeln!(std::io::stdout(), "step {step:>3}  loss {loss:.3}");
         }
     }
+    let accuracy = 100.0 * validate(&network, &mut random);
+    let _ = writeln!(std::io::stdout(), "validation accuracy {accuracy:.1}%\n");
     std::hint::black_box(history);
 }
 
 /// The second mistake: the whole validation set goes through as one batch.
+#[inline(never)]
 fn validate(network: &Network, random: &mut Random) -> f32 {
     let (points, labels) = spirals(VALIDATION_POINTS, random);
     let activations = network.forward(points);

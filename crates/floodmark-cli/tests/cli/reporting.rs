@@ -7,12 +7,21 @@ use crate::support::{Sandbox, fail, items, succeed, text};
 #[test]
 fn the_demo_trains_and_its_report_names_both_mistakes() {
     let page = text(&succeed(&mut Sandbox::new().floodmark(&["demo"])).stdout);
-    let accuracy =
-        page.lines().rfind(|line| line.starts_with("step")).unwrap().rsplit(' ').next().unwrap();
+    let accuracy = page
+        .lines()
+        .rfind(|line| line.starts_with("validation"))
+        .unwrap()
+        .rsplit(' ')
+        .next()
+        .unwrap();
     assert!(accuracy.trim_end_matches('%').parse::<f32>().unwrap() > 95.0, "{page}");
-    for expected in
-        ["Peak on cpu", "█", "Network::forward  network.rs:", "Matrix::clone", "Peak RSS"]
-    {
+    for expected in [
+        "Peak on cpu",
+        "█",
+        "Network::forward  network.rs:",
+        "grows by 32.00 KiB a step in floodmark::demo::training::train",
+        "Peak RSS",
+    ] {
         assert!(page.contains(expected), "{expected} in {page}");
     }
     assert!(

@@ -53,55 +53,95 @@ pub enum DeviceType {
 
 /// What a device can do. Profiling reads none of it.
 #[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs, reason = "the backend's own fields, carried unread")]
 pub struct DeviceInfo {
+    /// Who made it.
     pub vendor: String,
+    /// Its driver's version.
     pub driver_version: String,
+    /// Its memory, in bytes.
     pub total_memory: usize,
+    /// The bytes of that which are free.
     pub available_memory: usize,
+    /// How many cores or multiprocessors it has.
     pub compute_units: usize,
+    /// The most threads in a work group.
     pub max_work_group_size: usize,
+    /// The greatest extent of a work group along each axis.
     pub max_work_group_dimensions: Vec<usize>,
+    /// Its clock rate.
     pub clock_frequency_mhz: u32,
+    /// Its memory bandwidth.
     pub memory_bandwidth_gbps: f32,
+    /// Its greatest arithmetic rate.
     pub peak_gflops: f32,
+    /// What it supports.
     pub features: Vec<DeviceFeature>,
+    /// Anything else, as names and values.
     pub properties: Vec<(String, String)>,
 }
 
 /// One thing that a device can do. Profiling reads none of them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "the backend's own variants, carried unread")]
 pub enum DeviceFeature {
+    /// 64-bit floats.
     DoublePrecision,
+    /// 16-bit floats.
     HalfPrecision,
+    /// Memory that the host addresses too.
     UnifiedMemory,
+    /// Atomic operations.
     AtomicOperations,
+    /// Operations across a warp or subgroup.
     SubGroups,
+    /// Printing from kernels.
     Printf,
+    /// Timing of kernels.
     Profiling,
+    /// Copies straight to another device.
     PeerToPeer,
+    /// Several kernels at once.
     ConcurrentExecution,
+    /// Asynchronous memory operations.
     AsyncMemory,
+    /// Images and textures.
     ImageSupport,
+    /// Faster, less exact arithmetic.
     FastMath,
+    /// Timestamp queries.
     TimestampQuery,
+    /// Timestamp queries within a command encoder.
     TimestampQueryInsideEncoders,
+    /// Queries of pipeline statistics.
     PipelineStatistics,
+    /// Buffers that the host can map.
     MappableBuffers,
+    /// Arrays of buffer bindings.
     BufferArrays,
+    /// Arrays of storage bindings.
     StorageArrays,
+    /// Binding arrays with no fixed length.
     UnsizedBindingArray,
+    /// A first instance in indirect draws.
     IndirectFirstInstance,
+    /// 16-bit floats in shaders.
     ShaderF16,
+    /// 16-bit integers in shaders.
     ShaderI16,
+    /// The primitive's index in shaders.
     ShaderPrimitiveIndex,
+    /// Depth tests before the fragment shader.
     ShaderEarlyDepthTest,
+    /// Several indirect draws in one command.
     MultiDrawIndirect,
+    /// The same, with their count in a buffer.
     MultiDrawIndirectCount,
+    /// Multisampling.
     Multisampling,
+    /// Clearing of textures.
     ClearTexture,
+    /// SPIR-V shaders passed on unchanged.
     SpirvShaderPassthrough,
+    /// Anything else, by name.
     Custom(String),
 }
 

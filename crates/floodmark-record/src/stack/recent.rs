@@ -83,7 +83,7 @@ impl Recent {
                 let words = tables.words.get(entry.words.0 as usize..entry.words.1 as usize);
                 words.ok_or(Vacancy(key))?.iter().find_map(|&word| {
                     let found = machine.load(caller.slot + 8 * (word % (1 << DISTANCE_BITS)));
-                    (found != word >> DISTANCE_BITS).then(|| found ^ (word << 47))
+                    (found != word >> DISTANCE_BITS).then_some(found ^ (word << 47))
                 })
             };
             match difference {
