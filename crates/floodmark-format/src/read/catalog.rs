@@ -199,7 +199,7 @@ impl Loader {
             }
         }
         let mut ids = ProcessIds { number, tags: defined.tags, ..ProcessIds::default() };
-        for (id, pool) in defined.pools {
+        for (id, pool) in super::nesting::nested(defined.pools) {
             let parent = pool.parent.and_then(|parent| ids.pool(parent.0));
             ids.pools.insert(id.0, self.catalog.add_pool(Pool { process, parent, ..pool }));
         }

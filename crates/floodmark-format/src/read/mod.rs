@@ -5,6 +5,7 @@ mod endings;
 mod frames;
 mod index;
 mod merge;
+mod nesting;
 mod source;
 
 use std::fs::File;
