@@ -43,8 +43,8 @@ def record(name: str, *command: str, fails: bool = False, **variables: str) -> t
 
 
 def compare(name: str, *command: str, **variables: str) -> tuple[Any, Any]:
-    plain = json.loads(run(*command, **variables).stdout.splitlines()[-1])
-    output, report = record(name, *command, **variables)
+    plain = json.loads(run(*command, fails=False, **variables).stdout.splitlines()[-1])
+    output, report = record(name, *command, fails=False, **variables)
     own = json.loads(output.splitlines()[-1])
     print(f"  plain {plain}\n  recorded {own}")
     print("  ledger", {key: report["ledger"][key] for key in ("total_bytes", "libraries")})

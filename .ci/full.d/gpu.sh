@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Real CUDA clients over the stand-in driver, compiled against NVIDIA's own cuda.h.
+set -euo pipefail
+shopt -s inherit_errexit
+source .ci/common.sh
+
+cargo build -q --locked -p floodmark-cli
+floodmark=${CARGO_TARGET_DIR:-target}/debug/floodmark
+python=$(need_python cuda 'cuda-bindings==13.*' 'nvidia-cuda-runtime==13.*')/python
+headers=$("$python" -c 'import site; print(site.getsitepackages()[0])')/nvidia/cu13/include
+driver=$FLOODMARK_CI_CACHE/cuda-driver
+mkdir -p "$driver"
+gcc -DREAL_CUDA_H -I "$headers" -shared -fPIC -Wl,-Bsymbolic,-soname,libcuda.so.1 \
+    crates/floodmark-cli/tests/cli/programs/cuda_driver.c -o "$driver/libcuda.so.1"
+
+report() {
+    LD_LIBRARY_PATH=$driver "$floodmark" run -q --force -o "$driver/run.fmk" -- "$@"
+    "$floodmark" report --json "$driver/run.fmk"
+}
+
+for per_thread in 0 1; do
+    CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM=$per_thread report "$python" validation/gpu/bindings.py |
+        "$python" validation/gpu/bindings.py check
+done
+
+built=$FLOODMARK_CI_CACHE/cudarc
+cargo build -q --locked --manifest-path workloads/cudarc_buffers/Cargo.toml --target-dir "$built"
+report "$built/debug/cudarc-buffers" | "$python" -c '
+import json, sys
+report = json.load(sys.stdin)
+pool = next(pool for pool in report["pools"] if pool["name"] == "cuda")
+found = [pool[key] for key in ("peak_bytes", "allocations", "frees", "end_bytes")]
+print(found)
+assert found == [20 << 20, 2, 2, 0] and report["ledgers"][-1]["copies"][0]["bytes"] == 4000
+'
