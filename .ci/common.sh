@@ -35,3 +35,15 @@ run_scripts() {
         echo "== $script passed in $((SECONDS - started)) s"
     done
 }
+
+# Makes the conda-forge environment NAME with the packages that follow, and prints its bin folder.
+need_conda() {
+    local folder="$FLOODMARK_CI_CACHE/$1"
+    shift
+    if [ ! -e "$folder/conda-meta/complete" ]; then
+        rm -rf "$folder"
+        micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@" >&2
+        touch "$folder/conda-meta/complete"
+    fi
+    echo "$folder/bin"
+}

@@ -22,6 +22,7 @@ pub mod replay;
 pub mod report;
 pub mod residency;
 pub mod snapshot;
+pub mod tensors;
 pub mod timeline;
 mod units;
 

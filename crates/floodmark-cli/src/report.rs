@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use floodmark_analysis::Profile;
 use floodmark_analysis::report::Report;
+use floodmark_analysis::tensors::Grouping;
 
 use crate::input::Input;
 use crate::output;
@@ -30,6 +32,15 @@ pub struct Args {
     /// Show the whole stack of each holder's largest site
     #[arg(long, conflicts_with = "json")]
     stacks: bool,
+    /// Group the tensors that were live at the peak
+    #[arg(long, conflicts_with = "json", value_parser = grouping())]
+    by: Option<Grouping>,
+}
+
+fn grouping() -> impl TypedValueParser<Value = Grouping> {
+    let named =
+        |name: String| Grouping::ALL.into_iter().find(|by| by.name() == name).ok_or("unknown");
+    PossibleValuesParser::new(Grouping::ALL.map(Grouping::name)).try_map(named)
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
@@ -52,6 +63,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         top: top.unwrap_or(Detail::FULL.top),
         pid: args.pid,
         stacks: args.stacks,
+        by: args.by,
         ..Detail::FULL
     };
     let mut page = Page::default();

@@ -86,6 +86,7 @@ unsafe fn define_pool(pool: &abi::Pool) -> Option<PoolId> {
     lane.define(&Definition::Pool { id, parent, name, device, kind, coverage }).then_some(id)
 }
 
+/// An id that is greater than any so far, so that any pool can be its parent.
 pub(crate) fn new_pool_id() -> PoolId {
     PoolId(NEXT_POOL.fetch_add(1, Relaxed))
 }
@@ -96,7 +97,7 @@ fn own_pool(id: u32) -> Option<PoolId> {
 
 /// # Safety
 /// The pointer must be null, or point to that many items.
-unsafe fn items<T>(slice: &abi::Slice<T>) -> Option<&[T]> {
+pub(crate) unsafe fn items<T>(slice: &abi::Slice<T>) -> Option<&[T]> {
     // SAFETY: passed on.
     (!slice.start.is_null()).then(|| unsafe { std::slice::from_raw_parts(slice.start, slice.len) })
 }

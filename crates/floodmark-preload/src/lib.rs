@@ -8,16 +8,24 @@
 
 #[macro_use]
 mod entry;
+#[macro_use]
+mod observer;
 
 mod api;
+mod books;
 mod children;
 mod ending;
 mod gauges;
+mod ggml;
 mod gpu;
 mod heap;
+mod loading;
 mod mappings;
+mod python;
 mod real;
+mod scopes;
 mod startup;
+mod torch;
 
 // Loading the system's libgcc_s would displace a newer one that the program brings.
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]

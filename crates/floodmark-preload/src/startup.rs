@@ -22,6 +22,7 @@ extern "C" fn begin() {
     real();
     Lane::enter();
     crate::gpu::notice_driver();
+    crate::loading::meet_program();
 }
 
 /// Until this returns, `malloc` fails. `dlsym` copes with that, and so we never enter an
@@ -36,7 +37,7 @@ pub(crate) fn start() -> Option<&'static Real> {
     let real = Real::find()?;
     let is_recording = children::remember_environment()
         .is_some_and(|setting| floodmark_record::attach(setting, define_pools));
-    if is_recording {
+    if is_recording && !crate::loading::joins_late() {
         heap::adapt_to_allocator(&real);
         ending::watch_exit();
     } else {
@@ -49,6 +50,9 @@ pub(crate) fn start() -> Option<&'static Real> {
 }
 
 fn define_pools(lane: &mut Lane) {
+    if crate::loading::joins_late() {
+        return;
+    }
     for (id, name, kind) in [
         (HEAP, Pool::HEAP, MemoryKind::Host),
         (MMAP, Pool::MMAP, MemoryKind::Host),

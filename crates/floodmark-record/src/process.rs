@@ -172,14 +172,13 @@ pub fn is_own_process() -> bool {
 
 /// Call it from `free`. The loader frees its own records after it unmaps a library and before
 /// anything can load in its place, so this sees every unload without wrapping `dlclose`.
+/// Returns whether one is under way.
 #[inline(always)]
-pub fn notice_unloading() {
+pub fn notice_unloading() -> bool {
     #[cold]
     fn forget() {
         stack::forget_modules();
         PROCESS.advance_epoch();
     }
-    if stack::loader_is_unloading() {
-        forget();
-    }
+    stack::loader_is_unloading().then(forget).is_some()
 }

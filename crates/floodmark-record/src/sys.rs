@@ -49,7 +49,7 @@ pub(crate) fn thread_is_gone(pid: u32, thread: u32) -> bool {
 }
 
 /// Whether eight bytes at `address` can be read.
-pub(crate) fn is_readable(address: u64) -> bool {
+pub fn is_readable(address: u64) -> bool {
     // SAFETY: the kernel reads the new mask before it rejects the invalid `how`, so the mask
     // never changes and the error tells whether the read faulted.
     let result = unsafe { syscall(libc::SYS_rt_sigprocmask, [!0, address as usize, 0, 8]) };

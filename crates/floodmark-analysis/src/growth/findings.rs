@@ -12,6 +12,8 @@ const MOST_PER_POOL: usize = 3;
 
 const KEPT_ACTION: &str = "Find what still refers to these blocks after their step: a list of \
     results, an unbounded cache, a loss with its graph, or a small view of a large tensor.";
+const VIEW_ACTION: &str = "Keep a copy of the view, with `.clone()` or `.tolist()`: a slice holds on to \
+    its whole tensor, even after `.detach()`.";
 const RESIZED_ACTION: &str = "Bound this buffer, or write its contents out as the program goes.";
 
 /// One finding for each of the lines that grow the most in each pool.
@@ -54,6 +56,14 @@ pub(crate) fn findings(
         );
         let is_resized = sites.iter().all(|site| site.trend.blocks_per_step == 0.0);
         let action = if is_resized { RESIZED_ACTION } else { KEPT_ACTION };
+        let (summary, action) =
+            match sites.iter().find_map(|site| crate::tensors::view_of(catalog, site.tag)) {
+                Some(view) => (
+                    format!("{summary} A view of only {} keeps such a block alive.", Bytes(view)),
+                    VIEW_ACTION,
+                ),
+                None => (summary, action),
+            };
         Finding::new("growth", summary, action).saving(gained(&sites))
     };
     lines.into_iter().take(MOST_PER_POOL).map(finding).collect()

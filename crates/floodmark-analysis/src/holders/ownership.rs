@@ -102,6 +102,7 @@ impl Ownership {
         } else if let Some(ownership) = super::foreign::ownership(frame) {
             ownership
         } else if file.is_empty()
+            || frame.is_in_interpreter()
             || DEPENDENCY_FILES.iter().any(|part| file.contains(part) || module.contains(part))
         {
             // With line tables alone, an inlined Rust function is a bare `new` or `alloc`.

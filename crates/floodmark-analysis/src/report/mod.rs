@@ -7,6 +7,7 @@
 mod diagnosis;
 mod pool;
 mod stack;
+mod tensors;
 
 use floodmark_format::{Catalog, Ending, Gauge, Process};
 use serde::Serialize;

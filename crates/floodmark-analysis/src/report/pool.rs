@@ -4,6 +4,7 @@ use floodmark_format::{Catalog, Coverage, PoolId, StackId};
 use foldhash::HashMap;
 use serde::Serialize;
 
+use super::tensors::{GroupsReport, TensorReport};
 use super::{GrowthReport, OomReport, Stack};
 use crate::ProcessProfile;
 use crate::fragmentation::Fragmentation;
@@ -30,6 +31,8 @@ pub struct PoolReport {
     pub fragmentation: Option<Fragmentation>,
     pub size_histogram: Option<Vec<SizeBucket>>,
     pub sites: Vec<SiteReport>,
+    pub tensors: Option<Vec<TensorReport>>,
+    pub groups: Option<GroupsReport>,
     pub growth: Option<Vec<GrowthReport>>,
     pub steps_left: Option<u64>,
     pub ooms: Option<Vec<OomReport>>,
@@ -92,6 +95,8 @@ impl PoolReport {
             size_histogram: (pool.tells(Measure::Allocated) && !pool.is_summary())
                 .then(|| buckets.collect()),
             sites: sites(catalog, &answers.ledger, pool.id, top),
+            tensors: TensorReport::of_pool(catalog, &answers.ledger, pool, top),
+            groups: GroupsReport::of_pool(catalog, &answers.ledger, pool, top),
             growth: GrowthReport::of_pool(catalog, answers, pool),
             steps_left: answers.pools[index].steps_left,
             ooms: OomReport::of_pool(catalog, answers, pool),

@@ -46,6 +46,9 @@ pub(super) fn at_peak(page: &mut Page, subject: &Subject<'_>, device: usize) {
     let is_a_drivers =
         |id: PoolId| subject.catalog.pools[id.index()].properties.contains_key(Pool::DRIVER);
     for pool in pools.filter(|p| p.is_nested() && p.live.peak_bytes > 0 && !is_a_drivers(p.id)) {
+        if super::tensors::at_peak(page, subject, pool) {
+            continue;
+        }
         let sites = ledger.sites().iter().filter(|site| site.pool == pool.id);
         let name = &subject.catalog.pools[pool.id.index()].name;
         let title = format!("Live in {name} at its own peak");
@@ -57,6 +60,11 @@ pub(super) fn at_peak(page: &mut Page, subject: &Subject<'_>, device: usize) {
             Rank::Bytes,
             subject.detail.top,
         );
+    }
+    let mut outermost =
+        ledger.pools.iter().filter(|pool| pool.device_index() == device && !pool.is_nested());
+    if outermost.all(|pool| super::tensors::at_peak(page, subject, pool)) {
+        return;
     }
     let sites = counted(subject, Measure::Peak)
         .filter(|site| ledger.pool(site.pool).device_index() == device);
@@ -193,7 +201,7 @@ fn sum(holders: &[Holder<'_>]) -> Held {
 }
 
 /// A source that counts no blocks leaves them at zero.
-fn amount(held: Held) -> String {
+pub(super) fn amount(held: Held) -> String {
     match held.blocks {
         0 => Bytes(held.bytes).to_string(),
         1 => format!("{} in 1 block", Bytes(held.bytes)),
@@ -201,7 +209,7 @@ fn amount(held: Held) -> String {
     }
 }
 
-fn percent(part: u64, whole: u64) -> String {
+pub(super) fn percent(part: u64, whole: u64) -> String {
     match 100.0 * part as f64 / whole.max(1) as f64 {
         share if share < 0.5 && part > 0 => "<1%".to_owned(),
         share => format!("{share:.0}%"),

@@ -9,8 +9,10 @@ mod oom;
 mod page;
 mod plot;
 mod processes;
+mod tensors;
 
 use floodmark_analysis::holders::Folder;
+use floodmark_analysis::tensors::Grouping;
 use floodmark_analysis::{ProcessProfile, Profile};
 use floodmark_format::{Catalog, Process};
 
@@ -25,12 +27,14 @@ pub struct Detail {
     pub pid: Option<u32>,
     /// Whether to print whole stacks.
     pub stacks: bool,
+    /// How to group tensors, if in one way only.
+    pub by: Option<Grouping>,
     /// Whether to leave out all but the peak and the findings.
     pub is_summary: bool,
 }
 
 impl Detail {
-    pub const FULL: Self = Self { top: 8, pid: None, stacks: false, is_summary: false };
+    pub const FULL: Self = Self { top: 8, pid: None, stacks: false, by: None, is_summary: false };
     #[cfg_attr(not(can_record), expect(dead_code))]
     pub const SUMMARY: Self = Self { top: 3, is_summary: true, ..Self::FULL };
 

@@ -1,6 +1,8 @@
 //! The names behind the ids in events.
 
-use super::{Pool, PoolId, Process, ProcessId, Stacks, Summary, Tags};
+use std::collections::BTreeMap;
+
+use super::{Pool, PoolId, Process, ProcessId, Stacks, Summary, TagId, Tags};
 
 /// Everything in a trace but its events.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +17,8 @@ pub struct Catalog {
     pub stacks: Stacks,
     /// The tags.
     pub tags: Tags,
+    /// Tags of which a block was seen to be kept alive only by views of this many bytes.
+    pub views: BTreeMap<TagId, u64>,
     /// The figures of pools that have no events.
     pub summaries: Vec<Summary>,
     /// What was found wrong on opening the source.

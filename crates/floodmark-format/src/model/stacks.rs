@@ -29,6 +29,14 @@ impl Frame {
         Self { function: None, file: None, line: None, module: None, offset: None, kind }
     }
 
+    /// Whether it is machine code of CPython's own.
+    pub fn is_in_interpreter(&self) -> bool {
+        let name = self.module.as_deref().and_then(|path| path.rsplit('/').next());
+        let name = name.map(|name| name.strip_prefix("lib").unwrap_or(name));
+        let version = name.and_then(|name| name.strip_prefix("python"));
+        version.is_some_and(|version| version.is_empty() || version.starts_with('3'))
+    }
+
     /// The outermost frame of a stack whose callers could not all be found.
     pub fn cut() -> Self {
         Self { function: Some("[stack cut here]".into()), ..Self::new(FrameKind::Cut) }

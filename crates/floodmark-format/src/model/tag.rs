@@ -52,6 +52,10 @@ coded_enum! {
         Cache = 5 "cache",
         /// A kernel's working space.
         Scratch = 6 "scratch",
+        /// What the backward pass allocates and frees again: mostly gradients of activations.
+        Backward = 7 "backward",
+        /// A model's state that is not trained, such as a mask or a running mean.
+        Buffer = 8 "buffer",
     }
 }
 

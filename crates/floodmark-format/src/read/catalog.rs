@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::endings::{Endings, Note};
 use super::frames::{FrameTable, StoredStack, text};
 use super::index::Index;
+use super::revisions::Revisions;
 use super::source::{SectionReader, Source};
 use crate::wire::{IdMap, NO_PROCESS, TagFields, TickRate};
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
 pub(super) struct ProcessIds {
     /// The process's number in the file.
     pub(super) number: u32,
+    pub(super) revisions: Revisions,
     pools: HashMap<u32, PoolId>,
     stacks: Vec<StackId>,
     tags: HashMap<u32, TagId>,
@@ -46,6 +48,9 @@ struct Defined {
     pools: BTreeMap<PoolId, Pool>,
     properties: Vec<(PoolId, String, String)>,
     stacks: Vec<StoredStack>,
+    /// Each has its order, its block's pool, address and time, and its tag.
+    revisions: Vec<(u64, PoolId, u64, u64, TagId)>,
+    views: Vec<(TagId, u64)>,
     tags: HashMap<u32, TagId>,
 }
 
@@ -179,6 +184,10 @@ impl Loader {
             Definition::Launch { pid, tick, path } => {
                 self.endings.note(pid, self.rate.nanos(tick), Note::Launch(path.map(text)));
             }
+            Definition::Revision { pool, address, tick, order, tag } => {
+                into.revisions.push((order, pool, address, self.rate.nanos(tick), tag));
+            }
+            Definition::View { tag, bytes } => into.views.push((tag, bytes)),
             Definition::Problem { message, lost_events } => {
                 self.catalog.problems.push(Problem { message: text(message), lost_events });
             }
@@ -202,6 +211,15 @@ impl Loader {
         for (id, pool) in super::nesting::nested(defined.pools) {
             let parent = pool.parent.and_then(|parent| ids.pool(parent.0));
             ids.pools.insert(id.0, self.catalog.add_pool(Pool { process, parent, ..pool }));
+        }
+        defined.revisions.sort_unstable();
+        for (_, pool, address, time_ns, tag) in defined.revisions {
+            if let Some(pool) = ids.pool(pool.0) {
+                ids.revisions.add(pool, address, time_ns, ids.tag(tag.0));
+            }
+        }
+        for (tag, bytes) in defined.views {
+            self.catalog.views.insert(ids.tag(tag.0), bytes);
         }
         ids.stacks = self.frames.intern(number, defined.stacks, &mut self.catalog.stacks);
         ids

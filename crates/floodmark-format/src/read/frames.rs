@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::interpreted::Merger;
 use crate::wire::StackTop;
 use crate::{Frame, FrameId, FrameKind, Module, Problem, StackId, Stacks, Symbol, Symbolizer};
 
@@ -19,6 +20,8 @@ pub(super) struct StoredStack {
 pub(super) enum Top {
     Native { module: u32, offset: u64 },
     Frame(FrameId),
+    Entry,
+    Interpreted { native: StackId },
 }
 
 /// The distinct modules of a recording, and the names of their frames.
@@ -63,6 +66,8 @@ impl FrameTable {
     pub(super) fn top(&mut self, top: StackTop<'_>, stacks: &mut Stacks) -> Top {
         let frame = match top {
             StackTop::Native { module, offset } => return Top::Native { module, offset },
+            StackTop::Entry => return Top::Entry,
+            StackTop::Interpreted { native } => return Top::Interpreted { native },
             StackTop::Cut => Frame::cut(),
             StackTop::Named { kind, function, file, line } => Frame {
                 function: function.map(|name| self.shared(&String::from_utf8_lossy(name))),
@@ -116,6 +121,7 @@ impl FrameTable {
         stored.retain(|stack| (1..id_limit).contains(&stack.id.index()));
         stored.sort_unstable_by_key(|stack| stack.id);
         let mut ids = vec![StackId::EMPTY; stored.last().map_or(0, |last| last.id.index() + 1)];
+        let mut merger = Merger::default();
         for StoredStack { id, callers, top } in stored {
             let mut stack = ids.get(callers.index()).copied().unwrap_or_default();
             if stack == StackId::EMPTY && callers != StackId::EMPTY {
@@ -123,7 +129,19 @@ impl FrameTable {
                 stack = stacks.push(stack, cut);
             }
             let frames = match &top {
-                Top::Frame(frame) => std::slice::from_ref(frame),
+                Top::Frame(frame) => {
+                    merger.link(id, callers, Some(*frame));
+                    std::slice::from_ref(frame)
+                }
+                Top::Entry => {
+                    merger.link(id, callers, None);
+                    &[]
+                }
+                Top::Interpreted { native } => {
+                    let native = ids.get(native.index()).copied().unwrap_or_default();
+                    stack = merger.merge(native, callers, stacks);
+                    &[]
+                }
                 &Top::Native { module, offset } => self.expand(process, module, offset, stacks),
             };
             ids[id.index()] = frames.iter().fold(stack, |stack, &frame| stacks.push(stack, frame));

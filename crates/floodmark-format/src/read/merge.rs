@@ -126,6 +126,7 @@ pub(super) fn read(
             Stop::End => turns.pop(),
         };
         if batch.len() >= BATCH || turn.is_none() {
+            ids.revisions.apply(&mut batch);
             if sink(&batch).is_break() {
                 break;
             }

@@ -4,8 +4,10 @@ mod catalog;
 mod endings;
 mod frames;
 mod index;
+mod interpreted;
 mod merge;
 mod nesting;
+mod revisions;
 mod source;
 
 use std::fs::File;

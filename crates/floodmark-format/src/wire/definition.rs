@@ -52,6 +52,11 @@ pub enum Definition<'a> {
     Ended { pid: u32, tick: u64, ending: Ending },
     /// The process with this pid is starting a program or, without a path, failed to.
     Launch { pid: u32, tick: u64, path: Option<&'a [u8]> },
+    /// The block allocated at this address and tick turned out to deserve another tag. Of
+    /// several revisions of one block, that with the greatest `order` holds.
+    Revision { pool: PoolId, address: u64, tick: u64, order: u64, tag: TagId },
+    /// A block with this tag was seen to be kept alive only by views of `bytes` of it.
+    View { tag: TagId, bytes: u64 },
     /// Something to tell the user.
     Problem { message: &'a [u8], lost_events: bool },
 }
@@ -66,6 +71,10 @@ pub enum StackTop<'a> {
     Named { kind: FrameKind, function: Option<&'a [u8]>, file: Option<&'a [u8]>, line: Option<u32> },
     /// The outermost frame of a stack that was cut short.
     Cut,
+    /// No frame: the Python frames above it run in one more call of the interpreter's loop.
+    Entry,
+    /// No frame: the callers are Python frames, to be merged into this stack of a smaller id.
+    Interpreted { native: StackId },
 }
 
 /// A borrowed [`Tag`].
@@ -95,6 +104,10 @@ mod record {
     pub const ENDED: u64 = 10;
     pub const LAUNCH: u64 = 11;
     pub const PROBLEM: u64 = 12;
+    pub const ENTRY_STACK: u64 = 20;
+    pub const INTERPRETED_STACK: u64 = 21;
+    pub const REVISION: u64 = 22;
+    pub const VIEW: u64 = 23;
 }
 
 impl<'a> Definition<'a> {
@@ -186,6 +199,14 @@ impl<'a> Definition<'a> {
                 f.int(pid).int(tick).text(path);
                 record::LAUNCH
             }
+            Self::Revision { pool, address, tick, order, tag } => {
+                f.int(pool.0).int(address).int(tick).int(order).int(tag.0);
+                record::REVISION
+            }
+            Self::View { tag, bytes } => {
+                f.int(tag.0).int(bytes);
+                record::VIEW
+            }
             Self::Problem { message, lost_events } => {
                 f.text(message).int(lost_events);
                 record::PROBLEM
@@ -225,7 +246,11 @@ impl<'a> Definition<'a> {
                 Self::Property { pool: PoolId(f.id()), key: f.text(), value: f.text() }
             }
             record::MODULE => Self::Module { id: f.id(), path: f.text(), build_id: f.text() },
-            record::NATIVE_STACK | record::NAMED_STACK | record::CUT_STACK => {
+            record::NATIVE_STACK
+            | record::NAMED_STACK
+            | record::CUT_STACK
+            | record::ENTRY_STACK
+            | record::INTERPRETED_STACK => {
                 let id = f.id();
                 let callers = StackId(id.wrapping_sub(f.id()));
                 Self::Stack { id: StackId(id), callers, top: StackTop::decode(kind, f) }
@@ -249,6 +274,14 @@ impl<'a> Definition<'a> {
                 },
             },
             record::LAUNCH => Self::Launch { pid: f.id(), tick: f.int(), path: f.optional_text() },
+            record::REVISION => Self::Revision {
+                pool: PoolId(f.id()),
+                address: f.int(),
+                tick: f.int(),
+                order: f.int(),
+                tag: TagId(f.id()),
+            },
+            record::VIEW => Self::View { tag: TagId(f.id()), bytes: f.int() },
             record::PROBLEM => Self::Problem { message: f.text(), lost_events: f.flag() },
             _ => return None,
         })
@@ -271,6 +304,11 @@ impl<'a> StackTop<'a> {
                 record::NAMED_STACK
             }
             Self::Cut => record::CUT_STACK,
+            Self::Entry => record::ENTRY_STACK,
+            Self::Interpreted { native } => {
+                f.int(native.0);
+                record::INTERPRETED_STACK
+            }
         }
     }
 
@@ -283,6 +321,8 @@ impl<'a> StackTop<'a> {
                 file: f.optional_text(),
                 line: small(f),
             },
+            record::ENTRY_STACK => Self::Entry,
+            record::INTERPRETED_STACK => Self::Interpreted { native: StackId(f.id()) },
             _ => Self::Cut,
         }
     }

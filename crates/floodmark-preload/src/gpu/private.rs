@@ -33,14 +33,14 @@ unsafe impl GlobalAlloc for Unrecorded {
 
 /// A value behind a lock. A forked child gets a new one, since the ids in its parent's mean
 /// nothing to it, and the thread that held the lock is gone.
-pub(super) struct PerProcess<T>(AtomicPtr<(u32, Mutex<T>)>);
+pub(crate) struct PerProcess<T>(AtomicPtr<(u32, Mutex<T>)>);
 
 impl<T: Default + Send> PerProcess<T> {
-    pub(super) const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self(AtomicPtr::new(std::ptr::null_mut()))
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, T> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         if process_number() == 0 {
             Lane::enter();
         }

@@ -13,6 +13,7 @@ pub(crate) use allocator::is_allocators_own;
 pub(crate) use reserved::record_reserved;
 
 use crate::gauges::record_failure;
+use crate::python;
 use crate::real::{Pointer, Real};
 use crate::startup::HEAP;
 use allocator::{in_allocator, is_nested};
@@ -64,7 +65,9 @@ fn release(block: Pointer, caller: Caller, call: impl FnOnce()) {
     if block.is_null() || is_nested(caller) {
         return call();
     }
-    floodmark_record::notice_unloading();
+    if floodmark_record::notice_unloading() {
+        python::notice_unloading();
+    }
     if let Some(mut lane) = Lane::enter() {
         let tick = lane.now();
         lane.event(tick, &EventKind::Free { pool: HEAP, address: block as u64 });
@@ -86,7 +89,15 @@ fn record_outcome(freed: Option<(Pointer, u64)>, block: Pointer, size: usize, ca
     }
     let tick = if size < LARGE_BYTES { lane.now() } else { lane.exact_now() };
     // SAFETY: `caller` comes from the entry point that is still running.
-    let stack = unsafe { lane.stack(caller) };
+    let stack = unsafe {
+        match python::PYTHON.get() {
+            None => lane.native_stack(caller),
+            Some(python) if size < LARGE_BYTES => {
+                python::stack_of_small_block(&mut lane, python, caller)
+            }
+            Some(_) => lane.stack(caller),
+        }
+    };
     let (address, size) = (block as u64, size as u64);
     let new = Allocation { pool: HEAP, address, size, padding: 0, stack, tag: TagId::NONE };
     lane.event(tick, &EventKind::Alloc(new));

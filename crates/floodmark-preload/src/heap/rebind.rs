@@ -1,6 +1,7 @@
 //! Redirects a module's exported functions to hooks, without exporting those names ourselves.
 
 use std::ffi::{CStr, c_char};
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -25,8 +26,8 @@ pub(crate) struct Binding {
 }
 
 /// Changes `provider`'s symbol table, for look-ups still to come, and then every reference that
-/// the loader has already resolved. Call it before the program has a second thread.
-pub(super) fn rebind(provider: &LoadedModule, bindings: &[Binding]) {
+/// the loader has already resolved. Call it before any other thread can use `provider`.
+pub(crate) fn rebind(provider: &LoadedModule, bindings: &[Binding]) {
     redirect_symbols(provider, bindings);
     redirect_references(bindings);
 }
@@ -93,8 +94,21 @@ fn relocations(module: &LoadedModule) -> impl Iterator<Item = &'static Elf64_Rel
     all.filter(|r| matches!(r.r_info as u32, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT))
 }
 
-/// Looks a name up in the module's GNU hash table or, without one, among all its symbols.
 fn exported_function(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_Sym> {
+    // SAFETY: the symbol is in the module's table.
+    exported(module, name).filter(|&symbol| unsafe { (*symbol).st_info } & 0xf == STT_FUNC)
+}
+
+/// The addresses of a function or variable that the module itself defines.
+pub(crate) fn defined(module: &LoadedModule, name: &CStr) -> Option<Range<u64>> {
+    // SAFETY: the symbol is in the module's table.
+    let symbol = unsafe { exported(module, name)?.read() };
+    let start = module.bias.wrapping_add(symbol.st_value);
+    (symbol.st_shndx != 0).then_some(start..start.saturating_add(symbol.st_size))
+}
+
+/// Looks a name up in the module's GNU hash table or, without one, among all its symbols.
+fn exported(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_Sym> {
     let symbols = dynamic_table::<Elf64_Sym>(module, DT_SYMTAB)?;
     let strings = dynamic_table::<c_char>(module, DT_STRTAB)?;
     let Some(table) = dynamic_table::<u32>(module, DT_GNU_HASH) else {
@@ -102,9 +116,8 @@ fn exported_function(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_
         return unsafe {
             let count = dynamic_table::<u32>(module, DT_HASH)?.add(1).read() as usize;
             (0..count).map(|index| symbols.add(index)).find(|&symbol| {
-                let Elf64_Sym { st_name, st_info, st_shndx, .. } = *symbol;
-                let is_defined = st_info & 0xf == STT_FUNC && st_shndx != 0;
-                is_defined && CStr::from_ptr(strings.add(st_name as usize)) == name
+                let Elf64_Sym { st_name, st_shndx, .. } = *symbol;
+                st_shndx != 0 && CStr::from_ptr(strings.add(st_name as usize)) == name
             })
         };
     };
@@ -119,7 +132,7 @@ fn exported_function(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_
             let chain = word(buckets + bucket_count + index.checked_sub(first_symbol)?);
             let symbol = symbols.add(index);
             if CStr::from_ptr(strings.add((*symbol).st_name as usize)) == name {
-                return ((*symbol).st_info & 0xf == STT_FUNC).then_some(symbol);
+                return Some(symbol);
             }
             if chain & 1 != 0 {
                 return None;
@@ -133,7 +146,7 @@ fn exported_function(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_
 ///
 /// # Safety
 /// The program must stay correct with the new value.
-unsafe fn overwrite(module: &LoadedModule, address: u64, value: u64) {
+pub(crate) unsafe fn overwrite(module: &LoadedModule, address: u64, value: u64) {
     const PAGE: u64 = 4096;
     let Some(segment) = module.segment_at(address).filter(|_| address.is_multiple_of(8)) else {
         return;

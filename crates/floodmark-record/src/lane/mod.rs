@@ -1,5 +1,6 @@
 //! One thread's way into the recording.
 
+mod memo;
 mod seat;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -7,6 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use floodmark_format::wire::LaneId;
 use floodmark_format::{Definition, EventKind, StackId, TagId};
 
+use memo::Memo;
+pub use memo::set_interpreter;
 pub use seat::LaneGuard;
 pub(crate) use seat::Seat;
 
@@ -32,6 +35,7 @@ pub struct Lane {
     missed_beat: bool,
     ring: Ring,
     stacks: StackRecorder,
+    memo: Memo,
 }
 
 impl Lane {
@@ -52,6 +56,7 @@ impl Lane {
             missed_beat: false,
             ring: Ring::new(recording, id, tick),
             stacks,
+            memo: Memo::default(),
         })
     }
 
@@ -104,12 +109,23 @@ impl Lane {
         self.missed_beat && std::mem::take(&mut self.missed_beat)
     }
 
-    /// The stack from `caller` outward.
+    /// The stack from `caller` outward, with an interpreter's frames if there is one.
     ///
     /// # Safety
     /// `caller` must describe a call that this thread has not yet returned from.
     #[inline(always)]
     pub unsafe fn stack(&mut self, caller: Caller) -> StackId {
+        // SAFETY: passed on.
+        let native = unsafe { self.native_stack(caller) };
+        memo::interpreter().map_or(native, |merge| merge(self, native))
+    }
+
+    /// The stack from `caller` outward, in machine code alone.
+    ///
+    /// # Safety
+    /// As for [`Lane::stack`].
+    #[inline(always)]
+    pub unsafe fn native_stack(&mut self, caller: Caller) -> StackId {
         // SAFETY: passed on.
         unsafe { self.stacks.capture(caller, &mut self.ring) }
     }

@@ -1,0 +1,71 @@
+//! A pool's peak as tensors: what they are for, and the largest by name.
+
+use floodmark_analysis::holders::Place;
+use floodmark_analysis::replay::{Held, PoolLedger};
+use floodmark_analysis::tensors::{Grouping, Tensors};
+use floodmark_analysis::{Bytes, Count};
+use floodmark_format::{MemoryKind, Role, Tag};
+
+use super::holders::{amount, percent};
+use super::{ACCENT, BOLD, DIM, PLAIN, Page, Subject, shortened};
+
+const NAME_WIDTH: usize = 96;
+
+/// Returns whether the pool holds tensors, and so has been shown. Whole stacks go by site.
+pub(super) fn at_peak(page: &mut Page, subject: &Subject<'_>, pool: &PoolLedger) -> bool {
+    let tensors = Tensors::at_peak(subject.catalog, &subject.answers.ledger, pool.id);
+    let Some(tensors) = tensors.filter(|_| !subject.detail.stacks) else { return false };
+    let (described, whole) = (&subject.catalog.pools[pool.id.index()], tensors.whole());
+    let place = if described.kind == MemoryKind::Mapped { ", in mapped files," } else { "" };
+    let by = subject.detail.by.unwrap_or(Grouping::Role);
+    let title = format!("Live in {}{place} at its own peak, by {}", described.name, by.name());
+    page.section().put(BOLD, title).line(PLAIN, format_args!(": {}", amount(whole)));
+
+    let groups = tensors.groups(subject.folder, by).into_iter();
+    let groups =
+        groups.map(|(name, held)| (name.unwrap_or_else(|| "(none)".to_owned()), None, held));
+    let top = if by == Grouping::Role { usize::MAX } else { subject.detail.top };
+    rows(page, groups.collect(), whole, top);
+    if subject.detail.by.is_none() {
+        page.heading("The largest of them");
+        let each = tensors.each(subject.folder).into_iter();
+        rows(
+            page,
+            each.map(|(tag, line, held)| (name(tag, held), line, held)).collect(),
+            whole,
+            subject.detail.top,
+        );
+    }
+    true
+}
+
+fn rows(page: &mut Page, rows: Vec<(String, Option<Place>, Held)>, whole: Held, top: usize) {
+    let (shown, rest) = rows.split_at(top.min(rows.len()));
+    for (name, line, held) in shown {
+        page.put(BOLD, format_args!("{:>12}", Bytes(held.bytes).to_string()));
+        page.put(DIM, format_args!("{:>5}  ", percent(held.bytes, whole.bytes)));
+        page.put(PLAIN, shortened(name, NAME_WIDTH));
+        if let Some(location) = line.as_ref().and_then(|line| line.location.as_ref()) {
+            page.put(ACCENT, format_args!("  {location}"));
+        }
+        page.end_line();
+    }
+    if !rest.is_empty() {
+        let bytes = rest.iter().fold(0, |sum: u64, (_, _, held)| sum.saturating_add(held.bytes));
+        let (size, share) = (Bytes(bytes).to_string(), percent(bytes, whole.bytes));
+        page.line(DIM, format_args!("{size:>12}{share:>5}  {} more", Count(rest.len() as u64)));
+    }
+}
+
+/// `activation, GPT.head, aten::addmm, 3 × [1024, 8192] f32`
+fn name(tag: &Tag, held: Held) -> String {
+    let count = (held.blocks > 1).then(|| format!("{} ×", Count(held.blocks)));
+    let shape = tag.shape.as_ref().map(|shape| format!("{shape:?}"));
+    let form: Vec<&str> =
+        [&count, &shape, &tag.dtype].into_iter().filter_map(Option::as_deref).collect();
+    let form = shape.is_some().then(|| form.join(" "));
+    let words = [&tag.scope, &tag.label, &tag.operation, &form].map(Option::as_deref);
+    let words: Vec<&str> =
+        tag.role.map(Role::name).into_iter().chain(words.into_iter().flatten()).collect();
+    if words.is_empty() { "(unnamed)".to_owned() } else { words.join(", ") }
+}

@@ -1,0 +1,115 @@
+//! Merges Python frames into a native stack: each call of the interpreter's loop gives way to
+//! the frames that it was running.
+//!
+//! The interpreter's frames between two calls are dropped. They change as CPython specialises
+//! a function, which would split one line of the user's into several sites.
+
+use foldhash::HashMap;
+
+use crate::{FrameId, StackId, Stacks};
+
+const LOOP: &str = "_PyEval_EvalFrameDefault";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Loop,
+    Interpreter,
+    Other,
+}
+
+/// Python stacks are in one process's own ids, and native ones in the catalog's.
+#[derive(Default)]
+pub(super) struct Merger {
+    /// A Python stack's callers and its innermost frame; no frame marks an entry to the loop.
+    links: HashMap<StackId, (StackId, Option<FrameId>)>,
+    /// Pairs of a native and a Python stack that are about to enter the loop.
+    merged: HashMap<(StackId, StackId), StackId>,
+    /// Indexed by frame.
+    parts: Vec<Part>,
+    /// The frames still to be added, innermost first.
+    pending: Vec<FrameId>,
+}
+
+impl Merger {
+    pub(super) fn link(&mut self, id: StackId, callers: StackId, frame: Option<FrameId>) {
+        if callers < id {
+            self.links.insert(id, (callers, frame));
+        }
+    }
+
+    pub(super) fn merge(
+        &mut self,
+        mut native: StackId,
+        mut python: StackId,
+        stacks: &mut Stacks,
+    ) -> StackId {
+        self.judge_new_frames(stacks);
+        // Each pair that was passed, with the number of frames inside it.
+        let mut passed = Vec::new();
+        let mut stack = loop {
+            let start = self.pending.len();
+            let Some(outer) = self.take_native(native, passed.is_empty(), stacks) else {
+                // Python frames whose loop has no name go inside the native frames that are left.
+                let outermost = self.pending.split_off(start);
+                while python != StackId::EMPTY {
+                    python = self.take_python(python);
+                }
+                self.pending.extend(outermost);
+                break StackId::EMPTY;
+            };
+            (native, python) = (outer, self.take_python(python));
+            if let Some(&known) = self.merged.get(&(native, python)) {
+                break known;
+            }
+            passed.push(((native, python), self.pending.len()));
+        };
+        loop {
+            while let Some((pair, _)) = passed.pop_if(|(_, inside)| *inside == self.pending.len()) {
+                self.merged.insert(pair, stack);
+            }
+            let Some(frame) = self.pending.pop() else { return stack };
+            stack = stacks.push(stack, frame);
+        }
+    }
+
+    /// Takes the frames inside the innermost loop, and returns that loop's callers. What the
+    /// interpreter was doing when it allocated is kept.
+    fn take_native(
+        &mut self,
+        mut stack: StackId,
+        mut is_innermost: bool,
+        stacks: &Stacks,
+    ) -> Option<StackId> {
+        loop {
+            let (callers, frame) = stacks.pop(stack)?;
+            let part = self.parts[frame.index()];
+            if part == Part::Loop {
+                return Some(callers);
+            }
+            is_innermost &= part == Part::Interpreter;
+            if is_innermost || part == Part::Other {
+                self.pending.push(frame);
+            }
+            stack = callers;
+        }
+    }
+
+    /// Takes the frames of the innermost loop, and returns the rest.
+    fn take_python(&mut self, mut stack: StackId) -> StackId {
+        while let Some(&(callers, frame)) = self.links.get(&stack) {
+            let Some(frame) = frame else { return callers };
+            self.pending.push(frame);
+            stack = callers;
+        }
+        StackId::EMPTY
+    }
+
+    fn judge_new_frames(&mut self, stacks: &Stacks) {
+        let new = &stacks.all_frames()[self.parts.len()..];
+        self.parts.extend(new.iter().map(|frame| match frame.function.as_deref() {
+            Some(name) if name.starts_with(LOOP) => Part::Loop,
+            _ if frame.is_in_interpreter() => Part::Interpreter,
+            _ => Part::Other,
+        }));
+    }
+}

@@ -1,0 +1,46 @@
+//! State for the adapters of frameworks, which never run inside `malloc` and so may lock.
+
+use std::sync::MutexGuard;
+
+use floodmark_format::{Definition, Tag, TagId};
+use floodmark_record::{Lane, LaneGuard};
+use foldhash::HashMap;
+
+use crate::gpu::PerProcess;
+
+/// A process's own value, which changes only along with the recording.
+pub(crate) struct Recorded<T>(PerProcess<T>);
+
+impl<T: Default + Send> Recorded<T> {
+    pub(crate) const fn new() -> Self {
+        Self(PerProcess::new())
+    }
+
+    /// The value and the thread's lane, unless nothing is being recorded.
+    pub(crate) fn lock(&self) -> Option<(MutexGuard<'_, T>, LaneGuard)> {
+        let lane = Lane::enter()?;
+        Some((self.0.lock(), lane))
+    }
+}
+
+/// Defines each distinct tag once.
+#[derive(Default)]
+pub(crate) struct TagIds(HashMap<Tag, TagId>);
+
+impl TagIds {
+    /// Shapes that change with every request would otherwise fill memory.
+    const MOST: usize = 1 << 15;
+
+    pub(crate) fn id(&mut self, lane: &mut Lane, tag: &Tag) -> TagId {
+        if let Some(&id) = self.0.get(tag) {
+            return id;
+        }
+        if self.0.len() == Self::MOST {
+            self.0.clear();
+        }
+        let id = lane.new_tag_id();
+        lane.define(&Definition::tag(id, tag));
+        self.0.insert(tag.clone(), id);
+        id
+    }
+}

@@ -1,0 +1,225 @@
+//! The `ggml` pools: named tensors as blocks, in buffers as segments.
+//!
+//! ggml never frees one tensor. It places a whole graph at once, and reuses a place when the plan
+//! says that it may. So a block lasts until another is put over it, or its buffer is freed.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{PoisonError, RwLock};
+
+use floodmark_format::{
+    Allocation, Coverage, Definition, EventKind, MemoryKind, Pool, PoolId, Role, StackId, Tag,
+    TagId,
+};
+use floodmark_record::{Caller, Lane, LoadedModule};
+use foldhash::HashMap;
+
+use crate::api::new_pool_id;
+use crate::books::{Recorded, TagIds};
+use crate::heap::rebind::{defined, rebind};
+use crate::loading::{field, warn};
+use crate::observer::Arguments;
+use crate::startup::{FILE_MAP, HEAP};
+
+const PLACE_TENSOR: &CStr = c"ggml_backend_tensor_alloc";
+/// Where a tensor holds its extents, innermost first.
+const EXTENTS: usize = 16;
+const USAGE_COMPUTE: c_int = 2;
+/// Backends that hide their addresses give each buffer one base, below this.
+const LOWEST_ADDRESS: u64 = 1 << 16;
+
+functions_of! {
+    Api {
+        name: c"ggml_get_name" fn(usize) -> *const c_char;
+        bytes: c"ggml_nbytes" fn(usize) -> u64;
+        rank: c"ggml_n_dims" fn(usize) -> c_int;
+        operation: c"ggml_op_desc" fn(usize) -> *const c_char;
+        type_name: c"ggml_type_name" fn(c_int) -> *const c_char;
+        buffer_name: c"ggml_backend_buffer_name" fn(usize) -> *const c_char;
+        buffer_base: c"ggml_backend_buffer_get_base" fn(usize) -> u64;
+        buffer_size: c"ggml_backend_buffer_get_size" fn(usize) -> u64;
+        buffer_usage: c"ggml_backend_buffer_get_usage" fn(usize) -> c_int;
+    }
+}
+
+static API: RwLock<Option<Api>> = RwLock::new(None);
+static BOOK: Recorded<Book> = Recorded::new();
+
+struct Buffer {
+    pool: PoolId,
+    /// What ggml calls its start, and what the recording does.
+    base: u64,
+    address: u64,
+    size: u64,
+    /// The end of each live block, by its start.
+    blocks: BTreeMap<u64, u64>,
+}
+
+#[derive(Default)]
+struct Book {
+    buffers: HashMap<usize, Buffer>,
+    pools: HashMap<(String, MemoryKind), PoolId>,
+    tags: TagIds,
+}
+
+/// Binds to the module if it is a copy of ggml, and no other is bound.
+pub(crate) fn meet(module: &LoadedModule) {
+    /// An address in the copy that is bound.
+    static BOUND: AtomicU64 = AtomicU64::new(0);
+    if defined(module, PLACE_TENSOR).is_none() {
+        return;
+    }
+    let Some(api) = Api::of(module) else {
+        return warn("this version of ggml lacks a function that its tensors are read with");
+    };
+    let hooks =
+        [observer!(PLACE_TENSOR, place), observer!(c"ggml_backend_buffer_free", free_buffer)];
+    let is_ours = |module: &LoadedModule| {
+        defined(module, PLACE_TENSOR).is_some_and(|found| found.start == hooks[0].hook as u64)
+    };
+    if is_ours(module) {
+        return;
+    } else if LoadedModule::containing(BOUND.load(Relaxed)).is_some_and(|bound| is_ours(&bound)) {
+        return warn("the program has several copies of ggml, and only the first is recorded");
+    }
+    BOUND.store(api.name as *const () as u64, Relaxed);
+    *API.write().unwrap_or_else(PoisonError::into_inner) = Some(api);
+    rebind(module, &hooks);
+}
+
+fn place([buffer, tensor, address, ..]: Arguments, caller: Caller) -> Option<()> {
+    let api = API.read().ok()?;
+    let api = api.as_ref().filter(|_| buffer != 0 && tensor != 0)?;
+    // SAFETY: the arguments are a live buffer and tensor, and these functions only read them.
+    let (tag, size) = unsafe { (describe(api, buffer, tensor), (api.bytes)(tensor)) };
+    let (mut book, mut lane) = BOOK.lock().filter(|_| size > 0)?;
+    // SAFETY: `caller` comes from the entry point that is still running.
+    let (stack, tag) = (unsafe { lane.stack(caller) }, book.tags.id(&mut lane, &tag));
+    if !book.buffers.contains_key(&buffer) {
+        // SAFETY: as above.
+        unsafe { book.reserve(&mut lane, api, buffer, stack) };
+    }
+    let Buffer { pool, base, address: start, blocks, .. } = book.buffers.get_mut(&buffer)?;
+    let (pool, address) = (*pool, start.wrapping_add((address as u64).wrapping_sub(*base)));
+    let (end, tick) = (address.saturating_add(size), lane.exact_now());
+    while let Some((&old, _)) = blocks.range(..end).next_back().filter(|(_, end)| **end > address) {
+        blocks.remove(&old);
+        lane.event(tick, &EventKind::Free { pool, address: old });
+    }
+    blocks.insert(address, end);
+    lane.event(tick, &EventKind::Alloc(Allocation { pool, address, size, padding: 0, stack, tag }));
+    Some(())
+}
+
+fn free_buffer([buffer, ..]: Arguments, _: Caller) -> Option<()> {
+    let (mut book, mut lane) = BOOK.lock()?;
+    let Buffer { pool, address, size, blocks, .. } = book.buffers.remove(&buffer)?;
+    let tick = lane.exact_now();
+    blocks.into_keys().for_each(|address| lane.event(tick, &EventKind::Free { pool, address }));
+    lane.event(tick, &EventKind::Release { pool, address, size });
+    Some(())
+}
+
+/// # Safety
+/// `text` must be a C string.
+unsafe fn owned(text: *const c_char) -> String {
+    // SAFETY: passed on.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+}
+
+/// # Safety
+/// The buffer and the tensor must be live.
+unsafe fn describe(api: &Api, buffer: usize, tensor: usize) -> Tag {
+    // SAFETY: passed on. A tensor begins with its type.
+    unsafe {
+        let name = owned((api.name)(tensor));
+        let role = match (api.buffer_usage)(buffer) {
+            USAGE_COMPUTE => Some(Role::Activation),
+            _ if name.starts_with("cache_") => Some(Role::Cache),
+            // A buffer is marked as holding weights only once they have been placed.
+            _ => [".weight", ".bias"]
+                .iter()
+                .any(|end| name.ends_with(end))
+                .then_some(Role::Parameter),
+        };
+        let extents = (0..(api.rank)(tensor) as usize).map(|at| field(tensor, EXTENTS + 8 * at));
+        Tag {
+            role,
+            scope: layer(&name).map(|layer| format!("blk.{layer}")),
+            operation: Some(owned((api.operation)(tensor))).filter(|name| name != "NONE"),
+            shape: Some(extents.collect()),
+            dtype: Some(owned((api.type_name)(field(tensor, 0)))),
+            label: Some(name).filter(|name| !name.is_empty()),
+            ..Tag::default()
+        }
+    }
+}
+
+/// llama.cpp writes layer 3 as in `blk.3.attn_q.weight`, `cache_k_l3` and `ffn_up-3`.
+fn layer(name: &str) -> Option<u32> {
+    let number = match name.strip_prefix("blk.") {
+        Some(rest) => rest.split('.').next()?,
+        None if name.starts_with("cache_") => name.rsplit_once("_l")?.1,
+        None => name.rsplit_once('-')?.1,
+    };
+    number.parse().ok()
+}
+
+impl Book {
+    /// # Safety
+    /// The buffer must be live.
+    unsafe fn reserve(&mut self, lane: &mut Lane, api: &Api, buffer: usize, stack: StackId) {
+        static MADE_UP: AtomicU64 = AtomicU64::new(1 << 48);
+        // SAFETY: passed on.
+        let (name, base, size) = unsafe {
+            (owned((api.buffer_name)(buffer)), (api.buffer_base)(buffer), (api.buffer_size)(buffer))
+        };
+        let address =
+            if base < LOWEST_ADDRESS { MADE_UP.fetch_add(1 << 40, Relaxed) } else { base };
+        let pool = self.pool(lane, &name);
+        let tick = lane.exact_now();
+        lane.event(
+            tick,
+            &EventKind::Reserve(Allocation {
+                pool,
+                address,
+                size,
+                padding: 0,
+                stack,
+                tag: TagId::NONE,
+            }),
+        );
+        self.buffers.insert(buffer, Buffer { pool, base, address, size, blocks: BTreeMap::new() });
+    }
+
+    /// Buffers have names such as `CPU`, `CPU_Mapped`, `CUDA0` and `Vulkan_Host`.
+    fn pool(&mut self, lane: &mut Lane, buffer_name: &str) -> PoolId {
+        let backend = buffer_name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let (device, kind, parent) = match buffer_name[backend.len()..].parse::<u32>() {
+            Ok(index) => (format!("{}:{index}", backend.to_lowercase()), MemoryKind::Device, None),
+            _ if backend.ends_with("_Mapped") => {
+                (Pool::CPU.to_owned(), MemoryKind::Mapped, Some(FILE_MAP))
+            }
+            // Whichever pool pins the memory, naming a parent keeps it from being counted twice.
+            _ if backend.ends_with("_Host") => {
+                (Pool::CPU.to_owned(), MemoryKind::Pinned, Some(HEAP))
+            }
+            _ => (Pool::CPU.to_owned(), MemoryKind::Host, Some(HEAP)),
+        };
+        *self.pools.entry((device, kind)).or_insert_with_key(|(device, _)| {
+            let parent = parent.or_else(|| crate::gpu::device_pool(device));
+            let (id, coverage) = (new_pool_id(), Coverage::BLOCKS.without(Coverage::FAILURES));
+            lane.define(&Definition::Pool {
+                id,
+                parent,
+                name: b"ggml",
+                device: device.as_bytes(),
+                kind,
+                coverage,
+            });
+            id
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! Reads the calling thread's Python frames, with or without the GIL.
+//!
+//! Only a thread itself changes its frames, each frame keeps its code alive, and the names and
+//! line table of a code object never change. So these reads need no lock.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Python;
+use crate::loading::field;
+
+const OWNED_BY_GENERATOR: u8 = 1;
+/// From 3.12, the loop starts with a frame of its own that has this owner or a greater one.
+const OWNED_BY_LOOP: u8 = 3;
+/// From 3.14, references on the stack carry flags in their low bits.
+const REFERENCE_FLAGS: usize = 3;
+
+/// A frame that this thread is running.
+#[derive(Clone, Copy)]
+pub(crate) struct Frame {
+    python: &'static Python,
+    address: usize,
+}
+
+impl Python {
+    /// The calling thread's frames, innermost first. Use them before returning to Python.
+    #[inline(always)]
+    pub(crate) fn frames(&'static self) -> impl Iterator<Item = Frame> {
+        let mut next = self.innermost_frame();
+        std::iter::from_fn(move || {
+            let frame = (next != 0).then_some(Frame { python: self, address: next })?;
+            next = frame.word(self.layout.frame_previous);
+            Some(frame)
+        })
+    }
+
+    #[inline(always)]
+    fn innermost_frame(&self) -> usize {
+        if !self.is_loaded.load(Relaxed) {
+            return 0;
+        }
+        // SAFETY: both calls work without the GIL. A thread's state is valid until it ends or
+        // the interpreter, which frees those of daemon threads, begins to finalise.
+        unsafe {
+            let thread = (self.this_thread)();
+            if thread == 0 || (self.is_finalizing)() != 0 {
+                return 0;
+            }
+            let frame = field(thread, self.layout.thread_frame);
+            match self.layout.c_frame_frame {
+                Some(offset) if frame != 0 => field(frame, offset),
+                _ => frame,
+            }
+        }
+    }
+}
+
+impl Frame {
+    #[inline(always)]
+    fn word<T>(self, offset: usize) -> T {
+        // SAFETY: the frame is live, and each caller pairs an offset with its type.
+        unsafe { field(self.address, offset) }
+    }
+
+    /// The address of its code object, which only a frame that [has code](Self::has_code) has.
+    #[inline(always)]
+    pub(super) fn code(self) -> usize {
+        self.word::<usize>(self.python.layout.frame_code) & !REFERENCE_FLAGS
+    }
+
+    /// Tells apart the instructions of one code object.
+    #[inline(always)]
+    pub(super) fn position(self) -> u32 {
+        self.word(self.python.layout.frame_instruction)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_code(self) -> bool {
+        let layout = &self.python.layout;
+        layout.minor < 12 || self.word::<u8>(layout.frame_owner) < OWNED_BY_LOOP
+    }
+
+    /// Whether native code called the interpreter's loop to run it.
+    #[inline(always)]
+    pub(super) fn is_entry(self) -> bool {
+        match self.python.layout.minor {
+            10 => true,
+            11 => self.word::<u8>(self.python.layout.frame_owner - 1) != 0,
+            _ => !self.has_code(),
+        }
+    }
+
+    /// Its instruction's offset in bytes, unless it has not begun and so is in no traceback.
+    pub(super) fn offset(self) -> Option<c_int> {
+        let layout = &self.python.layout;
+        if layout.minor == 10 {
+            return Some((self.position() as c_int).wrapping_mul(2));
+        }
+        let code = self.has_code().then(|| self.code())?;
+        let offset =
+            self.position().wrapping_sub((code + layout.code_instructions) as u32) as c_int;
+        // SAFETY: the frame keeps its code alive.
+        let first: c_int = unsafe { field(code, layout.code_first_traceable) };
+        (offset >= 2 * first || self.word::<u8>(layout.frame_owner) == OWNED_BY_GENERATOR)
+            .then_some(offset)
+    }
+
+    pub(crate) fn address(self) -> usize {
+        self.address
+    }
+
+    /// Whether it runs a function of this ASCII name.
+    pub(crate) fn runs(self, function: &[u8]) -> bool {
+        self.has_code() && self.function(&mut []) == function
+    }
+
+    /// The address of its first argument, if it runs a function of this name that has one.
+    pub(crate) fn first_argument_of(self, function: &[u8]) -> Option<usize> {
+        let local = || self.word::<usize>(self.python.layout.frame_locals) & !REFERENCE_FLAGS;
+        self.runs(function).then(local).filter(|&object| object != 0)
+    }
+
+    pub(super) fn line(self) -> Option<u32> {
+        // SAFETY: the call only reads the code's line table.
+        unsafe { (self.python.line_at)(self.code(), self.offset()?) }.try_into().ok()
+    }
+
+    /// Its function's name in UTF-8, made in `buffer` if need be.
+    pub(super) fn function(self, buffer: &mut [u8]) -> &[u8] {
+        self.text(self.python.layout.code_name, buffer)
+    }
+
+    /// As [`Frame::function`], for its file.
+    pub(super) fn file(self, buffer: &mut [u8]) -> &[u8] {
+        self.text(self.python.layout.code_file, buffer)
+    }
+
+    fn text(self, offset: usize, buffer: &mut [u8]) -> &[u8] {
+        const COMPACT: u8 = 1 << 5;
+        const ASCII: u8 = 1 << 6;
+        const MOST_CHARACTERS: usize = 4096;
+        let (ascii_header, other_header) = self.python.layout.string_headers;
+        // SAFETY: the code keeps the string alive, and a compact one's characters follow it.
+        unsafe {
+            let string = field(self.code(), offset);
+            let (len, state) =
+                (field::<usize>(string, 16).min(MOST_CHARACTERS), field::<u8>(string, 32));
+            if state & COMPACT == 0 {
+                return b"?";
+            } else if state & ASCII != 0 {
+                return std::slice::from_raw_parts((string + ascii_header) as *const u8, len);
+            }
+            let start = string + other_header;
+            let characters = (0..len).map(|at| match (state >> 2) & 7 {
+                1 => field::<u8>(start, at).into(),
+                2 => field::<u16>(start, 2 * at).into(),
+                _ => field::<u32>(start, 4 * at),
+            });
+            encode(characters, buffer)
+        }
+    }
+}
+
+fn encode(characters: impl Iterator<Item = u32>, buffer: &mut [u8]) -> &[u8] {
+    let mut len = 0;
+    for character in characters.map(|c| char::from_u32(c).unwrap_or(char::REPLACEMENT_CHARACTER)) {
+        let Some(room) = buffer.get_mut(len..len + character.len_utf8()) else { break };
+        len += character.encode_utf8(room).len();
+    }
+    buffer.get(..len).unwrap_or_default()
+}

@@ -1,0 +1,105 @@
+//! Python frames in every stack, read from CPython's own structures. No trace function is set
+//! and no Python code is run.
+
+mod frame;
+mod layout;
+mod objects;
+mod stack;
+
+use std::ffi::{CStr, c_char, c_int};
+use std::io::{Cursor, Write};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodmark_record::LoadedModule;
+
+pub(crate) use frame::Frame;
+use layout::Layout;
+pub(crate) use objects::{Gil, Object, with_gil};
+pub(crate) use stack::{mix, stack, stack_of_small_block};
+
+use crate::heap::rebind::defined;
+use crate::loading::{field, function, warn};
+
+/// The interpreter in this process.
+pub(crate) struct Python {
+    /// Cleared when the library is unloaded.
+    is_loaded: AtomicBool,
+    layout: Layout,
+    api: Option<objects::Api>,
+    this_thread: unsafe extern "C" fn() -> usize,
+    is_finalizing: unsafe extern "C" fn() -> c_int,
+    line_at: unsafe extern "C" fn(usize, c_int) -> c_int,
+}
+
+pub(crate) static PYTHON: OnceLock<Python> = OnceLock::new();
+
+/// The frame that the calling thread is running.
+pub(crate) fn innermost_frame() -> Option<Frame> {
+    PYTHON.get()?.frames().next()
+}
+
+/// Begins to read Python stacks, if the module is the process's first CPython.
+pub(crate) fn meet(module: &LoadedModule) {
+    static HAS_MET: AtomicBool = AtomicBool::new(false);
+    // SAFETY: the function has this type, and may be called before the interpreter starts.
+    let version = unsafe {
+        let version = function::<unsafe extern "C" fn() -> *const c_char>(module, c"Py_GetVersion");
+        let Some(version) = version.filter(|_| !HAS_MET.swap(true, Relaxed)) else { return };
+        CStr::from_ptr(version()).to_str().unwrap_or_default()
+    };
+    let version = version.split(' ').next().unwrap_or(version);
+    let is_free_threaded = defined(module, c"_Py_MergeZeroLocalRefcount").is_some();
+    match Layout::of(version).filter(|_| !is_free_threaded).and_then(|layout| adopt(module, layout))
+    {
+        Some(()) => floodmark_record::set_interpreter(stack::merge),
+        None => refuse(version, is_free_threaded),
+    }
+}
+
+/// Stops reading Python stacks if the interpreter has gone. Runs inside `free`.
+#[cold]
+pub(crate) fn notice_unloading() {
+    if let Some(python) = PYTHON.get()
+        && !floodmark_record::sys::is_readable(python.line_at as *const () as u64)
+    {
+        python.is_loaded.store(false, Relaxed);
+    }
+}
+
+fn adopt(module: &LoadedModule, layout: Layout) -> Option<()> {
+    const BASIC_SIZE_OFFSET: usize = 32;
+    // SAFETY: the names have these types in every version that has a layout.
+    unsafe {
+        // An executable may hold the copy of the type that the interpreter really uses.
+        let copy = LoadedModule::find(|_| true).and_then(|main| defined(&main, c"PyCode_Type"));
+        let code_type = copy.or_else(|| defined(module, c"PyCode_Type"))?.start as usize;
+        if field::<usize>(code_type, BASIC_SIZE_OFFSET) != layout.code_instructions {
+            return None;
+        }
+        let python = Python {
+            is_loaded: AtomicBool::new(true),
+            layout,
+            api: objects::Api::of(module),
+            this_thread: function(module, c"PyGILState_GetThisThreadState")?,
+            is_finalizing: function(module, c"Py_IsFinalizing")
+                .or_else(|| function(module, c"_Py_IsFinalizing"))?,
+            line_at: function(module, c"PyCode_Addr2Line")?,
+        };
+        PYTHON.set(python).ok()?;
+        stack::watch_code(code_type);
+    }
+    Some(())
+}
+
+fn refuse(version: &str, is_free_threaded: bool) {
+    let mut message = Cursor::new([0; 256]);
+    let build = if is_free_threaded { "free-threaded " } else { "" };
+    let _ = write!(
+        message,
+        "the stacks of {build}Python {version} have only native frames: Python frames are read \
+         from the ordinary builds of CPython 3.10 to 3.14"
+    );
+    warn(str::from_utf8(&message.get_ref()[..message.position() as usize]).unwrap_or_default());
+}

@@ -1,0 +1,134 @@
+//! Reads Python objects under the GIL, through calls of the stable API that run no Python code.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::marker::PhantomData;
+
+use super::{PYTHON, Python};
+use crate::loading::field;
+
+const TYPE: usize = 8;
+const TYPE_NAME: usize = 24;
+const TYPE_FLAGS: usize = 168;
+const TYPE_BASE: usize = 256;
+const IS_STRING: u64 = 1 << 28;
+const IS_DICT: u64 = 1 << 29;
+
+functions_of! {
+    pub(super) Api {
+        ensure: c"PyGILState_Ensure" fn() -> c_int;
+        release: c"PyGILState_Release" fn(c_int);
+        fetch_error: c"PyErr_Fetch" fn(*mut usize, *mut usize, *mut usize);
+        restore_error: c"PyErr_Restore" fn(usize, usize, usize);
+        let_go: c"Py_DecRef" fn(usize);
+        attributes: c"PyObject_GenericGetDict" fn(usize, usize) -> usize;
+        item: c"PyDict_GetItemString" fn(usize, *const c_char) -> usize;
+        next: c"PyDict_Next" fn(usize, *mut isize, *mut usize, *mut usize) -> c_int;
+        utf8: c"PyUnicode_AsUTF8" fn(usize) -> *const c_char;
+        import: c"PyImport_ImportModule" fn(*const c_char) -> usize;
+        attribute: c"PyObject_GetAttrString" fn(usize, *const c_char) -> usize;
+        call: c"PyObject_CallNoArgs" fn(usize) -> usize;
+        list_len: c"PyList_Size" fn(usize) -> isize;
+        list_item: c"PyList_GetItem" fn(usize, isize) -> usize;
+    }
+}
+
+/// Proof that this thread holds the GIL.
+#[derive(Clone, Copy)]
+pub(crate) struct Gil<'a>(&'a Api);
+
+/// A borrowed object.
+#[derive(Clone, Copy)]
+pub(crate) struct Object<'a>(usize, PhantomData<Gil<'a>>);
+
+/// Runs `work` under the GIL, if this thread is in the midst of Python code. Hold no lock.
+pub(crate) fn with_gil<T>(work: impl FnOnce(Gil<'_>) -> T) -> Option<T> {
+    let python: &'static Python = PYTHON.get()?;
+    let api = python.api.as_ref().filter(|_| python.frames().next().is_some())?;
+    let (mut kind, mut value, mut traceback) = (0, 0, 0);
+    // SAFETY: the thread has a state. Any error of ours is replaced by the one that was pending.
+    unsafe {
+        let state = (api.ensure)();
+        (api.fetch_error)(&raw mut kind, &raw mut value, &raw mut traceback);
+        let result = work(Gil(api));
+        (api.restore_error)(kind, value, traceback);
+        (api.release)(state);
+        Some(result)
+    }
+}
+
+impl<'a> Gil<'a> {
+    /// # Safety
+    /// `address` must be that of an object that stays alive while the GIL is held.
+    pub(crate) unsafe fn object(self, address: usize) -> Object<'a> {
+        Object(address, PhantomData)
+    }
+
+    /// The items of the dictionary that is an attribute of `owner`.
+    pub(crate) fn items(self, owner: Object<'a>, name: &CStr) -> Vec<(String, Object<'a>)> {
+        let (api, mut items) = (self.0, Vec::new());
+        // SAFETY: each object is checked before use, and `owner` keeps them all alive.
+        unsafe {
+            let attributes = (api.attributes)(owner.0, 0);
+            if attributes == 0 {
+                return items;
+            }
+            let dict = self.object((api.item)(attributes, name.as_ptr()));
+            let (mut at, mut key, mut value) = (0, 0, 0);
+            while dict.has_flag(IS_DICT)
+                && (api.next)(dict.0, &raw mut at, &raw mut key, &raw mut value) != 0
+            {
+                let text = self.object(key).has_flag(IS_STRING).then(|| (api.utf8)(key));
+                if let Some(text) = text.filter(|text| !text.is_null()) {
+                    items.push((
+                        CStr::from_ptr(text).to_string_lossy().into_owned(),
+                        self.object(value),
+                    ));
+                }
+            }
+            (api.let_go)(attributes);
+        }
+        items
+    }
+
+    /// Shows `visit` every object that the garbage collector tracks.
+    pub(crate) fn visit_all(self, mut visit: impl FnMut(Object<'_>)) {
+        let api = self.0;
+        // SAFETY: each result is checked, and the list keeps its items alive.
+        unsafe {
+            let module = (api.import)(c"gc".as_ptr());
+            let lister =
+                if module == 0 { 0 } else { (api.attribute)(module, c"get_objects".as_ptr()) };
+            let list = if lister == 0 { 0 } else { (api.call)(lister) };
+            let len = if list == 0 { 0 } else { (api.list_len)(list) };
+            (0..len).for_each(|at| visit(self.object((api.list_item)(list, at))));
+            [list, lister, module].into_iter().for_each(|object| (api.let_go)(object));
+        }
+    }
+}
+
+impl<'a> Object<'a> {
+    pub(crate) fn address(self) -> usize {
+        self.0
+    }
+
+    /// The address of its type.
+    pub(crate) fn kind(self) -> usize {
+        // SAFETY: every object has a type.
+        unsafe { field(self.0, TYPE) }
+    }
+
+    /// The name of its type, and then those of that type's bases.
+    pub(crate) fn type_names(self) -> impl Iterator<Item = &'a CStr> {
+        // SAFETY: an object keeps its type alive, and a type its name and base.
+        unsafe {
+            let base = |&kind: &usize| Some(field(kind, TYPE_BASE)).filter(|&base| base != 0);
+            std::iter::successors(Some(self.kind()), base)
+                .map(|kind| CStr::from_ptr(field(kind, TYPE_NAME)))
+        }
+    }
+
+    fn has_flag(self, flag: u64) -> bool {
+        // SAFETY: an object keeps its type alive.
+        self.0 != 0 && unsafe { field::<u64>(self.kind(), TYPE_FLAGS) } & flag != 0
+    }
+}

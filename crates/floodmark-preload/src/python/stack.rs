@@ -1,0 +1,168 @@
+//! Names the calling thread's Python stack. One that was seen before costs a hash of its frames.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+use floodmark_format::wire::StackTop;
+use floodmark_format::{FrameKind, StackId};
+use floodmark_record::{Caller, Lane};
+
+use super::{Frame, PYTHON, Python};
+
+/// A deeper stack keeps this many of its innermost frames, and is marked as cut.
+const MAX_FRAMES: usize = 256;
+const DEALLOCATOR_OFFSET: usize = 48;
+
+/// How many code objects have died at the addresses of each remainder. A new one in the place
+/// of an old one, as in a notebook, so gets a new hash.
+static DEATHS: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
+static DEALLOCATE_CODE: AtomicUsize = AtomicUsize::new(0);
+
+#[inline(always)]
+fn deaths(code: usize) -> &'static AtomicU32 {
+    &DEATHS[(code >> 4) % DEATHS.len()]
+}
+
+/// # Safety
+/// `code_type` must be the address of `PyCode_Type`, and this must be called only once.
+pub(super) unsafe fn watch_code(code_type: usize) {
+    unsafe extern "C" fn deallocate(code: usize) {
+        // SAFETY: this is the interpreter's own call, to the function that was in our place.
+        unsafe {
+            std::mem::transmute::<usize, unsafe extern "C" fn(usize)>(DEALLOCATE_CODE.load(Relaxed))(
+                code,
+            )
+        };
+        deaths(code).fetch_add(1, Relaxed);
+    }
+    let slot = (code_type + DEALLOCATOR_OFFSET) as *mut usize;
+    // SAFETY: types are writable, and the new function has the old one's signature.
+    unsafe {
+        DEALLOCATE_CODE.store(slot.read(), Relaxed);
+        slot.write(deallocate as *const () as usize);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn mix(hash: u64, word: u64) -> u64 {
+    let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+    product as u64 ^ (product >> 64) as u64
+}
+
+#[inline(always)]
+fn identity(frame: Frame) -> u64 {
+    let (code, is_entry) = (frame.code(), u64::from(frame.is_entry()));
+    if !frame.has_code() {
+        return 1;
+    }
+    let rest = (u64::from(deaths(code).load(Relaxed)) << 32) | u64::from(frame.position());
+    mix(code as u64 | is_entry, 0).wrapping_add(rest)
+}
+
+/// A hash of the whole stack, or `None` if the thread is running no Python.
+#[inline(always)]
+fn key(python: &'static Python) -> Option<u64> {
+    let mut frames = python.frames();
+    let innermost = mix(0, identity(frames.next()?));
+    Some(frames.take(MAX_FRAMES).fold(innermost, |hash, frame| mix(hash, identity(frame))))
+}
+
+/// The calling thread's Python frames alone.
+pub(crate) fn stack(lane: &mut Lane) -> StackId {
+    PYTHON.get().map_or(StackId::EMPTY, |python| define(lane, python, 0))
+}
+
+/// Runs inside `malloc`.
+pub(super) fn merge(lane: &mut Lane, native: StackId) -> StackId {
+    let Some((python, key)) = PYTHON.get().and_then(|python| Some((python, key(python)?))) else {
+        return native;
+    };
+    merge_by_key(lane, python, key, native)
+}
+
+#[inline(always)]
+fn merge_by_key(lane: &mut Lane, python: &'static Python, key: u64, native: StackId) -> StackId {
+    let both = mix(key, native.0.into());
+    lane.recall_stack(both).unwrap_or_else(|| {
+        let frames = define(lane, python, 0);
+        lane.keep_stack(both, frames, StackTop::Interpreted { native })
+    })
+}
+
+/// As [`Lane::stack`], but a block that a library takes as it is imported goes by the line that
+/// imports it. PyTorch alone would otherwise have hundreds of thousands of deep stacks.
+///
+/// # Safety
+/// As for [`Lane::stack`].
+#[inline(never)]
+pub(crate) unsafe fn stack_of_small_block(
+    lane: &mut Lane,
+    python: &'static Python,
+    caller: Caller,
+) -> StackId {
+    let key = key(python);
+    let import =
+        key.map(|key| lane.recall_stack(key).unwrap_or_else(|| define_import(lane, python, key)));
+    if let Some(import) = import.filter(|&import| import != StackId::EMPTY) {
+        return import;
+    }
+    // SAFETY: passed on.
+    let native = unsafe { lane.native_stack(caller) };
+    key.map_or(native, |key| merge_by_key(lane, python, key, native))
+}
+
+/// The frames as far as the outermost library that is being imported, or none.
+#[cold]
+fn define_import(lane: &mut Lane, python: &'static Python, key: u64) -> StackId {
+    let is_library = |frame: Frame| {
+        let homes = [&b"/lib/python"[..], b"-packages/"];
+        frame.runs(b"<module>")
+            && homes
+                .iter()
+                .any(|home| frame.file(&mut [0; 256]).windows(home.len()).any(|part| part == *home))
+    };
+    let frames = || python.frames().enumerate().filter(|(_, frame)| frame.has_code());
+    let imported = frames().zip(frames().skip(1)).filter(|((_, frame), (_, caller))| {
+        caller.runs(b"_call_with_frames_removed") && is_library(*frame)
+    });
+    let stack =
+        imported.last().map_or(StackId::EMPTY, |((depth, _), _)| define(lane, python, depth));
+    lane.keep_id(key, stack);
+    stack
+}
+
+/// Leaves out the `skipped` innermost frames.
+#[inline(never)]
+fn define(lane: &mut Lane, python: &'static Python, skipped: usize) -> StackId {
+    const CUT: u64 = 2;
+    const ENTRY: u64 = 3;
+    let (mut innermost_first, mut frames) = ([None; MAX_FRAMES], python.frames().skip(skipped));
+    innermost_first.iter_mut().zip(&mut frames).for_each(|(place, frame)| *place = Some(frame));
+    // Keys follow the frames and not their ids, so a frame that drops out takes no others along.
+    let mut hash = !0;
+    let mut stack = StackId::EMPTY;
+    let mut push = |word, define: &dyn Fn(&mut Lane, u64, StackId) -> StackId| {
+        hash = mix(hash, word);
+        stack = lane.recall_stack(hash).unwrap_or_else(|| define(lane, hash, stack));
+    };
+    if frames.next().is_some() {
+        push(CUT, &|lane, key, callers| lane.keep_stack(key, callers, StackTop::Cut));
+    }
+    for frame in innermost_first.into_iter().rev().flatten() {
+        if frame.is_entry() {
+            push(ENTRY, &|lane, key, callers| lane.keep_stack(key, callers, StackTop::Entry));
+        }
+        if frame.offset().is_some() {
+            push(identity(frame), &|lane, key, callers| define_frame(lane, key, callers, frame));
+        }
+    }
+    stack
+}
+
+#[inline(never)]
+fn define_frame(lane: &mut Lane, key: u64, callers: StackId, frame: Frame) -> StackId {
+    let (mut function, mut file) = ([0; 256], [0; 1024]);
+    let (function, file) = (Some(frame.function(&mut function)), Some(frame.file(&mut file)));
+    let top = StackTop::Named { kind: FrameKind::Python, function, file, line: frame.line() };
+    lane.keep_stack(key, callers, top)
+}

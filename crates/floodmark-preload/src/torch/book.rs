@@ -1,0 +1,223 @@
+//! A process's live storages. A role is often known only later, and then the block is revised:
+//! what outlives the backward pass is a gradient, and what outlives the optimizer's step is its
+//! state.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use floodmark_format::{
+    Allocation, Coverage, Definition, EventKind, MemoryKind, Pool, PoolId, Role, StackId, Tag,
+};
+use floodmark_record::{Caller, Lane};
+use foldhash::{HashMap, HashSet};
+
+use super::modules::Names;
+use super::operations::{self, Origins};
+use super::witness::{self, Hook};
+use crate::api::new_pool_id;
+use crate::books::{Recorded, TagIds};
+use crate::startup::{FILE_MAP, HEAP};
+
+pub(super) static BOOK: Recorded<Book> = Recorded::new();
+
+/// Each has a pool.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    Host,
+    /// Weights that are used where they lie in a mapped file.
+    Mapped,
+    Cuda(u8),
+}
+
+pub(super) struct Block {
+    pool: PoolId,
+    tick: u64,
+    pub(super) size: u64,
+    /// How many steps had ended when it was made.
+    pub(super) step: u64,
+    pub(super) tag: Tag,
+}
+
+/// A storage that maps a file, and the weights that have been found in it.
+struct Mapping {
+    end: u64,
+    stack: StackId,
+    weights: BTreeSet<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Book {
+    /// Host and devices share one address space.
+    pub(super) blocks: HashMap<u64, Block>,
+    pub(super) tags: TagIds,
+    pub(super) names: Names,
+    pub(super) origins: Origins,
+    pub(super) steps: u64,
+    pools: HashMap<Place, PoolId>,
+    mappings: BTreeMap<u64, Mapping>,
+    from_backward: HashSet<u64>,
+    from_optimizer: HashSet<u64>,
+    revisions: u64,
+}
+
+impl Book {
+    pub(super) fn pool(&mut self, lane: &mut Lane, place: Place) -> PoolId {
+        *self.pools.entry(place).or_insert_with(|| {
+            let (device, kind, parent) = match place {
+                Place::Host => (Pool::CPU.to_owned(), MemoryKind::Host, Some(HEAP)),
+                Place::Mapped => (Pool::CPU.to_owned(), MemoryKind::Mapped, Some(FILE_MAP)),
+                Place::Cuda(index) => {
+                    let device = format!("cuda:{index}");
+                    let parent = crate::gpu::device_pool(&device);
+                    (device, MemoryKind::Device, parent)
+                }
+            };
+            let (id, name, device) = (new_pool_id(), b"torch", device.as_bytes());
+            lane.define(&Definition::Pool {
+                id,
+                parent,
+                name,
+                device,
+                kind,
+                coverage: Coverage::BLOCKS,
+            });
+            id
+        })
+    }
+
+    pub(super) fn allocate(
+        &mut self,
+        lane: &mut Lane,
+        place: Place,
+        (address, size): (u64, u64),
+        stream: Option<u64>,
+        caller: Caller,
+    ) {
+        let (tag, stack) = operations::describe(lane, size, caller);
+        let tag = Tag { stream, ..tag };
+        witness::saw(if place == Place::Host { Hook::HostBlock } else { Hook::CudaBlock });
+        match tag.role.filter(|_| tag.shape.is_some()) {
+            Some(Role::Backward) => self.from_backward.insert(address),
+            Some(Role::Scratch) if operations::is_optimizing() => {
+                self.from_optimizer.insert(address)
+            }
+            _ => false,
+        };
+        let (pool, tick) = (self.pool(lane, place), lane.exact_now());
+        let new =
+            Allocation { pool, address, size, padding: 0, stack, tag: self.tags.id(lane, &tag) };
+        lane.event(tick, &EventKind::Alloc(new));
+        self.blocks.insert(address, Block { pool, tick, size, step: self.steps, tag });
+    }
+
+    pub(super) fn free(&mut self, lane: &mut Lane, address: u64) {
+        if !self.from_backward.is_empty() && operations::has_left_backward() {
+            self.end_backward(lane);
+        }
+        let Some(Block { pool, tag, .. }) = self.blocks.remove(&address) else { return };
+        self.from_backward.remove(&address);
+        self.from_optimizer.remove(&address);
+        if tag.role == Some(Role::Parameter) {
+            self.names.doubt();
+        }
+        let tick = lane.exact_now();
+        lane.event(tick, &EventKind::Free { pool, address });
+    }
+
+    pub(super) fn fail(
+        &mut self,
+        lane: &mut Lane,
+        place: Place,
+        size: u64,
+        free_bytes: Option<u64>,
+        caller: Caller,
+    ) {
+        let (tag, stack) = operations::describe(lane, size, caller);
+        let (pool, tag) = (self.pool(lane, place), self.tags.id(lane, &tag));
+        let tick = lane.exact_now();
+        lane.event(tick, &EventKind::Failure { pool, size, free_bytes, stack, tag });
+    }
+
+    pub(super) fn end_backward(&mut self, lane: &mut Lane) {
+        for address in std::mem::take(&mut self.from_backward) {
+            self.revise(lane, address, |tag| tag.role = Some(Role::Gradient));
+        }
+    }
+
+    pub(super) fn end_step(&mut self, lane: &mut Lane) {
+        for address in std::mem::take(&mut self.from_optimizer) {
+            self.revise(lane, address, |tag| tag.role = Some(Role::OptimizerState));
+        }
+        self.steps += 1;
+    }
+
+    /// Names a tensor of `bytes` that begins `offset` bytes into the storage at `storage`.
+    pub(super) fn name_weight(
+        &mut self,
+        lane: &mut Lane,
+        storage: u64,
+        (offset, bytes): (u64, u64),
+        tag: Tag,
+    ) {
+        let Some(mapping) = self.mapping_at(storage) else {
+            self.from_backward.remove(&storage);
+            self.from_optimizer.remove(&storage);
+            return self.revise(lane, storage, |old| *old = Tag { stream: old.stream, ..tag });
+        };
+        let (address, stack) = (storage + offset, mapping.stack);
+        if mapping.weights.insert(address) {
+            let (pool, tag) = (self.pool(lane, Place::Mapped), self.tags.id(lane, &tag));
+            let tick = lane.exact_now();
+            lane.event(
+                tick,
+                &EventKind::Alloc(Allocation {
+                    pool,
+                    address,
+                    size: bytes,
+                    padding: 0,
+                    stack,
+                    tag,
+                }),
+            );
+        }
+    }
+
+    pub(super) fn is_mapped(&mut self, storage: u64) -> bool {
+        self.mapping_at(storage).is_some()
+    }
+
+    /// A slice of a storage is another storage, which begins within it.
+    fn mapping_at(&mut self, address: u64) -> Option<&mut Mapping> {
+        let (_, mapping) = self.mappings.range_mut(..=address).next_back()?;
+        (address < mapping.end).then_some(mapping)
+    }
+
+    /// Under `torch.profiler`, ordinary blocks come this way too.
+    pub(super) fn note_mapping(
+        &mut self,
+        lane: &mut Lane,
+        address: u64,
+        change: i64,
+        caller: Caller,
+    ) {
+        if change > 0 && !self.blocks.contains_key(&address) {
+            // SAFETY: `caller` comes from the entry point that is still running.
+            let stack = unsafe { lane.stack(caller) };
+            let end = address.saturating_add_signed(change);
+            self.mappings.insert(address, Mapping { end, stack, weights: BTreeSet::new() });
+        } else if let Some(mapping) = self.mappings.remove(&address) {
+            for address in mapping.weights {
+                let (pool, tick) = (self.pool(lane, Place::Mapped), lane.exact_now());
+                lane.event(tick, &EventKind::Free { pool, address });
+                self.names.doubt();
+            }
+        }
+    }
+
+    fn revise(&mut self, lane: &mut Lane, address: u64, change: impl FnOnce(&mut Tag)) {
+        let Some(Block { pool, tick, tag, .. }) = self.blocks.get_mut(&address) else { return };
+        change(tag);
+        self.revisions += 1;
+        let (pool, tick, order, tag) = (*pool, *tick, self.revisions, self.tags.id(lane, tag));
+        lane.define(&Definition::Revision { pool, address, tick, order, tag });
+    }
+}

@@ -1,0 +1,161 @@
+//! Hears every decision of the CUDA caching allocator, as its own history would.
+//!
+//! The allocator takes trackers through a virtual function. Its place in the table differs by
+//! version, and is found from `CUDAPluggableAllocator`, a sibling whose functions have names.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use floodmark_format::{Allocation, Definition, EventKind, Pool, Tag};
+use floodmark_record::{Caller, LoadedModule};
+
+use super::book::{BOOK, Place};
+use crate::heap::rebind::{defined, overwrite};
+use crate::loading::{field, joins_late};
+
+const SIBLING_TABLE: &CStr = c"_ZTVN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocatorE";
+const SIBLING_INIT: &CStr =
+    c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator4initEi";
+const SIBLING_ATTACH: [&CStr; 2] = [
+    c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator27attachAllocatorTraceTrackerESt8functionIFvRKN3c1022CachingDeviceAllocator10TraceEntryEEE",
+    c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator27attachAllocatorTraceTrackerESt8functionIFvRKN3c104cuda20CUDACachingAllocator10TraceEntryEEE",
+];
+const ALLOCATOR: &CStr = c"_ZN3c104cuda20CUDACachingAllocator9allocatorE";
+
+/// The allocator's own functions.
+static INIT: AtomicUsize = AtomicUsize::new(0);
+static ATTACH: AtomicUsize = AtomicUsize::new(0);
+
+/// The start of PyTorch's `TraceEntry`.
+#[repr(C)]
+struct Entry {
+    action: u32,
+    device: u8,
+    /// For a failure, what the device had free.
+    address: u64,
+    context: [usize; 2],
+    stream: u64,
+    size: u64,
+}
+
+const ALLOC: u32 = 0;
+const FREE_REQUESTED: u32 = 1;
+const FREE_COMPLETED: u32 = 2;
+const SEGMENT_ALLOC: u32 = 3;
+const SEGMENT_FREE: u32 = 4;
+const SEGMENT_MAP: u32 = 5;
+const SEGMENT_UNMAP: u32 = 6;
+const OUT_OF_MEMORY: u32 = 8;
+
+/// libstdc++'s `std::function`, with nothing to copy or destroy.
+#[repr(C)]
+struct Tracker {
+    captures: [usize; 2],
+    manage: extern "C" fn() -> bool,
+    invoke: unsafe extern "C" fn(),
+}
+
+/// Arranges to attach once the allocator has its devices.
+pub(super) fn watch(module: &LoadedModule) -> Option<()> {
+    let table = defined(module, SIBLING_TABLE)?;
+    let offset_of = |name| {
+        let function = defined(module, name)?.start;
+        // SAFETY: the addresses lie in the table, whose functions follow two other words.
+        (table.start + 16..table.end)
+            .step_by(8)
+            .position(|at| unsafe { field::<u64>(at as usize, 0) } == function)
+            .map(|index| 8 * index)
+    };
+    let (init, attach) =
+        (offset_of(SIBLING_INIT)?, SIBLING_ATTACH.into_iter().find_map(offset_of)?);
+    let owner = LoadedModule::find(|module| defined(module, ALLOCATOR).is_some())?;
+    // SAFETY: the variable is null or an object with a virtual table, whose type has a name. The
+    // new function has the old one's signature.
+    unsafe {
+        let allocator: usize = field(defined(&owner, ALLOCATOR)?.start as usize, 0);
+        let table: usize = (allocator != 0).then(|| field(allocator, 0))?;
+        let class = CStr::from_ptr(field::<*const c_char>(field(table - 8, 0), 8));
+        class.to_str().ok().filter(|class| class.contains("NativeCachingAllocator"))?;
+        INIT.store(field(table, init), Relaxed);
+        ATTACH.store(field(table, attach), Relaxed);
+        overwrite(&owner, (table + init) as u64, init_and_attach as *const () as u64);
+        // Before the allocator has devices, this attaches to none.
+        if joins_late() {
+            add_tracker(allocator, ATTACH.load(Relaxed));
+        }
+    }
+    Some(())
+}
+
+/// In assembly, so that an exception can pass through it.
+#[unsafe(naked)]
+unsafe extern "C" fn init_and_attach() {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "push rdi",
+        ".cfi_adjust_cfa_offset 8",
+        "call [rip + {init}]",
+        "pop rdi",
+        ".cfi_adjust_cfa_offset -8",
+        "jmp {attach}",
+        ".cfi_endproc",
+        init = sym INIT,
+        attach = sym attach,
+    )
+}
+
+extern "C" fn attach(allocator: usize) {
+    if let function @ 1.. = ATTACH.swap(0, Relaxed) {
+        // SAFETY: both were found by `watch`.
+        unsafe { add_tracker(allocator, function) };
+    }
+}
+
+/// # Safety
+/// `function` must be the allocator's `attachAllocatorTraceTracker`.
+unsafe fn add_tracker(allocator: usize, function: usize) {
+    extern "C" fn manage() -> bool {
+        false
+    }
+    entry!(invoke => track, "rdx", "rcx");
+    let mut tracker = Tracker { captures: [0; 2], manage, invoke };
+    // SAFETY: C++ passes a `std::function` by its address.
+    unsafe {
+        let function: unsafe extern "C" fn(usize, *mut Tracker) = std::mem::transmute(function);
+        function(allocator, &raw mut tracker);
+    }
+}
+
+/// Runs under the allocator's lock, so it must not take the GIL.
+extern "C" fn track(_: usize, entry: &Entry, caller: Caller) {
+    let Some((mut book, mut lane)) = BOOK.lock() else { return };
+    let &Entry { action, address, size, stream, .. } = entry;
+    let (place, lane) = (Place::Cuda(entry.device), &mut *lane);
+    let pool = book.pool(lane, place);
+    let event = match action {
+        ALLOC => return book.allocate(lane, place, (address, size), Some(stream), caller),
+        FREE_COMPLETED => return book.free(lane, address),
+        OUT_OF_MEMORY => return book.fail(lane, place, size, Some(address), caller),
+        FREE_REQUESTED => EventKind::FreeRequested { pool, address },
+        // Without the older segments, reserved bytes are unknown.
+        SEGMENT_ALLOC..=SEGMENT_UNMAP if joins_late() => return,
+        SEGMENT_FREE | SEGMENT_UNMAP => EventKind::Release { pool, address, size },
+        SEGMENT_ALLOC | SEGMENT_MAP => {
+            if action == SEGMENT_MAP {
+                lane.define(&Definition::Property {
+                    pool,
+                    key: Pool::CONTIGUOUS_SEGMENTS.as_bytes(),
+                    value: b"",
+                });
+            }
+            let tag = book.tags.id(lane, &Tag { stream: Some(stream), ..Tag::default() });
+            // SAFETY: `caller` comes from the entry point that is still running.
+            let stack = unsafe { lane.stack(caller) };
+            EventKind::Reserve(Allocation { pool, address, size, padding: 0, stack, tag })
+        }
+        _ => return,
+    };
+    let tick = lane.exact_now();
+    lane.event(tick, &event);
+}

@@ -1,0 +1,305 @@
+//! What each thread is in the midst of, from the callbacks that `torch.profiler` also uses.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_char};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use floodmark_format::wire::StackTop;
+use floodmark_format::{EventKind, FrameKind, Role, StackId, Tag};
+use floodmark_record::{Caller, Lane, LoadedModule};
+use foldhash::HashMap;
+
+use super::book::BOOK;
+use super::witness::{self, Hook};
+use super::{modules, shapes, views};
+use crate::heap::rebind::defined;
+use crate::loading::field;
+use crate::python::{self, PYTHON};
+
+/// The engine wraps each node, and its own sums of gradients, in a call whose name starts so.
+const ENGINE: &str = "autograd::engine::evaluate_function: ";
+const OPTIMIZER: &str = "Optimizer.step#";
+/// These say nothing about why a tensor was made.
+const ALLOCATING: [&str; 3] = ["aten::empty", "aten::new_empty", "aten::resize_"];
+
+functions_of! {
+    Api {
+        add_callback: c"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE" fn(Callback) -> u64;
+        name: c"_ZNK2at14RecordFunction4nameEv" fn(usize) -> *const c_char;
+        next_node: c"_ZN2at15sequence_number4peekEv" fn() -> u64;
+    }
+}
+
+functions_of! {
+    CoreApi {
+        is_grad_enabled: c"_ZN3c108GradMode10is_enabledEv" fn() -> bool;
+    }
+}
+
+struct Torch {
+    api: Api,
+    core: CoreApi,
+    /// Where a `RecordFunction` holds its node's number.
+    node_offset: usize,
+}
+
+static TORCH: OnceLock<Torch> = OnceLock::new();
+
+/// `at::RecordFunctionCallback`
+#[repr(C)]
+struct Callback {
+    start: extern "C" fn(&mut usize, usize) -> &mut usize,
+    end: extern "C" fn(usize),
+    probability: f64,
+    /// A flag for each kind of scope, and then some for inputs, outputs and ids.
+    wanted: [bool; 16],
+}
+
+const FUNCTION_SCOPE: usize = 0;
+const BACKWARD_SCOPE: usize = 1;
+const USER_SCOPE: usize = 7;
+
+/// Where the forward pass made a node of the autograd graph.
+#[derive(Clone, Default)]
+struct Origin {
+    module: Option<Arc<str>>,
+    stack: StackId,
+}
+
+/// The origins of the latest nodes, by the remainder of their numbers.
+#[derive(Default)]
+pub(super) struct Origins(HashMap<u64, (u64, Origin)>);
+
+impl Origins {
+    const MOST: u64 = 1 << 17;
+
+    /// Calls further in have ended already, and know better.
+    fn add(&mut self, nodes: Range<u64>, origin: &Origin) {
+        for node in nodes.rev().take(Self::MOST as usize) {
+            if self.get(node).is_none() {
+                self.0.insert(node % Self::MOST, (node, origin.clone()));
+            }
+        }
+    }
+
+    fn get(&self, node: u64) -> Option<&Origin> {
+        self.0.get(&(node % Self::MOST)).filter(|(own, _)| *own == node).map(|(_, origin)| origin)
+    }
+}
+
+struct Call {
+    /// The address of its `RecordFunction`.
+    record: usize,
+    /// Its place in the thread's `names`.
+    name: Range<usize>,
+    python_frame: usize,
+    is_from_python: bool,
+    is_backward: bool,
+    module: Option<Arc<str>>,
+    /// The number that the next node had when Python made the call.
+    first_node: u64,
+}
+
+#[derive(Default)]
+struct Thread {
+    calls: Vec<Call>,
+    names: String,
+    /// The `RecordFunction` of the outermost step that is running.
+    optimizer: Option<usize>,
+    /// The latest backward node that came from the forward pass, on top of its line there.
+    node: Origin,
+    has_built_graph: bool,
+}
+
+thread_local! {
+    static THREAD: RefCell<Box<Thread>> = RefCell::default();
+}
+
+fn with_thread<T>(work: impl FnOnce(&mut Thread) -> Option<T>) -> Option<T> {
+    THREAD.try_with(|thread| work(&mut **thread.try_borrow_mut().ok()?)).ok()?
+}
+
+pub(super) fn watch(module: &LoadedModule) -> Option<()> {
+    let core = CoreApi::of(&LoadedModule::find(|module| CoreApi::of(module).is_some())?)?;
+    // The name before the number is a `std::string`, which is longer in the C++11 ABI.
+    let has_long_strings = defined(module, c"_ZN2at19kParamCommsCallNameB5cxx11E").is_some();
+    let node_offset = if has_long_strings { 200 } else { 176 };
+    TORCH.set(Torch { api: Api::of(module)?, core, node_offset }).ok()?;
+    let add = |scope, start, end| {
+        let wanted = std::array::from_fn(|index| index == scope);
+        // SAFETY: the callback has the layout of PyTorch's, whose registry needs no constructor.
+        Some(unsafe {
+            (TORCH.get()?.api.add_callback)(Callback { start, end, probability: 1.0, wanted })
+        })
+    };
+    add(FUNCTION_SCOPE, start::<FUNCTION_SCOPE>, end_call)?;
+    add(BACKWARD_SCOPE, start::<BACKWARD_SCOPE>, end_nothing)?;
+    add(USER_SCOPE, start::<USER_SCOPE>, end_user_scope).map(drop)
+}
+
+/// Returns a null `std::unique_ptr`, in the caller's memory.
+extern "C" fn start<const SCOPE: usize>(context: &mut usize, record: usize) -> &mut usize {
+    *context = 0;
+    let Some(torch) = TORCH.get() else { return context };
+    // SAFETY: PyTorch passes a live record, which has a name.
+    let name = unsafe { CStr::from_ptr((torch.api.name)(record)) }.to_str().unwrap_or_default();
+    match SCOPE {
+        FUNCTION_SCOPE => start_call(torch, record, name),
+        // SAFETY: the offset lies within the record.
+        BACKWARD_SCOPE => start_node(unsafe { field(record, torch.node_offset) }, name),
+        _ if name.starts_with(OPTIMIZER) => with_thread(|thread| {
+            thread.optimizer.get_or_insert(record);
+            Some(())
+        }),
+        _ => None,
+    };
+    context
+}
+
+fn start_call(torch: &Torch, record: usize, name: &str) -> Option<()> {
+    witness::saw(Hook::Operation);
+    let python_frame = python::innermost_frame().map_or(0, |frame| frame.address());
+    let is_engine = name.starts_with(ENGINE);
+    let (is_from_python, may_follow_backward) = with_thread(|thread| {
+        let is_from_python =
+            thread.calls.last().is_none_or(|outer| outer.python_frame != python_frame);
+        Some((is_from_python && !is_engine, thread.calls.is_empty() && thread.has_built_graph))
+    })?;
+    if is_from_python
+        && may_follow_backward
+        && let Some((mut book, mut lane)) = BOOK.lock()
+    {
+        book.end_backward(&mut lane);
+    }
+    // This may take the GIL and so run finalisers, which may call operations of their own.
+    let module = if is_from_python { modules::current() } else { None };
+    // SAFETY: both read a thread-local value.
+    let (next_node, is_recording) =
+        unsafe { ((torch.api.next_node)(), (torch.core.is_grad_enabled)()) };
+    with_thread(|thread| {
+        let outer = thread.calls.last();
+        // A checkpoint runs its modules again in the midst of the backward pass.
+        let is_recomputing = is_recording && module.is_some();
+        let is_backward =
+            is_engine || (outer.is_some_and(|outer| outer.is_backward) && !is_recomputing);
+        let (module, first_node) = match outer.filter(|_| !is_from_python) {
+            Some(outer) => (outer.module.clone(), outer.first_node),
+            None => (module, next_node),
+        };
+        let start = thread.names.len();
+        thread.names.push_str(name.strip_prefix(ENGINE).unwrap_or(name));
+        let name = start..thread.names.len();
+        thread.calls.push(Call {
+            record,
+            name,
+            python_frame,
+            is_from_python,
+            is_backward,
+            module,
+            first_node,
+        });
+        Some(())
+    })
+}
+
+extern "C" fn end_call(record: usize) {
+    with_thread(|thread| {
+        // An asynchronous call may end on another thread, or out of turn.
+        let depth = thread.calls.iter().rposition(|call| call.record == record)?;
+        let call = thread.calls.drain(depth..).next()?;
+        thread.names.truncate(call.name.start);
+        // SAFETY: reads a thread-local value.
+        let nodes = call.first_node..unsafe { (TORCH.get()?.api.next_node)() };
+        if call.is_from_python && !nodes.is_empty() {
+            thread.has_built_graph = true;
+            let (mut book, mut lane) = BOOK.lock()?;
+            book.origins
+                .add(nodes, &Origin { module: call.module, stack: python::stack(&mut lane) });
+        }
+        Some(())
+    });
+}
+
+/// A node that stores a gradient has no number, and follows the one that computed it.
+fn start_node(number: i64, name: &str) -> Option<()> {
+    let number = number.try_into().ok()?;
+    let (book, mut lane) = BOOK.lock()?;
+    let Origin { module, stack: callers } = book.origins.get(number).cloned().unwrap_or_default();
+    let key = name
+        .bytes()
+        .fold(python::mix(1, callers.0.into()), |key, byte| python::mix(key, byte.into()));
+    let top = StackTop::Named {
+        kind: FrameKind::Named,
+        function: Some(name.as_bytes()),
+        file: None,
+        line: None,
+    };
+    let stack = match callers {
+        StackId::EMPTY => StackId::EMPTY,
+        _ => lane.recall_stack(key).unwrap_or_else(|| lane.keep_stack(key, callers, top)),
+    };
+    with_thread(|thread| {
+        thread.node = Origin { module, stack };
+        Some(())
+    })
+}
+
+extern "C" fn end_nothing(_: usize) {}
+
+extern "C" fn end_user_scope(record: usize) {
+    if with_thread(|thread| thread.optimizer.take_if(|own| *own == record)).is_some()
+        && let Some((mut book, mut lane)) = BOOK.lock()
+    {
+        book.end_step(&mut lane);
+        let tick = lane.exact_now();
+        lane.event(tick, &EventKind::Step);
+        let suspects = views::suspects(&book);
+        drop((book, lane));
+        views::explain(suspects);
+    }
+}
+
+pub(super) fn is_optimizing() -> bool {
+    with_thread(|thread| thread.optimizer).is_some()
+}
+
+/// Whether this thread is one that runs backward passes, and is in none now.
+pub(super) fn has_left_backward() -> bool {
+    let is_in_engine = || {
+        let frame = python::innermost_frame();
+        frame.is_some_and(|f| {
+            f.runs(b"_engine_run_backward") || f.runs(b"backward") || f.runs(b"grad")
+        })
+    };
+    let is_idle = with_thread(|thread| Some(thread.has_built_graph && thread.calls.is_empty()));
+    is_idle == Some(true) && PYTHON.get().is_some() && !is_in_engine()
+}
+
+/// The tag and stack of a request that this thread is making.
+pub(super) fn describe(lane: &mut Lane, size: u64, caller: Caller) -> (Tag, StackId) {
+    let mut tag = shapes::take(size);
+    let forward_stack = with_thread(|thread| {
+        let (torch, call) = (TORCH.get()?, thread.calls.last()?);
+        let mut names =
+            thread.calls.iter().rev().filter_map(|call| thread.names.get(call.name.clone()));
+        let outermost = names.clone().next_back();
+        let name = names.find(|name| !ALLOCATING.iter().any(|start| name.starts_with(start)));
+        tag.operation = name.or(outermost).map(str::to_owned);
+        // SAFETY: reads a thread-local value.
+        let is_in_graph = unsafe { (torch.api.next_node)() } != call.first_node;
+        tag.role = if call.is_backward {
+            Some(Role::Backward)
+        } else if call.module.is_some() || is_in_graph {
+            Some(if tag.shape.is_some() { Role::Activation } else { Role::Scratch })
+        } else {
+            thread.optimizer.map(|_| Role::Scratch)
+        };
+        let module = if call.is_backward { &thread.node.module } else { &call.module };
+        tag.scope = module.as_deref().map(str::to_owned);
+        Some(thread.node.stack).filter(|&stack| call.is_backward && stack != StackId::EMPTY)
+    });
+    tag.scope = crate::scopes::around(tag.scope);
+    // SAFETY: `caller` comes from the entry point that is still running.
+    (tag, forward_stack.unwrap_or_else(|| unsafe { lane.stack(caller) }))
+}

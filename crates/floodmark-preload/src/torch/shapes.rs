@@ -1,0 +1,80 @@
+//! The shape and dtype of the tensor that a thread is about to allocate.
+
+use std::cell::RefCell;
+
+use floodmark_format::Tag;
+use floodmark_record::Caller;
+
+use super::tensor::{self, dtype};
+use super::witness::{self, Hook};
+use crate::heap::rebind::Binding;
+use crate::observer::Arguments;
+
+#[derive(Default)]
+struct Announced {
+    shape: Vec<u64>,
+    /// PyTorch's number for the dtype, until a block takes it.
+    dtype: Option<u8>,
+}
+
+thread_local! {
+    static NEXT: RefCell<Announced> = RefCell::default();
+}
+
+pub(super) fn bindings() -> [Binding; 3] {
+    [
+        observer!(c"_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE", strided),
+        observer!(c"_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE", contiguous),
+        observer!(c"_ZN2at6native16resize_impl_cpu_EPN3c1010TensorImplENS1_8ArrayRefIlEENS1_16OptionalArrayRefIlEEb", resized),
+    ]
+}
+
+/// The first argument of the two that make a tensor is the place for it.
+fn contiguous([_, sizes, rank, _, keys, dtype]: Arguments, _: Caller) {
+    if announce(sizes, rank, Some(dtype as u8)) {
+        witness::expect_block(keys);
+    }
+}
+
+fn strided([_, sizes, rank, ..]: Arguments, caller: Caller) {
+    // SAFETY: the dtype is the second argument above the return address.
+    announce(sizes, rank, Some(unsafe { crate::loading::field(caller.slot as usize, 16) }));
+}
+
+fn resized([tensor, sizes, rank, ..]: Arguments, _: Caller) {
+    // SAFETY: the argument is a live tensor.
+    announce(sizes, rank, unsafe { tensor::dtype_of(&tensor) });
+}
+
+/// Returns whether the tensor needs any memory.
+fn announce(sizes: usize, rank: usize, dtype: Option<u8>) -> bool {
+    witness::saw(Hook::Shape);
+    let shape = match rank {
+        0 => &[][..],
+        // SAFETY: the two are an `ArrayRef` that the caller passed.
+        _ => unsafe { std::slice::from_raw_parts(sizes as *const u64, rank) },
+    };
+    with_next(|next| {
+        next.shape.clear();
+        next.shape.extend(shape);
+        next.dtype = dtype;
+        Some(())
+    });
+    !shape.contains(&0)
+}
+
+fn with_next<T>(work: impl FnOnce(&mut Announced) -> Option<T>) -> Option<T> {
+    NEXT.try_with(|next| work(&mut *next.try_borrow_mut().ok()?)).ok()?
+}
+
+/// A tag with the announced shape, if that fills exactly `size` bytes.
+pub(super) fn take(size: u64) -> Tag {
+    let tag = with_next(|next| {
+        let (name, width) = dtype(next.dtype.take()?)?;
+        let bytes =
+            next.shape.iter().try_fold(width, |bytes, &extent| bytes.checked_mul(extent))?;
+        let shape = (bytes == size).then(|| next.shape.clone())?;
+        Some(Tag { shape: Some(shape), dtype: Some(name.to_owned()), ..Tag::default() })
+    });
+    tag.unwrap_or_default()
+}

@@ -1,0 +1,139 @@
+//! Reads a tensor from its Python object, without calling anything that a subclass or a mode
+//! could override.
+
+use std::sync::OnceLock;
+
+use floodmark_format::Tag;
+use floodmark_record::{LoadedModule, sys};
+
+use crate::heap::rebind::defined;
+use crate::loading::field;
+use crate::python::Object;
+
+/// After a table of virtual functions and the counts of references.
+const FIRST_FIELD: usize = 16;
+
+functions_of! {
+    Api {
+        rank: c"aoti_torch_get_dim" fn(*const usize, *mut i64) -> i32;
+        sizes: c"aoti_torch_get_sizes" fn(*const usize, *mut *const u64) -> i32;
+        dtype: c"aoti_torch_get_dtype" fn(*const usize, *mut i32) -> i32;
+        offset: c"aoti_torch_get_storage_offset" fn(*const usize, *mut u64) -> i32;
+    }
+}
+
+/// With the virtual table of a plain `TensorImpl`.
+static API: OnceLock<(Api, usize)> = OnceLock::new();
+
+pub(super) fn prepare(module: &LoadedModule) -> Option<()> {
+    let table = |module: &LoadedModule| defined(module, c"_ZTVN3c1010TensorImplE");
+    let table = table(&LoadedModule::find(|module| table(module).is_some())?)?;
+    API.set((Api::of(module)?, table.start as usize + 16)).ok()
+}
+
+/// The name and width of one of PyTorch's scalar types.
+pub(super) fn dtype(number: u8) -> Option<(&'static str, u64)> {
+    Some(match number {
+        0 => ("u8", 1),
+        1 => ("i8", 1),
+        2 => ("i16", 2),
+        3 => ("i32", 4),
+        4 => ("i64", 8),
+        5 => ("f16", 2),
+        6 => ("f32", 4),
+        7 => ("f64", 8),
+        8 => ("c32", 4),
+        9 => ("c64", 8),
+        10 => ("c128", 16),
+        11 => ("bool", 1),
+        15 => ("bf16", 2),
+        23 => ("f8e5m2", 1),
+        24 => ("f8e4m3fn", 1),
+        25 => ("f8e5m2fnuz", 1),
+        26 => ("f8e4m3fnuz", 1),
+        27 => ("u16", 2),
+        28 => ("u32", 4),
+        29 => ("u64", 8),
+        44 => ("f8e8m0fnu", 1),
+        45 => ("f4e2m1fn_x2", 1),
+        _ => return None,
+    })
+}
+
+/// # Safety
+/// `tensor` must point to a live `TensorImpl`.
+pub(super) unsafe fn dtype_of(tensor: &usize) -> Option<u8> {
+    let ((api, plain), mut number) = (API.get()?, 0);
+    // SAFETY: an `at::Tensor` is such a pointer.
+    unsafe {
+        (field::<usize>(*tensor, 0) == *plain && (api.dtype)(tensor, &raw mut number) == 0)
+            .then_some(number as u8)
+    }
+}
+
+/// A dense tensor, valid as long as its object.
+pub(super) struct Tensor<'a> {
+    inner: usize,
+    storage: usize,
+    object: Object<'a>,
+}
+
+impl<'a> Tensor<'a> {
+    pub(super) fn of(object: Object<'a>) -> Option<Self> {
+        object
+            .type_names()
+            .find(|name| [c"torch._C.TensorBase", c"torch._C._TensorBase"].contains(name))?;
+        // SAFETY: the object is a `THPVariable`, which before PyTorch 2.10 has a flag ahead of
+        // its pointer. The pointer is followed only if it leads to a plain tensor.
+        unsafe {
+            let first: usize = field(object.address(), 16);
+            let inner = if first > 1 { first } else { field(object.address(), 24) };
+            let is_plain =
+                sys::is_readable(inner as u64) && field::<usize>(inner, 0) == API.get()?.1;
+            let storage = is_plain.then(|| field(inner, FIRST_FIELD))?;
+            sys::is_readable(storage as u64).then_some(Self { inner, storage, object })
+        }
+    }
+
+    /// The address of its storage's memory.
+    pub(super) fn data(&self) -> u64 {
+        // SAFETY: the tensor keeps its storage alive.
+        unsafe { field(self.storage, FIRST_FIELD) }
+    }
+
+    /// How many tensors and others hold its storage.
+    pub(super) fn storage_holders(&self) -> u32 {
+        // SAFETY: as above.
+        unsafe { field(self.storage, 8) }
+    }
+
+    /// Whether the program has let go of it, and PyTorch keeps it as the base of a view. The
+    /// caller must hold one reference.
+    pub(super) fn is_abandoned(&self) -> bool {
+        // SAFETY: these are the flag that older versions set then, and two counts of references.
+        unsafe {
+            match field::<usize>(self.object.address(), 16) {
+                flag @ 0..=1 => flag == 1,
+                _ => field::<u32>(self.object.address(), 0) == 2 && field::<u32>(self.inner, 8) > 1,
+            }
+        }
+    }
+
+    /// Its shape and dtype, and its offset and size in bytes. Only for a tensor whose `data` is
+    /// real: PyTorch logs an error when asked for a symbolic shape.
+    pub(super) fn describe(&self) -> Option<(Tag, (u64, u64))> {
+        let (api, tensor) = (&API.get()?.0, &raw const self.inner);
+        let (mut rank, mut sizes, mut offset) = (0, std::ptr::null(), 0);
+        // SAFETY: the tensor is live, and its sizes stay put while the GIL is held.
+        let ((name, width), shape) = unsafe {
+            let failed = (api.rank)(tensor, &raw mut rank)
+                | (api.sizes)(tensor, &raw mut sizes)
+                | (api.offset)(tensor, &raw mut offset);
+            let shape = (failed == 0).then(|| (0..rank as usize).map(|at| sizes.add(at).read()))?;
+            (dtype(dtype_of(&self.inner)?)?, shape.collect::<Vec<_>>())
+        };
+        let bytes = shape.iter().try_fold(width, |bytes, &extent| bytes.checked_mul(extent))?;
+        let tag = Tag { shape: Some(shape), dtype: Some(name.to_owned()), ..Tag::default() };
+        Some((tag, (offset.checked_mul(width)?, bytes)))
+    }
+}
