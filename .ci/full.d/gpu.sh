@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Real CUDA clients over the stand-in driver, compiled against NVIDIA's own cuda.h.
+# Real CUDA clients over the stand-in driver, compiled against NVIDIA's own cuda.h, and
+# llama.cpp on lavapipe.
 set -euo pipefail
 shopt -s inherit_errexit
 source .ci/common.sh
@@ -33,3 +34,10 @@ found = [pool[key] for key in ("peak_bytes", "allocations", "frees", "end_bytes"
 print(found)
 assert found == [20 << 20, 2, 2, 0] and report["ledgers"][-1]["copies"][0]["bytes"] == 4000
 '
+
+llama=$(need_conda llama-vulkan llama.cpp mesa-lavapipe)
+model=$FLOODMARK_CI_CACHE/smol-f16.gguf
+[ -e "$model" ] || "$(need_python gguf numpy gguf huggingface_hub)/python" validation/tensors/smol_gguf.py "$model"
+GGML_VK_VISIBLE_DEVICES=0 VK_ICD_FILENAMES=$llama/../share/vulkan/icd.d/lvp_icd.x86_64.json \
+    python3 validation/gpu/software.py "$floodmark" "$driver" llama "$llama/llama-completion" -m "$model" \
+    -p "The capital of France is" -n 4 -no-cnv --temp 0 -c 512 -t 1 -ngl 99 --no-warmup -fit off -v

@@ -44,12 +44,13 @@ def wgpu() -> None:
 
 
 def llama() -> None:
-    done, _, pool = record()
+    done, report, pool = record()
     assert done.returncode == 0, done.stderr
     arenas = re.findall(r"Vulkan0 +(model|KV|compute) buffer size = +([\d.]+) MiB", done.stderr)
     seen = [f"{site['bytes_at_peak'] / MIB:.2f}" for site in pool["sites"]]
     print(f"logged {arenas}, recorded {seen}")
     assert len(arenas) == 3 and all(size in seen for _, size in arenas)
+    assert any(each["name"] == "ggml" and each["parent"] == pool["id"] for each in report["pools"])
 
     done, _, pool = record("--limit", f"vulkan:0={pool['peak_bytes'] * 5 // 6}")
     print(f"under a limit: status {done.returncode}, verdict {pool['ooms'][0]['verdict']}")
