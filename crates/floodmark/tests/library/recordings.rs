@@ -182,9 +182,11 @@ fn a_failure_reaches_the_file_at_once() {
 fn a_full_disk_is_an_error_and_spoils_no_figure() {
     let (profiler, pool) = device_pool(Level::Blocks);
     let recording = profiler.record_into(io::Cursor::new([0u8; 2048])).unwrap();
-    (0..2000).for_each(|_| _ = pool.alloc(1, ()));
+    // Ragged, so that they overflow the file even when it is compressed.
+    let sizes = (0..20_000u64).map(|n| n * n % 65_521);
+    sizes.clone().for_each(|size| _ = pool.alloc(size, ()));
     assert!(recording.finish().unwrap_err().to_string().starts_with("the recording is cut short"));
-    assert_eq!(pool.live_bytes(), 2000);
+    assert_eq!(pool.live_bytes(), sizes.sum::<u64>());
     let missing = profiler.record_to("/no/such/folder/run.fmk").unwrap_err();
     assert!(missing.to_string().contains("/no/such/folder/run.fmk"));
 }
