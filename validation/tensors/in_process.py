@@ -9,7 +9,7 @@ import torch
 torch.set_num_threads(1)
 older = torch.ones(1000)
 with tempfile.TemporaryDirectory() as folder:
-    for attempt in range(2):
+    for attempt in range(5):
         path = os.path.join(folder, f"{attempt}.fmk")
         kept = []
         with floodmark.record(path):

@@ -209,7 +209,6 @@ impl Book {
             _ => (Pool::CPU.to_owned(), MemoryKind::Host, Some(HEAP)),
         };
         *self.pools.entry((device, kind)).or_insert_with_key(|(device, _)| {
-            let parent = parent.or_else(|| crate::gpu::device_pool(device));
             let (id, coverage) = (new_pool_id(), Coverage::BLOCKS.without(Coverage::FAILURES));
             lane.define(&Definition::Pool {
                 id,

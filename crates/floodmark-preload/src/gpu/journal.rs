@@ -56,12 +56,6 @@ pub(super) fn pool(
     })
 }
 
-/// The driver's own pool on a device such as `cuda:0`, if it has one by now.
-pub(crate) fn device_pool(device: &str) -> Option<PoolId> {
-    let (driver, _) = device.split_once(':')?;
-    POOLS.lock().get(&(driver.to_owned(), device.to_owned())).copied()
-}
-
 /// What is known of a block when it is made. Empty text says nothing.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Description {

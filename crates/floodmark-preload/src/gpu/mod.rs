@@ -17,7 +17,6 @@ mod vulkan;
 
 pub(crate) use call::is_driver_allocating;
 pub(crate) use cuda::notice_driver;
-pub(crate) use journal::device_pool;
 pub(crate) use private::PerProcess;
 
 /// Whether mapping this file opens a window onto a device, which takes none of the host's memory.

@@ -22,9 +22,15 @@ struct Ranges {
     depth: usize,
 }
 
-thread_local!(static RANGES: RefCell<Ranges> = const {
-    RefCell::new(Ranges { text: [0; _], ends: [0; _], depth: 0 })
+// Boxed, since a library that is loaded late draws its thread-locals from a small reserve.
+thread_local!(static RANGES: Box<RefCell<Ranges>> = {
+    Box::new(RefCell::new(Ranges { text: [0; _], ends: [0; _], depth: 0 }))
 });
+
+/// Does nothing in a thread's last destructors.
+fn with_ranges<T: Default>(work: impl FnOnce(&mut Ranges) -> T) -> T {
+    RANGES.try_with(|ranges| work(&mut ranges.borrow_mut())).unwrap_or_default()
+}
 
 static STRINGS: PerProcess<BTreeSet<CString>> = PerProcess::new();
 
@@ -48,7 +54,7 @@ impl Ranges {
 }
 
 pub(super) fn scope() -> Vec<u8> {
-    RANGES.with_borrow(|ranges| ranges.text[..ranges.len()].to_vec())
+    with_ranges(|ranges| ranges.text[..ranges.len()].to_vec())
 }
 
 /// `nvtxEventAttributes_t`
@@ -102,7 +108,7 @@ unsafe extern "C" fn inject(
 unsafe extern "C" fn push(name: *const c_char) -> c_int {
     // SAFETY: NVTX takes a C string.
     let name = if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } };
-    RANGES.with_borrow_mut(|ranges| ranges.push(name.to_bytes()));
+    with_ranges(|ranges| ranges.push(name.to_bytes()));
     NOT_TRACKED
 }
 
@@ -127,7 +133,7 @@ unsafe extern "C" fn push_in_domain(_: usize, event: Option<&Attributes>) -> c_i
 }
 
 extern "C" fn pop() -> c_int {
-    RANGES.with_borrow_mut(|ranges| ranges.depth = ranges.depth.saturating_sub(1));
+    with_ranges(|ranges| ranges.depth = ranges.depth.saturating_sub(1));
     NOT_TRACKED
 }
 

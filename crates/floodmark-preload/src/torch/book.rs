@@ -65,11 +65,7 @@ impl Book {
             let (device, kind, parent) = match place {
                 Place::Host => (Pool::CPU.to_owned(), MemoryKind::Host, Some(HEAP)),
                 Place::Mapped => (Pool::CPU.to_owned(), MemoryKind::Mapped, Some(FILE_MAP)),
-                Place::Cuda(index) => {
-                    let device = format!("cuda:{index}");
-                    let parent = crate::gpu::device_pool(&device);
-                    (device, MemoryKind::Device, parent)
-                }
+                Place::Cuda(index) => (format!("cuda:{index}"), MemoryKind::Device, None),
             };
             let (id, name, device) = (new_pool_id(), b"torch", device.as_bytes());
             lane.define(&Definition::Pool {

@@ -18,7 +18,7 @@ struct Announced {
 }
 
 thread_local! {
-    static NEXT: RefCell<Announced> = RefCell::default();
+    static NEXT: RefCell<Box<Announced>> = RefCell::default();
 }
 
 pub(super) fn bindings() -> [Binding; 3] {
@@ -64,7 +64,7 @@ fn announce(sizes: usize, rank: usize, dtype: Option<u8>) -> bool {
 }
 
 fn with_next<T>(work: impl FnOnce(&mut Announced) -> Option<T>) -> Option<T> {
-    NEXT.try_with(|next| work(&mut *next.try_borrow_mut().ok()?)).ok()?
+    NEXT.try_with(|next| work(&mut **next.try_borrow_mut().ok()?)).ok()?
 }
 
 /// A tag with the announced shape, if that fills exactly `size` bytes.
