@@ -176,12 +176,8 @@ impl Collector {
         self.notes.define(&Definition::Ended { pid, tick, ending });
     }
 
-    /// Stores what is left, adds symbols and closes the file. After an error it still opens.
-    pub fn finish(
-        mut self,
-        has_survivors: bool,
-        symbolizer: &mut dyn Symbolizer,
-    ) -> io::Result<Outcome> {
+    /// Stores what is left, adds symbols and closes the file. If that fails, it still opens.
+    pub fn finish(mut self, has_survivors: bool, symbolizer: &mut dyn Symbolizer) -> Outcome {
         self.control.close();
         let stack_checks =
             (self.control.stacks_checked.load(Relaxed), self.control.stacks_differed.load(Relaxed));
@@ -191,9 +187,18 @@ impl Collector {
             self.slots.discover();
             self.watched.add_new(&mut self.slots);
         }
-        drop(self.watched);
+        let mut problems = self.problems.clone();
+        if let Err(error) = self.close_file(stopped_at.is_some() && !has_survivors, symbolizer) {
+            problems.push(Problem::warning(format!(
+                "could not finish the file: {error}; what was recorded still opens"
+            )));
+        }
+        Outcome { problems, stack_checks }
+    }
 
-        self.slots.drain_all(stopped_at.is_some() && !has_survivors)?;
+    fn close_file(mut self, free_disk: bool, symbolizer: &mut dyn Symbolizer) -> io::Result<()> {
+        drop(self.watched);
+        self.slots.drain_all(free_disk)?;
         for Problem { message, lost_events } in &self.problems {
             self.notes.define(&Definition::Problem {
                 message: message.as_bytes(),
@@ -204,7 +209,7 @@ impl Collector {
         self.slots.frames.write(symbolizer, &mut self.slots.writer)?;
         // The file is whole already, and only larger if this fails.
         let _ = self.slots.writer.finish()?.compact();
-        Ok(Outcome { problems: self.problems, stack_checks })
+        Ok(())
     }
 
     fn find_problems(

@@ -14,6 +14,10 @@ pub(super) fn ownership(frame: &Frame) -> Option<Ownership> {
     let file = frame.file.as_deref().unwrap_or_default();
     let function = frame.function.as_deref().unwrap_or_default();
     if frame.kind == FrameKind::Python {
+        // A mode such as `set_default_device` puts this under every operation.
+        if function.ends_with("__torch_function__") && file.ends_with("_device.py") {
+            return Some(Plumbing);
+        }
         // PyTorch's profiler cuts a path at its package.
         return (file.starts_with("torch/") || file.starts_with("torch\\")).then_some(Library);
     }

@@ -58,7 +58,9 @@ impl Blocks {
     #[inline(always)]
     pub(super) fn touch(&self, address: u64) -> u64 {
         let at = self.home(address);
-        self.places[at].address ^ self.places.get(at + 1).map_or(0, |next| next.site.0.into())
+        // A removal goes on to the next vacant place, which is nearly always one of these.
+        let site = |ahead| self.places.get(at + ahead).map_or(0, |next: &Block| next.site.0);
+        self.places[at].address ^ u64::from(site(1) ^ site(2))
     }
 
     #[inline]

@@ -48,7 +48,7 @@ pub struct Args {
 pub struct Recorded {
     pub path: PathBuf,
     pub status: u8,
-    outcome: Option<Outcome>,
+    outcome: Outcome,
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
@@ -66,14 +66,12 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
     // The command's status is what scripts need, whatever became of the recording.
     if args.quiet {
-        let problems = recorded.outcome.iter().flat_map(|outcome| &outcome.problems);
-        problems.for_each(|problem| output::warning(&problem.message));
+        recorded.outcome.problems.iter().for_each(|problem| output::warning(&problem.message));
     } else if let Err(error) = summarise(&recorded.path) {
         output::error(format_args!("{error:#}"));
     }
-    if let Some(Outcome { stack_checks: (checked, differed), .. }) =
-        recorded.outcome.filter(|_| args.check_stacks)
-    {
+    if args.check_stacks {
+        let (checked, differed) = recorded.outcome.stack_checks;
         let _ =
             writeln!(std::io::stderr(), "floodmark: checked {checked} stacks; {differed} differed");
     }
@@ -139,13 +137,7 @@ pub fn record(
     let progress = (!quiet).then(|| output::progress("Finding symbols", None));
     let outcome = collector.finish(ended.has_survivors, &mut LocalFiles::default());
     drop(progress);
-    let outcome = outcome.inspect_err(|error| {
-        output::warning(format_args!(
-            "could not finish {}: {error}; what was recorded still opens",
-            path.display()
-        ));
-    });
-    Ok(Recorded { path, status: ended.status, outcome: outcome.ok() })
+    Ok(Recorded { path, status: ended.status, outcome })
 }
 
 /// Puts `first` ahead of what a colon-separated variable already holds.
