@@ -35,8 +35,10 @@ pub struct Args {
 }
 
 /// Each back end, with what has been run on it before a release.
-const BACK_ENDS: [(&str, &str); 2] =
-    [("cuda", "hardware-tested on an NVIDIA H200"), ("vulkan", "tested on Mesa's lavapipe")];
+const BACK_ENDS: [(&str, &str); 2] = [
+    ("cuda", "hardware-tested on NVIDIA H100 and H200"),
+    ("vulkan", "hardware-tested on an NVIDIA H100"),
+];
 
 pub fn main(args: Args) -> Result<ExitCode> {
     if let Some(back_end) = args.list {
