@@ -90,7 +90,13 @@ impl<W: Write> Writer<W> {
         self.buffer.reserve(zstd::zstd_safe::compress_bound(raw.len()));
         let mut tail = io::Cursor::new(&mut self.buffer);
         tail.set_position(start);
-        self.compressor.compress_to_buffer(raw, &mut tail).map(drop)
+        let stored = self.compressor.compress_to_buffer(raw, &mut tail)?;
+        if raw.len() >= 64 << 10 {
+            // Repetitive events are small at any level, and only ragged ones need entropy coding.
+            let is_repetitive = 3 * stored <= 2 * raw.len();
+            self.compressor.set_compression_level(if is_repetitive { -7 } else { 1 })?;
+        }
+        Ok(())
     }
 
     #[cfg(not(feature = "zstd"))]
