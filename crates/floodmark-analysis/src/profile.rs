@@ -1,6 +1,6 @@
 //! Asks every question of a trace, in as few passes as it can.
 
-use floodmark_format::{Catalog, Gauge, PoolId, Problem, ProcessId, Trace};
+use floodmark_format::{Catalog, Gauge, Pool, PoolId, Problem, ProcessId, Trace};
 
 use crate::balance::{self, Balance};
 use crate::fragmentation::Fragmentation;
@@ -10,7 +10,7 @@ use crate::oom::{Inquest, Oom};
 use crate::replay::{Ledger, Observer, PoolLedger, replay, revisit};
 use crate::residency::Residency;
 use crate::timeline::Timeline;
-use crate::{Count, Finding};
+use crate::{Bytes, Count, Finding};
 
 /// The answers for a whole trace.
 #[derive(Debug)]
@@ -77,6 +77,7 @@ impl<'a> Profile<'a> {
             problems.extend(process.ledger.problems.iter().cloned());
             problems.extend(process.ledger.pools.iter().filter_map(|p| overwritten(catalog, p)));
         }
+        problems.extend(catalog.pools.iter().find_map(Pool::min_size_bytes).map(stackless));
         Self { catalog, processes, problems }
     }
 
@@ -170,6 +171,14 @@ fn pools_at_their_peaks(trace: &dyn Trace, end: &Ledger) -> Vec<PoolProfile> {
         }
     });
     profiles
+}
+
+fn stackless(min_size_bytes: u64) -> Problem {
+    Problem::warning(format!(
+        "recorded with --min-size: heap blocks and mappings under {} have no stack, and the \
+         totals count them exactly",
+        Bytes(min_size_bytes)
+    ))
 }
 
 fn overwritten(catalog: &Catalog, pool: &PoolLedger) -> Option<Problem> {

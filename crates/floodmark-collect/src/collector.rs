@@ -23,6 +23,8 @@ const HEARTBEAT: Duration = Duration::from_millis(10);
 pub struct Options {
     /// Recording stops rather than leave less than this free on the disk.
     pub min_free_bytes: Option<u64>,
+    /// Smaller blocks of the host are recorded without a stack.
+    pub min_size_bytes: u64,
     /// Compares every stack with libgcc's, slowly.
     pub checks_stacks: bool,
 }
@@ -71,6 +73,7 @@ impl Collector {
     pub fn new(file: File, path: &Path, options: Options) -> io::Result<Self> {
         let file = SpoolFile::new(file, path, options.min_free_bytes)?;
         let control = file.control;
+        control.min_size_bytes.store(options.min_size_bytes, Relaxed);
         control.checks_stacks.store(options.checks_stacks, Relaxed);
         let mut slots = Slots::new(file)?;
         if !slots.offer() {

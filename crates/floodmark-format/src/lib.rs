@@ -10,12 +10,14 @@
 #![forbid(unsafe_code)]
 
 pub mod abi;
+mod membership;
 mod model;
 mod read;
 mod symbols;
 pub mod wire;
 mod write;
 
+pub use membership::Membership;
 pub use model::*;
 pub use read::{OpenError, Recording};
 pub use symbols::{Module, NoSymbols, Symbol, Symbolizer, Unsymbolized};

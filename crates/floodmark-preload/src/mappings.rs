@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 use std::io::Write;
 
 use floodmark_format::wire::TagFields;
-use floodmark_format::{Backing, Definition, EventKind, TagId};
+use floodmark_format::{Backing, Definition, EventKind, StackId, TagId};
 use floodmark_record::{Caller, Lane, sys};
 
 use crate::gauges::record_failure;
@@ -117,7 +117,7 @@ unsafe extern "C" fn on_mprotect(
     {
         let tick = lane.exact_now();
         // SAFETY: `caller` comes from the entry point that is still running.
-        let stack = unsafe { lane.stack(caller) };
+        let stack = unsafe { stack_for(&mut lane, size, caller) };
         lane.event(
             tick,
             &EventKind::Unprotect { address: address as u64, size: size as u64, stack },
@@ -136,11 +136,18 @@ fn record_map(
 ) {
     let tick = lane.exact_now();
     // SAFETY: `caller` comes from the entry point that is still running.
-    let stack = unsafe { lane.stack(caller) };
+    let stack = unsafe { stack_for(lane, size, caller) };
     lane.event(
         tick,
         &EventKind::Map { address: address as u64, size: size as u64, backing, stack, tag },
     );
+}
+
+/// # Safety
+/// As for [`Lane::stack`].
+unsafe fn stack_for(lane: &mut Lane, size: usize, caller: Caller) -> StackId {
+    // SAFETY: passed on.
+    if size < lane.min_size_bytes() { StackId::EMPTY } else { unsafe { lane.stack(caller) } }
 }
 
 /// `None` for a GPU's device file.

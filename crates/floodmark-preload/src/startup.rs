@@ -1,5 +1,6 @@
 //! Runs at the first hooked call, which may come from another library's constructor.
 
+use std::io::Write;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -35,8 +36,9 @@ pub(crate) fn start() -> Option<&'static Real> {
     }
     let saved_errno = errno();
     let real = Real::find()?;
-    let is_recording = children::remember_environment()
-        .is_some_and(|setting| floodmark_record::attach(setting, define_pools));
+    let is_recording = children::remember_environment().is_some_and(|setting| {
+        floodmark_record::attach(setting, children::membership(), define_pools)
+    });
     if is_recording && !crate::loading::joins_late() {
         heap::adapt_to_allocator(&real);
         ending::watch_exit();
@@ -67,5 +69,15 @@ fn define_pools(lane: &mut Lane) {
             kind,
             coverage: Coverage::BLOCKS,
         });
+        if lane.min_size_bytes() > 0 {
+            define_min_size(lane, id);
+        }
     }
+}
+
+fn define_min_size(lane: &mut Lane, pool: PoolId) {
+    let mut digits = [0; 20];
+    let _ = write!(&mut digits[..], "{}", lane.min_size_bytes());
+    let value = digits.split(|&byte| byte == 0).next().unwrap_or_default();
+    lane.define(&Definition::Property { pool, key: Pool::MIN_SIZE.as_bytes(), value });
 }

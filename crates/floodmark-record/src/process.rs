@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use floodmark_format::Definition;
+use floodmark_format::{Definition, Membership};
 
 use crate::lane::Seat;
 use crate::spool::Control;
@@ -24,6 +24,8 @@ pub(crate) struct Recording {
     path: &'static CStr,
     inode: u64,
     first_pid: u32,
+    /// Points into the environment, so it is read only as the first process begins.
+    membership: Membership<'static>,
     on_begin: fn(&mut Lane),
 }
 
@@ -60,8 +62,12 @@ static EPOCHS: AtomicU32 = AtomicU32::new(0);
 ///
 /// Call it once, on the main thread. `on_begin` runs at the first event of this process and of
 /// each forked child, to define its pools. Returns whether calls will be recorded.
-pub fn attach(setting: &'static CStr, on_begin: fn(&mut Lane)) -> bool {
-    let Some(recording) = Recording::join(setting, on_begin) else { return false };
+pub fn attach(
+    setting: &'static CStr,
+    membership: Membership<'static>,
+    on_begin: fn(&mut Lane),
+) -> bool {
+    let Some(recording) = Recording::join(setting, membership, on_begin) else { return false };
     stack::prepare();
     let page = [&raw const PROCESS as usize, size_of::<Process>(), libc::MADV_WIPEONFORK as usize];
     // SAFETY: the page holds only `PROCESS`. Kernels that refuse the advice leave it to the handler.
@@ -84,7 +90,11 @@ extern "C" fn after_fork() {
 }
 
 impl Recording {
-    fn join(setting: &'static CStr, on_begin: fn(&mut Lane)) -> Option<Self> {
+    fn join(
+        setting: &'static CStr,
+        membership: Membership<'static>,
+        on_begin: fn(&mut Lane),
+    ) -> Option<Self> {
         let bytes = setting.to_bytes_with_nul();
         let (key, path) = bytes.split_at_checked(bytes.iter().position(|&byte| byte == b':')?)?;
         let key = u64::from_str_radix(str::from_utf8(key).ok()?, 16).ok()?;
@@ -96,6 +106,7 @@ impl Recording {
             path,
             inode,
             first_pid: sys::pid(),
+            membership,
             on_begin,
         })
     }
@@ -130,15 +141,15 @@ impl Recording {
     pub(crate) fn describe_process(&self, lane: &mut Lane) {
         if let Some(mut buffer) = Pages::<u8>::new(MAX_COMMAND_BYTES + 256) {
             let (command, host) = buffer.split_at_mut(MAX_COMMAND_BYTES);
-            let tick = lane.exact_now();
+            let (tick, forked) = (lane.exact_now(), PROCESS.pid() != self.first_pid);
             lane.define(&Definition::Process {
                 pid: Some(PROCESS.pid()),
                 parent_pid: Some(sys::parent_pid()),
-                forked: PROCESS.pid() != self.first_pid,
+                forked,
                 tick,
                 host: sys::read_file(c"/proc/sys/kernel/hostname", host).map(<[u8]>::trim_ascii),
                 command: sys::read_file(c"/proc/self/cmdline", command).unwrap_or_default(),
-                rank: None,
+                membership: if forked { Membership::default() } else { self.membership },
             });
         }
         (self.on_begin)(lane);

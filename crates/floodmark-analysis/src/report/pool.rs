@@ -30,6 +30,7 @@ pub struct PoolReport {
     pub end_reserved_bytes: Option<u64>,
     pub fragmentation: Option<Fragmentation>,
     pub size_histogram: Option<Vec<SizeBucket>>,
+    pub min_size_bytes: Option<u64>,
     pub sites: Vec<SiteReport>,
     pub tensors: Option<Vec<TensorReport>>,
     pub groups: Option<GroupsReport>,
@@ -94,6 +95,7 @@ impl PoolReport {
             fragmentation: answers.pools[index].fragmentation,
             size_histogram: (pool.tells(Measure::Allocated) && !pool.is_summary())
                 .then(|| buckets.collect()),
+            min_size_bytes: described.min_size_bytes(),
             sites: sites(catalog, &answers.ledger, pool.id, top),
             tensors: TensorReport::of_pool(catalog, &answers.ledger, pool, top),
             groups: GroupsReport::of_pool(catalog, &answers.ledger, pool, top),

@@ -33,6 +33,9 @@ pub struct Args {
     /// Stop recording before the disk has less than this free [default: 5% of it, at most 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     min_free: Option<u64>,
+    /// Keep no stack for smaller blocks of the heap and mappings; totals stay exact
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    min_size: Option<u64>,
     /// Make a GPU look smaller and fail as a smaller one would, as in cuda:0=8GiB
     #[arg(long, value_name = "DEVICE=SIZE", value_parser = Limit::parse)]
     limit: Vec<Limit>,
@@ -59,7 +62,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
             return Ok(missing.status.into());
         }
     };
-    let options = Options { min_free_bytes: args.min_free, checks_stacks: args.check_stacks };
+    let options = Options {
+        min_free_bytes: args.min_free,
+        min_size_bytes: args.min_size.unwrap_or(0),
+        checks_stacks: args.check_stacks,
+    };
     let recorded =
         record(&program, &args.command, &args.destination, options, &args.limit, args.quiet)?;
     devices::warn_of_unused(&args.limit, &recorded.path);

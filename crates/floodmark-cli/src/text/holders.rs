@@ -127,6 +127,7 @@ pub(super) fn list<'a>(
 }
 
 fn describe(page: &mut Page, subject: &Subject<'_>, holder: &Holder<'_>, rank: Rank) {
+    let pool = &subject.catalog.pools[holder.pool.index()];
     match &holder.place {
         Some(place) => {
             page.put(PLAIN, shortened(&place.function, NAME_WIDTH));
@@ -135,17 +136,15 @@ fn describe(page: &mut Page, subject: &Subject<'_>, holder: &Holder<'_>, rank: R
             }
         }
         None => {
-            page.put(
-                PLAIN,
-                holder
-                    .scope
-                    .or(holder.label)
-                    .map_or("(no stack)".to_owned(), |name| shortened(name, NAME_WIDTH)),
-            );
+            let unnamed = match pool.min_size_bytes() {
+                Some(bytes) => format!("(blocks under {})", Bytes(bytes)),
+                None => "(no stack)".to_owned(),
+            };
+            let name = holder.scope.or(holder.label);
+            page.put(PLAIN, name.map_or(unnamed, |name| shortened(name, NAME_WIDTH)));
         }
     }
     let ledger = &subject.answers.ledger;
-    let pool = &subject.catalog.pools[holder.pool.index()];
     if holder.pool != ledger.pools[0].id {
         page.put(
             DIM,

@@ -84,3 +84,20 @@ fn many_distinct_sizes_cost_no_memory_and_all_stacks_resolve() {
     let counted: u64 = histogram.iter().map(|bucket| number(&bucket["allocations"])).sum();
     assert_eq!(report.pool("heap")["allocations"], counted);
 }
+
+#[test]
+fn min_size_drops_the_stacks_of_smaller_blocks_and_no_figure() {
+    let sandbox = Sandbox::with("budget.c");
+    let whole = sandbox.record(&["./program"]);
+    succeed(&mut sandbox.run(&["--min-size", "3000000", "./program"]));
+    let report = sandbox.report();
+    for figure in ["allocations", "frees", "peak_bytes", "end_bytes", "size_histogram"] {
+        assert_eq!(report.pool("heap")[figure], whole.pool("heap")[figure], "{figure}");
+    }
+    assert_eq!(report.sum(&["load_weights"], "bytes_at_peak"), 7_000_000);
+    let rest = &report.pool("heap")["sites"][2];
+    assert_eq!((items(&rest["stack"]).len(), number(&rest["bytes_at_peak"])), (0, 1_000_000));
+    assert_eq!(report.pool("heap")["min_size_bytes"], 3_000_000);
+    assert!(report.0["complete"] == true && report.warnings().contains("--min-size"));
+    assert!(sandbox.text_report(&[]).contains("(blocks under 2.86 MiB)"));
+}

@@ -43,6 +43,11 @@ impl Catalog {
         (0..self.processes.len() as u32).map(ProcessId)
     }
 
+    /// The rank that a process is, or helps.
+    pub fn rank_of(&self, process: ProcessId) -> Option<u32> {
+        self.processes[self.processes[process.index()].helps.unwrap_or(process).index()].rank
+    }
+
     /// The pools of one process.
     pub fn pools_of(&self, process: ProcessId) -> impl Iterator<Item = (PoolId, &Pool)> {
         (0..).map(PoolId).zip(&self.pools).filter(move |(_, pool)| pool.process == process)

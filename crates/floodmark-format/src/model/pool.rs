@@ -49,6 +49,8 @@ impl Pool {
     /// A property whose presence says that the device is software, and so that the host's pools
     /// hold the same bytes.
     pub const SOFTWARE_DEVICE: &str = "software-device";
+    /// The property that gives the bytes below which blocks were recorded without a stack.
+    pub const MIN_SIZE: &str = "min-size";
     /// The device of host memory.
     pub const CPU: &str = "cpu";
 
@@ -63,6 +65,11 @@ impl Pool {
             coverage: Coverage::BLOCKS,
             properties: BTreeMap::new(),
         }
+    }
+
+    /// The size below which its blocks were recorded without a stack, if there is one.
+    pub fn min_size_bytes(&self) -> Option<u64> {
+        self.properties.get(Self::MIN_SIZE)?.parse().ok()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Processes and how they ended.
 
+use super::ProcessId;
+
 /// One program image in one process. What the source cannot tell is `None` or empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Process {
@@ -11,8 +13,14 @@ pub struct Process {
     pub command: Vec<String>,
     /// The machine's name.
     pub host: Option<String>,
-    /// Its rank in a distributed job.
+    /// The distributed job that it is a part of.
+    pub job: Option<String>,
+    /// The rank that it is.
     pub rank: Option<u32>,
+    /// How many ranks its job has, if it is one.
+    pub rank_count: Option<u32>,
+    /// The rank's own process, if this is one of that rank's workers or wrappers.
+    pub helps: Option<ProcessId>,
     /// Whether it began as a copy of its parent, and so frees blocks that it never allocated.
     pub forked: bool,
     /// When it began, in nanoseconds since the trace did.

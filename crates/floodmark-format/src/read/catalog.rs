@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::endings::{Endings, Note};
 use super::frames::{FrameTable, StoredStack, text};
 use super::index::Index;
+use super::ranks::{self, Claim};
 use super::revisions::Revisions;
 use super::source::{SectionReader, Source};
 use crate::wire::{IdMap, NO_PROCESS, TagFields, TickRate};
@@ -45,6 +46,7 @@ impl IdMap for ProcessIds {
 #[derive(Default)]
 struct Defined {
     process: Process,
+    claim: Option<Claim>,
     pools: BTreeMap<PoolId, Pool>,
     properties: Vec<(PoolId, String, String)>,
     stacks: Vec<StoredStack>,
@@ -95,14 +97,16 @@ pub(super) fn load(
         loader.catalog.problems.extend(unrecorded);
     }
 
-    let mut ids = Vec::new();
-    for (process, (number, defined)) in processes.into_iter().zip(defined) {
+    let (mut ids, mut claims) = (Vec::new(), Vec::new());
+    for (process, (number, mut defined)) in processes.into_iter().zip(defined) {
         // A shell forks only to run a program, and the copy in between is not worth a line.
         let is_launcher = process.forked && process.ending == Some(Ending::Exec);
         if !(is_launcher && defined.stacks.is_empty()) {
+            claims.push((defined.claim.take(), index.event_count(number)));
             ids.push(loader.add_process(number, process, defined));
         }
     }
+    ranks::assign(&mut loader.catalog, claims);
     (loader.catalog, ids)
 }
 
@@ -132,7 +136,8 @@ impl Loader {
 
     fn define(&mut self, number: u32, into: &mut Defined, definition: Definition<'_>) {
         match definition {
-            Definition::Process { pid, parent_pid, forked, tick, host, command, rank } => {
+            Definition::Process { pid, parent_pid, forked, tick, host, command, membership } => {
+                into.claim = Claim::of(membership);
                 let arguments = command.split_inclusive(|&byte| byte == 0);
                 let command = arguments.map(|a| text(a.strip_suffix(&[0]).unwrap_or(a))).collect();
                 let (host, start_ns) = (host.map(text), self.rate.nanos(tick));
@@ -141,7 +146,7 @@ impl Loader {
                     parent_pid,
                     command,
                     host,
-                    rank,
+                    job: membership.job.map(text),
                     forked,
                     start_ns,
                     ..Process::default()

@@ -7,6 +7,7 @@ mod index;
 mod interpreted;
 mod merge;
 mod nesting;
+mod ranks;
 mod revisions;
 mod source;
 

@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 
 use super::fields::{FieldReader, FieldWriter};
-use crate::{Coverage, Ending, FrameKind, MemoryKind, Pool, PoolId, Role, StackId, Tag, TagId};
+use crate::{
+    Coverage, Ending, FrameKind, Membership, MemoryKind, Pool, PoolId, Role, StackId, Tag, TagId,
+};
 
 /// One fact that events refer to, or that holds for a process or the whole recording.
 /// Text is bytes, since paths need not be UTF-8.
@@ -21,7 +23,7 @@ pub enum Definition<'a> {
         tick: u64,
         host: Option<&'a [u8]>,
         command: &'a [u8],
-        rank: Option<u32>,
+        membership: Membership<'a>,
     },
     /// A pool. Its parent has a smaller id.
     Pool {
@@ -152,9 +154,11 @@ impl<'a> Definition<'a> {
     /// Writes the fields and returns the record's type.
     fn fields(&self, f: &mut FieldWriter<'_>) -> u64 {
         match *self {
-            Self::Process { pid, parent_pid, forked, tick, host, command, rank } => {
+            Self::Process { pid, parent_pid, forked, tick, host, command, membership } => {
+                let Membership { rank, rank_count, launcher, job } = membership;
                 f.optional(pid).optional(parent_pid).int(forked).int(tick);
                 f.text(host).text(command).optional(rank);
+                f.optional(rank_count).text(launcher).text(job);
                 record::PROCESS
             }
             Self::Pool { id, parent, name, device, kind, coverage } => {
@@ -232,7 +236,12 @@ impl<'a> Definition<'a> {
                 tick: f.int(),
                 host: f.optional_text(),
                 command: f.text(),
-                rank: small(f),
+                membership: Membership {
+                    rank: small(f),
+                    rank_count: small(f),
+                    launcher: f.optional_text(),
+                    job: f.optional_text(),
+                },
             },
             record::POOL => Self::Pool {
                 id: PoolId(f.id()),

@@ -110,7 +110,12 @@ fn definitions_read_back() {
             tick: 5,
             host: Some(b"a1"),
             command: b"python\0\0x y\0",
-            rank: Some(0),
+            membership: floodmark_format::Membership {
+                rank: Some(0),
+                rank_count: Some(2),
+                launcher: Some(b"RANK"),
+                job: Some(b"77"),
+            },
         },
     ] {
         lane.define(&definition);
@@ -125,5 +130,6 @@ fn definitions_read_back() {
     let process = &catalog.processes[0];
     assert_eq!(process.command, ["python", "", "x y"]);
     assert_eq!((process.rank, process.end_ns), (Some(0), Some(90)));
+    assert_eq!((process.rank_count, process.job.as_deref()), (Some(2), Some("77")));
     assert_eq!(process.ending, Some(Ending::Exit(-1)));
 }

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use floodmark_format::Membership;
 use floodmark_record::{LoadedModule, Pages, RECORDING_VARIABLE};
 
 use crate::real::Strings;
@@ -58,6 +59,13 @@ pub(crate) fn remember_environment() -> Option<&'static CStr> {
     let library = LoadedModule::containing(current as *const () as u64)?.name.to_bytes();
     OURS.set(Ours { recording, library }).ok()?;
     CStr::from_bytes_with_nul(recording.to_bytes_with_nul().get(name.len() + 1..)?).ok()
+}
+
+/// What a launcher has told this process.
+pub(crate) fn membership() -> Membership<'static> {
+    // SAFETY: no other thread exists yet to change the environment.
+    let entries = unsafe { entries(current()) };
+    Membership::read(|name| entries.clone().find_map(|entry| value(entry, name.as_bytes())))
 }
 
 /// There is no recording for children to join.

@@ -9,7 +9,7 @@ use floodmark_format::Definition;
 use floodmark_record::{Lane, sys};
 use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t};
 
-pub(crate) use environment::{remember_environment, stop_following};
+pub(crate) use environment::{membership, remember_environment, stop_following};
 
 use crate::real::{Real, Strings, real};
 use environment::with_recorder;

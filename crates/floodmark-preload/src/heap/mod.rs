@@ -6,7 +6,7 @@ mod family;
 pub(crate) mod rebind;
 mod reserved;
 
-use floodmark_format::{Allocation, EventKind, TagId};
+use floodmark_format::{Allocation, EventKind, StackId, TagId};
 use floodmark_record::{Caller, Lane};
 
 pub(crate) use allocator::is_allocators_own;
@@ -91,6 +91,7 @@ fn record_outcome(freed: Option<(Pointer, u64)>, block: Pointer, size: usize, ca
     // SAFETY: `caller` comes from the entry point that is still running.
     let stack = unsafe {
         match python::PYTHON.get() {
+            _ if size < lane.min_size_bytes() => StackId::EMPTY,
             None => lane.native_stack(caller),
             Some(python) if size < LARGE_BYTES => {
                 python::stack_of_small_block(&mut lane, python, caller)

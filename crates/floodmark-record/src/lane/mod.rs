@@ -33,6 +33,7 @@ pub struct Lane {
     /// With no other lane to be ordered against, most events need not read the clock.
     is_alone: bool,
     missed_beat: bool,
+    min_size_bytes: usize,
     ring: Ring,
     stacks: StackRecorder,
     memo: Memo,
@@ -54,6 +55,7 @@ impl Lane {
             tick_uses_left: 0,
             is_alone: false,
             missed_beat: false,
+            min_size_bytes: recording.control.min_size_bytes.load(Relaxed) as usize,
             ring: Ring::new(recording, id, tick),
             stacks,
             memo: Memo::default(),
@@ -107,6 +109,12 @@ impl Lane {
     #[inline(always)]
     pub fn take_heartbeat(&mut self) -> bool {
         self.missed_beat && std::mem::take(&mut self.missed_beat)
+    }
+
+    /// The size below which the host's blocks are to go without a stack.
+    #[inline(always)]
+    pub fn min_size_bytes(&self) -> usize {
+        self.min_size_bytes
     }
 
     /// The stack from `caller` outward, with an interpreter's frames if there is one.

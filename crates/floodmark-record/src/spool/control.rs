@@ -33,6 +33,8 @@ pub struct Control {
     pub stacks_checked: AtomicU64,
     /// How many of those differed.
     pub stacks_differed: AtomicU64,
+    /// Smaller blocks of the host are recorded without a stack.
+    pub min_size_bytes: AtomicU64,
     /// Whether to compare every stack with libgcc's.
     pub checks_stacks: AtomicBool,
     /// The last process number handed out.

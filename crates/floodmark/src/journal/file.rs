@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use floodmark_analysis::snapshot::Frame;
 use floodmark_format::wire::{Header, LaneId, StackTop, TagFields};
 use floodmark_format::{
-    Coverage, Definition, Event, EventKind, FrameKind, LaneBuffer, Pool, PoolId, StackId, TagId,
-    Writer,
+    Coverage, Definition, Event, EventKind, FrameKind, LaneBuffer, Membership, Pool, PoolId,
+    StackId, TagId, Writer,
 };
 use foldhash::{HashMap, HashSet};
 
@@ -54,14 +54,16 @@ impl FileSink {
         let mut lane = LaneBuffer::new(LaneId { process: 1, lane: 1 });
         let arguments = std::env::args_os().map(|argument| argument.into_encoded_bytes());
         let command: Vec<u8> = arguments.flat_map(|bytes| bytes.into_iter().chain([0])).collect();
-        lane.define(&Definition::Process {
-            pid,
-            parent_pid: None,
-            forked: false,
-            tick: 0,
-            host: None,
-            command: &command,
-            rank: None,
+        Membership::with_own(|membership| {
+            lane.define(&Definition::Process {
+                pid,
+                parent_pid: None,
+                forked: false,
+                tick: 0,
+                host: None,
+                command: &command,
+                membership,
+            })
         });
         Ok(Self {
             writer: Writer::new(out, &Header::new(start_unix.map(nanos)))?,
