@@ -60,19 +60,12 @@ mod profiler;
 mod scope;
 mod source;
 mod stack;
+mod sync;
 mod tag;
 pub mod testing;
 mod thread;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;
-
-/// What [`ledger`] is built on. The concurrency tests put a model checker's in its place.
-mod sync {
-    pub(crate) use std::sync::Arc;
-    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64};
-
-    pub(crate) use crate::thread::back_off;
-}
 
 /// The parts of a [`Snapshot`].
 pub mod snapshot {

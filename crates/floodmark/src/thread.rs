@@ -27,6 +27,12 @@ pub(crate) fn identity() -> Identity {
     if identity.serial == 0 { identify() } else { identity }
 }
 
+/// Tells this thread from all others that are alive.
+#[inline(always)]
+pub(crate) fn key() -> u64 {
+    INSIDE.with(|inside| std::ptr::from_ref(inside).addr() as u64)
+}
+
 #[cold]
 fn identify() -> Identity {
     static THREADS: AtomicU32 = AtomicU32::new(0);

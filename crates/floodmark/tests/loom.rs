@@ -12,6 +12,23 @@ mod sync {
     pub fn back_off(_: u32) {
         loom::thread::yield_now();
     }
+
+    pub const CALLS_BETWEEN_REVIEWS: u32 = 3;
+
+    pub fn thread_key() -> u64 {
+        loom::thread_local!(static KEY: Box<u8> = Box::new(0));
+        KEY.with(|key| std::ptr::from_ref(&**key).addr() as u64)
+    }
+
+    pub fn has_heavy_fence() -> bool {
+        true
+    }
+
+    pub fn heavy_fence() {
+        loom::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+    }
+
+    pub use heavy_fence as light_fence;
 }
 
 use std::sync::Arc;
@@ -125,6 +142,36 @@ fn threads_may_share_a_shard_while_another_comes_into_use() {
         other.join().unwrap();
         let View { live, peak, .. } = pool.view();
         assert!(live == 5 && [5, 7].contains(&peak));
+    });
+}
+
+/// A pool of 3 bytes that this thread has used often enough to own.
+fn owned_pool() -> Pool {
+    let pool = Pool::new();
+    (0..sync::CALLS_BETWEEN_REVIEWS).for_each(|_| pool.change(0, 1));
+    pool
+}
+
+#[test]
+fn another_thread_takes_the_pool_back_from_its_owner() {
+    check(|| {
+        let pool = owned_pool();
+        let other = pool.spawn(0, &[4]);
+        pool.change(0, -1);
+        pool.change(0, 2);
+        other.join().unwrap();
+        assert_eq!(pool.view(), View { live: 8, peak: 8, at_peak: vec![8, 0] });
+    });
+}
+
+#[test]
+fn an_owner_that_was_too_late_does_not_disturb_the_next() {
+    check(|| {
+        let pool = owned_pool();
+        let next = pool.spawn(0, &[1, 1, 1, 1, 1]);
+        pool.change(0, 2);
+        next.join().unwrap();
+        assert_eq!(pool.view().live, 10);
     });
 }
 

@@ -54,6 +54,8 @@ pub(crate) struct Device {
 pub(crate) struct Account<'a> {
     pub(super) live: &'a AtomicU64,
     pub(super) tally: &'a mut Tally,
+    /// Whether no other thread can change `live` meanwhile.
+    pub(super) is_alone: bool,
 }
 
 /// A share of the pool, and what it was at the latest peak.
@@ -100,7 +102,7 @@ impl Account<'_> {
         let taken = loop {
             let live = self.settled()?;
             let rest = live.saturating_sub(size);
-            if self.tally.mode == Mode::Sole {
+            if self.is_alone {
                 self.live.store(rest, Relaxed);
             } else if self.live.compare_exchange(live, rest, Relaxed, Relaxed).is_err() {
                 continue;
@@ -117,7 +119,7 @@ impl Account<'_> {
     #[inline]
     fn raise(&mut self, size: u64) -> Option<u64> {
         let room = LIMIT_BYTES.checked_sub(size)?;
-        if self.tally.mode == Mode::Sole {
+        if self.is_alone {
             let live = Some(self.live.load(Relaxed)).filter(|&live| live <= room)? + size;
             self.live.store(live, Relaxed);
             return Some(live);

@@ -40,6 +40,15 @@ impl<T> Lock<T> {
         Locked { taken: &self.taken, value: self.value.get() }
     }
 
+    /// A guard that clears `flag` in place of the lock's own.
+    ///
+    /// # Safety
+    /// The guard may be dereferenced only while `flag` keeps every other thread from the value.
+    #[inline(always)]
+    pub(super) unsafe fn guarded_by<'a>(&'a self, flag: &'a AtomicBool) -> Locked<'a, T> {
+        Locked { taken: flag, value: self.value.get() }
+    }
+
     #[inline]
     fn try_take(&self) -> bool {
         self.taken.compare_exchange(false, true, Acquire, Relaxed).is_ok()

@@ -9,8 +9,10 @@
 //! state at the peak, and an [`AtPeak`] can catch up with it lazily.
 //!
 //! While only one shard has ever been used, its lock alone guards the atomic and the peak.
+//! While only one thread calls, a [`Bias`] spares it the locks as well.
 
 mod account;
+mod bias;
 mod lock;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,9 +24,11 @@ pub(crate) use lock::{Lock, Locked};
 
 use crate::sync::AtomicU64;
 use account::Mode;
+use bias::{Bias, Visits};
 
 pub(crate) struct Ledger<T, const SHARDS: usize> {
     live: Alone,
+    bias: Bias,
     shards: [Lock<Shard<T>>; SHARDS],
 }
 
@@ -35,6 +39,7 @@ struct Alone(AtomicU64);
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Shard<T> {
+    visits: Visits,
     pub tally: Tally,
     pub tables: T,
 }
@@ -48,7 +53,7 @@ pub(crate) struct Whole<'a, T, const SHARDS: usize> {
 impl<T: Default, const SHARDS: usize> Ledger<T, SHARDS> {
     pub fn new() -> Self {
         let shards = std::array::from_fn(|_| Lock::new(Shard::default()));
-        Self { live: Alone(AtomicU64::new(0)), shards }
+        Self { live: Alone(AtomicU64::new(0)), bias: Bias::new(), shards }
     }
 
     #[inline]
@@ -64,15 +69,28 @@ impl<T: Default, const SHARDS: usize> Ledger<T, SHARDS> {
         shard: usize,
         mut change: impl FnMut(&mut Account<'_>, &mut T) -> Result<R, Unsettled>,
     ) -> R {
-        let mut locked = self.shards[shard % SHARDS].lock();
-        let Shard { tally, tables } = &mut *locked;
-        if tally.mode != Mode::Unused
-            && let Ok(result) = change(&mut Account { live: &self.live.0, tally }, tables)
-        {
-            return result;
+        if let Some((mut held, is_owner)) = self.hold(shard % SHARDS) {
+            let Shard { tally, tables, .. } = &mut *held;
+            let is_alone = is_owner || tally.mode == Mode::Sole;
+            if tally.mode != Mode::Unused
+                && let Ok(result) =
+                    change(&mut Account { live: &self.live.0, tally, is_alone }, tables)
+            {
+                return result;
+            }
         }
-        drop(locked);
         self.change_holding_all(shard % SHARDS, change)
+    }
+
+    /// One shard and whether this thread owns the ledger, unless every shard must be taken.
+    #[inline(always)]
+    fn hold(&self, shard: usize) -> Option<(Locked<'_, Shard<T>>, bool)> {
+        // SAFETY: shards are locked only below and in `whole`, which both mind the bias.
+        if let Some(held) = unsafe { self.bias.enter(&self.shards[shard]) } {
+            return Some((held, true));
+        }
+        let mut held = self.shards[shard].lock();
+        (!self.bias.is_given() && !held.visits.note()).then_some((held, false))
     }
 
     #[cold]
@@ -84,9 +102,12 @@ impl<T: Default, const SHARDS: usize> Ledger<T, SHARDS> {
     ) -> R {
         let mut whole = self.whole();
         whole.bring_into_use(shard);
+        if whole.shards[shard].visits.are_due() {
+            self.bias.review(whole.shards_mut().map(|shard| &mut shard.visits));
+        }
         loop {
-            let Shard { tally, tables } = &mut *whole.shards[shard];
-            match change(&mut Account { live: &self.live.0, tally }, tables) {
+            let Shard { tally, tables, .. } = &mut *whole.shards[shard];
+            match change(&mut Account { live: &self.live.0, tally, is_alone: true }, tables) {
                 Ok(result) => return result,
                 Err(Unsettled) => whole.settle(),
             }
@@ -97,6 +118,7 @@ impl<T: Default, const SHARDS: usize> Ledger<T, SHARDS> {
     pub fn whole(&self) -> Whole<'_, T, SHARDS> {
         let mut whole =
             Whole { live: &self.live.0, shards: self.shards.each_ref().map(Lock::lock) };
+        self.bias.take_back();
         whole.settle();
         whole
     }
