@@ -26,12 +26,17 @@ impl<W: Write> Writer<W> {
 
     /// Continues a file whose header has been written.
     pub fn after_header(out: W) -> io::Result<Self> {
+        #[cfg(feature = "zstd")]
+        let mut compressor = zstd::bulk::Compressor::new(1)?;
+        // A shorter match, of less than two events, saves little and takes as long.
+        #[cfg(feature = "zstd")]
+        compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7))?;
         Ok(Self {
             out,
             chunks: 0,
             buffer: Vec::new(),
             #[cfg(feature = "zstd")]
-            compressor: zstd::bulk::Compressor::new(1)?,
+            compressor,
         })
     }
 

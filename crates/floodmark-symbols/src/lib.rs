@@ -43,11 +43,21 @@ impl Symbolizer for LocalFiles {
 
         let table = SymbolTable::of(debug.iter().chain(&binary));
         let supplement = debug_file::find_supplement(richest, &self.debug_folders);
-        let dwarf =
-            richest.has_dwarf().then(|| Loader::new_with_sup(&richest.path, supplement).ok());
+        let dwarf = (richest.has_dwarf() && !is_runtime(&path, &table))
+            .then(|| Loader::new_with_sup(&richest.path, supplement).ok());
         let dwarf = dwarf.flatten();
         Ok(offsets.iter().map(|&offset| frames_at(offset, dwarf.as_ref(), &table)).collect())
     }
+}
+
+/// glibc and CPython are in every stack and folded away in every view, and reading their DWARF
+/// takes ten times as long as a short run does.
+fn is_runtime(path: &Path, table: &SymbolTable<'_>) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    let is_python = name.starts_with(b"libpython") || name.starts_with(b"python");
+    name.starts_with(b"libc.so.")
+        || name.starts_with(b"ld-linux")
+        || (is_python && table.has("_PyEval_EvalFrameDefault"))
 }
 
 fn gone(path: &Path) -> String {

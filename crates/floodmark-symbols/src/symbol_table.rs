@@ -27,6 +27,10 @@ impl<'a> SymbolTable<'a> {
         Self(functions)
     }
 
+    pub(crate) fn has(&self, function: &str) -> bool {
+        self.0.iter().any(|&(_, name)| name == function)
+    }
+
     pub(crate) fn name_at(&self, address: u64) -> Option<&'a str> {
         let after = self.0.partition_point(|(range, _)| range.start <= address);
         let (range, name) = self.0.get(after.checked_sub(1)?)?;

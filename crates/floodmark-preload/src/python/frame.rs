@@ -10,8 +10,6 @@ use super::Python;
 use crate::loading::field;
 
 const OWNED_BY_GENERATOR: u8 = 1;
-/// From 3.12, the loop starts with a frame of its own that has this owner or a greater one.
-const OWNED_BY_LOOP: u8 = 3;
 /// From 3.14, references on the stack carry flags in their low bits.
 const REFERENCE_FLAGS: usize = 3;
 
@@ -76,18 +74,14 @@ impl Frame {
 
     #[inline(always)]
     pub(super) fn has_code(self) -> bool {
-        let layout = &self.python.layout;
-        layout.minor < 12 || self.word::<u8>(layout.frame_owner) < OWNED_BY_LOOP
+        self.python.layout.minor < 12 || !self.is_entry()
     }
 
     /// Whether native code called the interpreter's loop to run it.
     #[inline(always)]
     pub(super) fn is_entry(self) -> bool {
-        match self.python.layout.minor {
-            10 => true,
-            11 => self.word::<u8>(self.python.layout.frame_owner - 1) != 0,
-            _ => !self.has_code(),
-        }
+        let (offset, least) = self.python.layout.frame_entry;
+        self.word::<u8>(offset) >= least
     }
 
     /// Its instruction's offset in bytes, unless it has not begun and so is in no traceback.

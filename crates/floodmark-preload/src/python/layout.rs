@@ -1,5 +1,8 @@
 //! Where each version of CPython keeps what a stack needs, as `offsetof` gives it on x86-64.
 
+/// From 3.12, the loop starts with a frame of its own that has this owner or a greater one.
+const OWNED_BY_LOOP: u8 = 3;
+
 /// Offsets in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
@@ -13,6 +16,8 @@ pub(super) struct Layout {
     /// A pointer to an instruction or, in 3.10, its 32-bit index.
     pub(super) frame_instruction: usize,
     pub(super) frame_owner: usize,
+    /// A byte of a frame, and its least value in a frame that native code called.
+    pub(super) frame_entry: (usize, u8),
     pub(super) frame_locals: usize,
     pub(super) code_file: usize,
     pub(super) code_name: usize,
@@ -31,6 +36,7 @@ const V3_10: Layout = Layout {
     frame_previous: 24,
     frame_instruction: 96,
     frame_owner: 0,
+    frame_entry: (0, 0),
     frame_locals: 352,
     code_file: 104,
     code_name: 112,
@@ -46,6 +52,7 @@ const V3_11: Layout = Layout {
     frame_previous: 48,
     frame_instruction: 56,
     frame_owner: 69,
+    frame_entry: (68, 1),
     frame_locals: 72,
     code_file: 112,
     code_name: 120,
@@ -60,6 +67,7 @@ const V3_12: Layout = Layout {
     frame_code: 0,
     frame_previous: 8,
     frame_owner: 70,
+    frame_entry: (70, OWNED_BY_LOOP),
     code_instructions: 192,
     code_first_traceable: 176,
     string_headers: (40, 56),
@@ -78,6 +86,7 @@ const V3_13: Layout = Layout {
 const V3_14: Layout = Layout {
     minor: 14,
     frame_owner: 74,
+    frame_entry: (74, OWNED_BY_LOOP),
     frame_locals: 80,
     code_instructions: 208,
     code_first_traceable: 192,

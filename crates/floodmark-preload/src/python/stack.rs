@@ -12,6 +12,8 @@ use super::{Frame, PYTHON, Python};
 /// A deeper stack keeps this many of its innermost frames, and is marked as cut.
 const MAX_FRAMES: usize = 256;
 const DEALLOCATOR_OFFSET: usize = 48;
+const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+const OTHER_ODD: u64 = 0xd6e8_feb8_6659_fd93;
 
 /// How many code objects have died at the addresses of each remainder. A new one in the place
 /// of an old one, as in a notebook, so gets a new hash.
@@ -45,26 +47,31 @@ pub(super) unsafe fn watch_code(code_type: usize) {
 
 #[inline(always)]
 pub(crate) fn mix(hash: u64, word: u64) -> u64 {
-    let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+    let product = u128::from(hash ^ word) * u128::from(ODD);
     product as u64 ^ (product >> 64) as u64
 }
 
 #[inline(always)]
 fn identity(frame: Frame) -> u64 {
+    // The loop's own frames have no code, but the same words in its place every time.
     let (code, is_entry) = (frame.code(), u64::from(frame.is_entry()));
-    if !frame.has_code() {
-        return 1;
-    }
     let rest = (u64::from(deaths(code).load(Relaxed)) << 32) | u64::from(frame.position());
-    mix(code as u64 | is_entry, 0).wrapping_add(rest)
+    let product = u128::from((code as u64 | is_entry) ^ ODD) * u128::from(rest ^ OTHER_ODD);
+    product as u64 ^ (product >> 64) as u64
+}
+
+/// As [`mix`], for a `word` that is mixed already. It is the only serial step for each frame.
+#[inline(always)]
+fn append(hash: u64, word: u64) -> u64 {
+    hash.wrapping_add(word).wrapping_mul(ODD)
 }
 
 /// A hash of the whole stack, or `None` if the thread is running no Python.
 #[inline(always)]
 fn key(python: &'static Python) -> Option<u64> {
-    let mut frames = python.frames();
-    let innermost = mix(0, identity(frames.next()?));
-    Some(frames.take(MAX_FRAMES).fold(innermost, |hash, frame| mix(hash, identity(frame))))
+    let mut frames = python.frames().take(MAX_FRAMES + 1).peekable();
+    frames.peek()?;
+    Some(frames.map(identity).fold(0, append))
 }
 
 /// The calling thread's Python frames alone.
@@ -82,7 +89,7 @@ pub(super) fn merge(lane: &mut Lane, native: StackId) -> StackId {
 
 #[inline(always)]
 fn merge_by_key(lane: &mut Lane, python: &'static Python, key: u64, native: StackId) -> StackId {
-    let both = mix(key, native.0.into());
+    let both = append(key, native.0.into());
     lane.recall_stack(both).unwrap_or_else(|| {
         let frames = define(lane, python, 0);
         lane.keep_stack(both, frames, StackTop::Interpreted { native })
