@@ -70,8 +70,12 @@ impl<'a> Profile<'a> {
     /// As [`Profile::of`], telling `progress` each time a number of events has been replayed.
     pub fn with_progress(trace: &'a dyn Trace, progress: &mut dyn FnMut(u64)) -> Self {
         let catalog = trace.catalog();
-        let processes: Vec<_> =
-            catalog.process_ids().map(|id| ProcessProfile::of(trace, id, progress)).collect();
+        let profile = |id| ProcessProfile::of(trace, id, Progress(progress));
+        Self::from_processes(catalog, catalog.process_ids().map(profile).collect())
+    }
+
+    /// Gathers the answers for each of the catalog's processes, in its order.
+    pub fn from_processes(catalog: &'a Catalog, processes: Vec<ProcessProfile>) -> Self {
         let mut problems = catalog.problems.clone();
         for process in &processes {
             problems.extend(process.ledger.problems.iter().cloned());
@@ -111,14 +115,15 @@ impl ProcessProfile {
         self.ooms.iter().any(|oom| oom.recovered != Some(true))
     }
 
-    fn of(trace: &dyn Trace, id: ProcessId, progress: &mut dyn FnMut(u64)) -> Self {
+    /// Analyses one process, and lets `observer` watch the first pass over its events.
+    pub fn of(trace: &dyn Trace, id: ProcessId, observer: impl Observer) -> Self {
         let catalog = trace.catalog();
         let process = &catalog.processes[id.index()];
         let mut timeline = Timeline::new(process.start_ns);
         let mut residency = Residency::new(catalog, id);
         let mut inquest = Inquest::new(catalog);
         let mut fullest = balance::Watch::new(catalog, id);
-        let observers = ((&mut timeline, &mut residency), (&mut inquest, Progress(progress)));
+        let observers = ((&mut timeline, &mut residency), (&mut inquest, observer));
         let ledger = replay(trace, id, (observers, &mut fullest));
         let balances = fullest.close(trace, &ledger);
         let (ooms, growth) = inquest.close(trace, &ledger);

@@ -95,6 +95,11 @@ impl<'a> Folder<'a> {
         }
     }
 
+    /// Whose code a frame is.
+    pub fn ownership(&self, frame: FrameId) -> Ownership {
+        self.ownership[frame.index()]
+    }
+
     /// Shortens a frame.
     pub fn place(&self, frame: FrameId) -> Place {
         Place::of(self.catalog.stacks.frame(frame))

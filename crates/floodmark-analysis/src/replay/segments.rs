@@ -81,7 +81,8 @@ pub struct Segments {
 }
 
 impl Segments {
-    pub(super) fn new(contiguous: bool) -> Self {
+    /// No segments. If `contiguous`, touching ones with one tag will form a single range.
+    pub fn new(contiguous: bool) -> Self {
         Self { contiguous, ..Self::default() }
     }
 

@@ -17,6 +17,12 @@ pub trait Trace: Sync {
     /// Feeds a process's events to `sink` in order, and returns the damage met on the way.
     fn read(&self, process: ProcessId, sink: &mut EventSink<'_>) -> Vec<Problem>;
 
+    /// As [`Trace::read`], but may leave out events before `time_ns`, where that is quicker.
+    /// Returns `false`, having read nothing, if the source cannot do that.
+    fn read_near(&self, _process: ProcessId, _time_ns: u64, _sink: &mut EventSink<'_>) -> bool {
+        false
+    }
+
     /// How many events a process has, if that is known without reading them.
     fn event_count(&self, process: ProcessId) -> Option<u64>;
 }

@@ -91,10 +91,12 @@ impl Cursor<'_> {
     }
 }
 
+/// Each lane starts at its last chunk that begins before `from_ns`, or else at its first.
 pub(super) fn read(
     source: &Source,
     index: &Index,
     ids: &ProcessIds,
+    from_ns: u64,
     sink: &mut EventSink<'_>,
 ) -> Vec<Problem> {
     let rate = index.header.tick_rate;
@@ -103,6 +105,8 @@ pub(super) fn read(
     let mut cursors = Vec::new();
     let mut turns = BinaryHeap::new();
     for chunks in index.lanes_of(ids.number) {
+        let earlier = chunks.partition_point(|chunk| rate.nanos(chunk.first_tick) < from_ns);
+        let chunks = &chunks[earlier.saturating_sub(1)..];
         let start_ns = chunks.first().map_or(0, |first| rate.nanos(first.first_tick));
         turns.push(Reverse((start_ns, cursors.len())));
         let decoder = EventDecoder::default();

@@ -98,7 +98,12 @@ impl Trace for Recording {
     }
 
     fn read(&self, process: ProcessId, sink: &mut EventSink<'_>) -> Vec<Problem> {
-        merge::read(&self.source, &self.index, &self.processes[process.index()], sink)
+        merge::read(&self.source, &self.index, &self.processes[process.index()], 0, sink)
+    }
+
+    fn read_near(&self, process: ProcessId, time_ns: u64, sink: &mut EventSink<'_>) -> bool {
+        merge::read(&self.source, &self.index, &self.processes[process.index()], time_ns, sink);
+        true
     }
 
     fn event_count(&self, process: ProcessId) -> Option<u64> {
