@@ -18,6 +18,7 @@ pub mod growth;
 pub mod holders;
 pub mod oom;
 mod profile;
+pub mod ranks;
 pub mod replay;
 pub mod report;
 pub mod residency;

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use floodmark_analysis::Profile;
+use floodmark_analysis::ranks::Roster;
 use floodmark_format::wire::Header;
-use floodmark_format::{Recording, Trace};
+use floodmark_format::{Process, Recording, Trace};
 use floodmark_interop::{ImportError, Source};
 use floodmark_symbols::LocalFiles;
 
@@ -16,6 +17,9 @@ use crate::output;
 
 /// Stands for standard input or output.
 pub const STANDARD_STREAM: &str = "-";
+
+/// Takes an input, and whether it is the only one.
+pub type Visit<'a> = dyn FnMut(Input, bool) -> Result<()> + 'a;
 
 /// One opened file.
 pub struct Input {
@@ -40,10 +44,38 @@ impl Input {
     /// Opens each file, and what each folder holds.
     pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
         let mut inputs = Vec::new();
+        let unreadable = Self::each(paths, &mut |input, _| {
+            inputs.push(input);
+            Ok(())
+        })?;
+        unreadable.into_iter().next().map_or(Ok(inputs), Err)
+    }
+
+    /// As [`Input::open_all`], one at a time. Returns why some of a folder's recordings could not
+    /// be read, since one lost node should not hide the others.
+    pub fn each(paths: &[PathBuf], visit: &mut Visit<'_>) -> Result<Vec<anyhow::Error>> {
+        let mut visit = |input, is_alone| visit(input, is_alone && paths.len() == 1);
+        let mut unreadable = Vec::new();
         for path in paths {
-            inputs.extend(if path.is_dir() { open_folder(path)? } else { vec![Self::open(path)?] });
+            match path.is_dir() {
+                true => unreadable.extend(visit_folder(path, &mut visit)?),
+                false => visit(Self::open(path)?, true)?,
+            }
         }
-        Ok(inputs)
+        Ok(unreadable)
+    }
+
+    /// The rank in a name such as `snapshot_rank3.pickle`, for a lone process that tells none.
+    pub fn named_rank(&self) -> Option<u32> {
+        let [Process { rank: None, .. }] = self.trace.catalog().processes[..] else { return None };
+        let name = self.path.file_name()?.to_string_lossy().to_lowercase();
+        let rest = name.rsplit_once("rank")?.1.trim_start_matches(['-', '_']);
+        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    }
+
+    /// Adds the ranks of its profile to a roster.
+    pub fn enrol(&self, profile: &Profile<'_>, roster: &mut Roster) {
+        roster.add(profile, &self.path.to_string_lossy(), self.named_rank());
     }
 
     /// The error for options that pick no pool. It lists those that there are.
@@ -89,8 +121,8 @@ fn read(source: Source<'_>) -> Result<Box<dyn Trace>> {
     open_recording(copy.path())
 }
 
-/// A folder's recordings or, where it has none, its other profiles, such as one for each rank.
-fn open_folder(folder: &Path) -> Result<Vec<Input>> {
+/// A folder's files in order, and those of them that are recordings.
+pub fn list_folder(folder: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
     // A hidden file is a copy that a killed `floodmark run` was making.
@@ -100,25 +132,43 @@ fn open_folder(folder: &Path) -> Result<Vec<Input>> {
     files.sort();
 
     let is_named_so = |path: &Path| path.extension().is_some_and(|extension| extension == "fmk");
-    let recordings: Vec<_> =
-        files.iter().filter(|path| is_named_so(path) || is_recording(path)).collect();
-    if !recordings.is_empty() {
-        return recordings.into_iter().map(|path| Input::open(path)).collect();
+    let recordings = files.iter().filter(|path| is_named_so(path) || is_recording(path));
+    let recordings = recordings.cloned().collect();
+    Ok((files, recordings))
+}
+
+/// A folder's recordings or, where it has none, its other profiles, such as one for each rank.
+fn visit_folder(folder: &Path, visit: &mut Visit<'_>) -> Result<Vec<anyhow::Error>> {
+    let (files, recordings) = list_folder(folder)?;
+    let mut unreadable = Vec::new();
+    for path in &recordings {
+        match Input::open(path) {
+            Ok(input) => visit(input, recordings.len() == 1)?,
+            Err(error) => unreadable.push(error),
+        }
     }
+    match recordings.len() {
+        0 => visit_others(folder, &files, visit).map(|()| unreadable),
+        count if count == unreadable.len() => Err(unreadable.remove(0)),
+        _ => Ok(unreadable),
+    }
+}
+
+fn visit_others(folder: &Path, files: &[PathBuf], visit: &mut Visit<'_>) -> Result<()> {
     let is_other_file = |error: &anyhow::Error| {
         matches!(
             error.downcast_ref(),
             Some(ImportError::NotAProfile(_) | ImportError::PickledCode(_))
         )
     };
-    let (mut inputs, mut skipped) = (Vec::new(), Vec::new());
-    for path in &files {
+    let mut skipped = Vec::new();
+    for path in files {
         match Input::open(path) {
             Err(error) if is_other_file(&error) => skipped.push(path),
-            opened => inputs.push(opened?),
+            opened => visit(opened?, files.len() == 1)?,
         }
     }
-    if inputs.is_empty() {
+    if skipped.len() == files.len() {
         bail!("{} holds no recording; make one with `floodmark run -- COMMAND`", folder.display());
     }
     if let [first, ..] = skipped[..] {
@@ -128,5 +178,5 @@ fn open_folder(folder: &Path) -> Result<Vec<Input>> {
             first.display()
         ));
     }
-    Ok(inputs)
+    Ok(())
 }

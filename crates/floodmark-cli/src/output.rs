@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::path::{self, Path};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -27,6 +28,11 @@ fn say(level: &str, style: Style, message: impl Display) {
     let _ = writeln!(anstream::stderr(), "floodmark: {style}{level}:{style:#} {message}");
 }
 
+/// Whether `-o` names a folder: one that exists, or by a slash at its end.
+pub fn names_a_folder(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(path::is_separator) || path.is_dir()
+}
+
 /// Writes a page to standard output.
 pub fn print(page: &Page) -> Result<()> {
     finish(anstream::stdout().write_all(page.as_str().as_bytes()))
@@ -34,9 +40,16 @@ pub fn print(page: &Page) -> Result<()> {
 
 /// Writes a value to standard output as one line of JSON.
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print_with(|out| {
+        serde_json::to_writer(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+/// Lets `write` write to standard output.
+pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    let written = serde_json::to_writer(&mut out, value).map_err(io::Error::from);
-    finish(written.and_then(|()| writeln!(out)).and_then(|()| out.flush()))
+    finish(write(&mut out).and_then(|()| out.flush()))
 }
 
 /// A reader such as `head` that has seen enough is no error.

@@ -39,6 +39,8 @@ pub struct Holder<'a> {
     pub held: Held,
     /// The stack of the site that holds most.
     pub largest_stack: StackId,
+    /// That site's tag.
+    pub largest_tag: TagId,
     /// How the sum divides, in no particular order.
     pub parts: Vec<(Relation, Held)>,
 }
@@ -125,7 +127,7 @@ impl<'a> Folder<'a> {
             let Folded { lead, within, caller } = self.fold(site.stack);
             let caller = caller.filter(|_| within.is_none());
             let sum = by_frames.entry((site.pool, site.tag, lead, within, caller)).or_default();
-            sum.add(Sum { held, largest: (held, site.stack) });
+            sum.add(Sum { held, largest: (held, site.stack, site.tag) });
         }
 
         let mut groups: HashMap<_, (Sum, HashMap<Relation, Held>)> = HashMap::default();
@@ -147,7 +149,7 @@ impl<'a> Folder<'a> {
             b_sum.held.cmp(&a_sum.held).then(a.cmp(b))
         });
         let holders = groups.into_iter().map(|((pool, place, scope, label), (sum, parts))| {
-            let (held, largest_stack) = (sum.held, sum.largest.1);
+            let Sum { held, largest: (_, largest_stack, largest_tag) } = sum;
             Holder {
                 pool,
                 place,
@@ -155,6 +157,7 @@ impl<'a> Folder<'a> {
                 label,
                 held,
                 largest_stack,
+                largest_tag,
                 parts: parts.into_iter().collect(),
             }
         });
@@ -165,7 +168,7 @@ impl<'a> Folder<'a> {
 #[derive(Clone, Copy, Default)]
 struct Sum {
     held: Held,
-    largest: (Held, StackId),
+    largest: (Held, StackId, TagId),
 }
 
 impl Sum {

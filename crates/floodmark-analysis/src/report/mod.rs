@@ -17,6 +17,7 @@ pub use pool::{PoolReport, SiteReport, SizeBucket};
 pub use stack::Stack;
 
 use crate::balance::Balance;
+use crate::ranks::{Job, Roster};
 use crate::{Finding, ProcessProfile, Profile};
 
 #[derive(Debug, Serialize)]
@@ -28,8 +29,12 @@ pub struct Report {
     pub processes: Vec<ProcessReport>,
     pub totals: Vec<TotalReport>,
     pub ledgers: Vec<LedgerReport>,
-    pub pools: Vec<PoolReport>,
+    pub jobs: Vec<Job>,
     pub findings: Vec<FindingReport>,
+    #[serde(skip)]
+    pools_added: u32,
+    /// Last, so that a writer may take them out as they come and append them to the rest.
+    pub pools: Vec<PoolReport>,
 }
 
 #[derive(Debug, Serialize)]
@@ -83,24 +88,39 @@ impl Report {
     pub fn new(profiles: &[Profile<'_>], top: Option<usize>) -> Self {
         let mut report = Self {
             schema: 1,
-            complete: profiles.iter().all(Profile::is_complete),
+            complete: true,
             warnings: Vec::new(),
             processes: Vec::new(),
             totals: Vec::new(),
             ledgers: Vec::new(),
             pools: Vec::new(),
+            jobs: Vec::new(),
             findings: Vec::new(),
+            pools_added: 0,
         };
+        let mut roster = Roster::default();
         for profile in profiles {
             report.add(profile, top);
+            roster.add(profile, "", None);
         }
-        report.pools.sort_by_key(|pool| pool.id);
-        report.findings.sort_by_key(|entry| std::cmp::Reverse(entry.finding.saving_bytes));
+        report.finish(roster);
         report
     }
 
-    fn add(&mut self, profile: &Profile<'_>, top: Option<usize>) {
-        let first_pool = self.pools.len() as u32;
+    /// Compares the ranks of all that has been added, and puts the findings in order.
+    pub fn finish(&mut self, roster: Roster) {
+        self.findings.sort_by_key(|entry| std::cmp::Reverse(entry.finding.saving_bytes));
+        self.jobs = roster.compare();
+        let leading = self.jobs.iter().filter_map(|job| job.suspects.first());
+        let leading = leading.map(|s| FindingReport { process: s.process, finding: s.finding() });
+        self.findings.extend(leading);
+    }
+
+    /// Adds one more trace.
+    pub fn add(&mut self, profile: &Profile<'_>, top: Option<usize>) {
+        let (first_pool, kept_pools) = (self.pools_added, self.pools.len());
+        self.pools_added += profile.catalog.pools.len() as u32;
+        self.complete &= profile.is_complete();
         self.warnings.extend(profile.problems.iter().map(|problem| problem.message.clone()));
         for (process, answers) in profile.catalog.processes.iter().zip(&profile.processes) {
             let id = self.processes.len() as u32;
@@ -114,6 +134,7 @@ impl Report {
             let findings = answers.findings.iter().cloned();
             self.findings.extend(findings.map(|finding| FindingReport { process: id, finding }));
         }
+        self.pools[kept_pools..].sort_by_key(|pool| pool.id);
     }
 }
 

@@ -1,5 +1,6 @@
 //! `floodmark export`
 
+mod dataset;
 mod destination;
 
 use std::io;
@@ -12,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use floodmark_analysis::replay::Measure;
 use floodmark_format::{Pool, Trace};
-use floodmark_interop::export::{self, Selection, Table, TableFormat, Window};
+use floodmark_interop::export::{self, DatasetTable, Selection, Table, TableFormat, Window};
 
 use self::destination::Destination;
 use crate::input::Input;
@@ -25,7 +26,7 @@ pub struct Args {
     /// The format to write
     #[arg(long, value_name = "FORMAT")]
     to: Format,
-    /// The file to write, or - for standard output
+    /// The file to write, - for standard output, or a FOLDER/ for partitioned Parquet
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Only pools of this name
@@ -46,6 +47,9 @@ pub struct Args {
     /// What a folded stack's number is [default: the first that the input can tell]
     #[arg(long)]
     measure: Option<Weight>,
+    /// Only these tables of a partitioned export, such as processes,pools,sites
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = dataset::parse_table)]
+    tables: Vec<DatasetTable>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -98,20 +102,24 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if args.measure.is_some() && args.to != Format::Folded {
         bail!("--measure applies only to --to folded");
     }
-    let range = args.from.unwrap_or(0)..=args.until.unwrap_or(u64::MAX);
-    if range.is_empty() {
+    if args.from.zip(args.until).is_some_and(|(from, until)| from > until) {
         bail!("--from is later than --until");
+    }
+    if args.to == Format::Parquet && output::names_a_folder(&args.output) {
+        return dataset::write(args).map(|()| ExitCode::SUCCESS);
+    }
+    if !args.tables.is_empty() {
+        bail!("--tables applies only to --to parquet -o FOLDER/");
     }
     let inputs = Input::open_all(slice::from_ref(&args.path))?;
     let [input] = &inputs[..] else {
-        bail!("{} holds {} files; export one at a time", args.path.display(), inputs.len());
+        bail!(
+            "{} holds {} files; export one at a time, or all with --to parquet -o FOLDER/",
+            args.path.display(),
+            inputs.len()
+        );
     };
-    let written = match range == (0..=u64::MAX) {
-        true => args.write(&*input.trace, &inputs),
-        false => Window::new(&*input.trace, range)
-            .map_err(Into::into)
-            .and_then(|w| args.write(&w, &inputs)),
-    };
+    let written = args.within_range(&*input.trace, |trace| args.write(trace, &inputs));
     // A reader such as `head` that has seen enough is no error.
     let is_closed = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
     if written
@@ -140,15 +148,30 @@ fn warn_of_problems(trace: &dyn Trace) {
 }
 
 impl Args {
-    fn write(&self, trace: &dyn Trace, inputs: &[Input]) -> Result<()> {
+    fn within_range<T>(
+        &self,
+        trace: &dyn Trace,
+        write: impl FnOnce(&dyn Trace) -> Result<T>,
+    ) -> Result<T> {
+        match self.from.unwrap_or(0)..=self.until.unwrap_or(u64::MAX) {
+            range if range == (0..=u64::MAX) => write(trace),
+            range => write(&Window::new(trace, range)?),
+        }
+    }
+
+    fn select<'a>(&self, trace: &'a dyn Trace) -> Selection<'a> {
         let catalog = trace.catalog();
-        let selection = Selection::new(trace, |pool: &Pool| {
+        Selection::new(trace, |pool: &Pool| {
             self.pool.as_ref().is_none_or(|name| *name == pool.name)
                 && self.device.as_ref().is_none_or(|device| *device == pool.device)
                 && self
                     .pid
                     .is_none_or(|pid| catalog.processes[pool.process.index()].pid == Some(pid))
-        });
+        })
+    }
+
+    fn write(&self, trace: &dyn Trace, inputs: &[Input]) -> Result<()> {
+        let (catalog, selection) = (trace.catalog(), self.select(trace));
         if selection.is_empty() {
             return Err(Input::no_such_pool(inputs));
         }

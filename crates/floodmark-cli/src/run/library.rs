@@ -24,8 +24,11 @@ pub(super) fn install(recording: &Path) -> Result<PathBuf> {
         Some(env::temp_dir().join(format!("floodmark-{user}"))),
         Some(recording.with_file_name(format!(".floodmark-{user}"))),
     ];
+    let mut folders: Vec<_> = folders.into_iter().flatten().collect();
+    // Over a network, a launcher on another host could replace the file under running programs.
+    folders.sort_by_cached_key(|folder| super::network::file_system_of(folder).is_some());
     let mut refusals = Vec::new();
-    for folder in folders.into_iter().flatten() {
+    for folder in folders {
         match install_in(&path::absolute(&folder)?, user) {
             Ok(path) => return Ok(path),
             Err(error) => refusals.push(format!("{}: {error}", folder.display())),

@@ -3,6 +3,7 @@
 mod destination;
 mod devices;
 mod library;
+mod network;
 mod program;
 mod supervisor;
 

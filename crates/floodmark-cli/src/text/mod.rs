@@ -9,12 +9,13 @@ mod oom;
 mod page;
 mod plot;
 mod processes;
+pub mod ranks;
 mod tensors;
 
 use floodmark_analysis::holders::Folder;
 use floodmark_analysis::tensors::Grouping;
 use floodmark_analysis::{ProcessProfile, Profile};
-use floodmark_format::{Catalog, Process};
+use floodmark_format::{Catalog, Problem, Process};
 
 pub use page::{ACCENT, BOLD, CAUTION, DIM, PLAIN, Page, or_unknown, printable, shortened};
 
@@ -25,6 +26,8 @@ pub struct Detail {
     pub top: usize,
     /// The process to explain, if not the largest.
     pub pid: Option<u32>,
+    /// The rank to explain, in place of a comparison.
+    pub rank: Option<u32>,
     /// Whether to print whole stacks.
     pub stacks: bool,
     /// How to group tensors, if in one way only.
@@ -34,7 +37,8 @@ pub struct Detail {
 }
 
 impl Detail {
-    pub const FULL: Self = Self { top: 8, pid: None, stacks: false, by: None, is_summary: false };
+    pub const FULL: Self =
+        Self { top: 8, pid: None, rank: None, stacks: false, by: None, is_summary: false };
     #[cfg_attr(not(can_record), expect(dead_code))]
     pub const SUMMARY: Self = Self { top: 3, is_summary: true, ..Self::FULL };
 
@@ -54,14 +58,9 @@ struct Subject<'a> {
 }
 
 pub fn report(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
-    if !profile.is_complete() {
-        page.section().line(
-            CAUTION.bold(),
-            "Incomplete: events are missing, so these figures cover only what is there.",
-        );
-    }
-    for problem in &profile.problems {
-        page.sentence(CAUTION, "warning: ", &problem.message);
+    problems(page, &profile.problems);
+    if let Some(chosen) = ranks::compare_within(page, profile, detail) {
+        return explain_each(page, profile, chosen, detail);
     }
     let chosen = processes::choose(profile, detail);
     if profile.processes.len() > 1 {
@@ -69,8 +68,30 @@ pub fn report(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
     } else if chosen.is_empty() {
         page.section().line(PLAIN, "No process was recorded.");
     }
+    explain_each(page, profile, chosen, detail);
+}
+
+pub fn problems(page: &mut Page, problems: &[Problem]) {
+    if problems.iter().any(|problem| problem.lost_events) {
+        page.section().line(
+            CAUTION.bold(),
+            "Incomplete: events are missing, so these figures cover only what is there.",
+        );
+    }
+    for problem in problems {
+        page.sentence(CAUTION, "warning: ", &problem.message);
+    }
+}
+
+/// Explains the processes at these positions in the profile.
+pub fn explain_each(
+    page: &mut Page,
+    profile: &Profile<'_>,
+    chosen: impl IntoIterator<Item = usize>,
+    detail: Detail,
+) {
     let folder = Folder::new(profile.catalog);
-    for index in chosen {
+    for index in chosen.into_iter().filter(|&index| index < profile.processes.len()) {
         let (catalog, answers) = (profile.catalog, &profile.processes[index]);
         let process = &catalog.processes[index];
         explain(page, &Subject { catalog, process, answers, folder: &folder, detail });

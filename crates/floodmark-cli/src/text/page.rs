@@ -72,6 +72,13 @@ impl Page {
         self
     }
 
+    /// Adds another page as a section.
+    pub fn append(&mut self, other: &Self) {
+        if !other.0.is_empty() {
+            self.section().0.push_str(&other.0);
+        }
+    }
+
     pub fn heading(&mut self, text: impl Display) {
         self.section().line(BOLD, text);
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use floodmark_analysis::{Bytes, Count, Nanos, ProcessProfile, Profile};
-use floodmark_format::{Ending, Process};
+use floodmark_format::{Catalog, Ending, Process, signal_name};
 
 use super::{BOLD, DIM, Detail, Page, Subject, or_unknown, shortened};
 
@@ -18,12 +18,15 @@ fn largest_first(profile: &Profile<'_>) -> Vec<usize> {
     order
 }
 
-/// The processes to explain: those with the pid asked for, or else the largest that ran out of
+/// The processes to explain: those with the pid or rank asked for, or else the largest that ran out of
 /// memory, the largest of all, and the largest with a finding.
 pub(super) fn choose(profile: &Profile<'_>, detail: Detail) -> Vec<usize> {
     let mut order = largest_first(profile);
-    if detail.pid.is_some() {
-        order.retain(|&index| profile.catalog.processes[index].pid == detail.pid);
+    if detail.pid.is_some() || detail.rank.is_some() {
+        order.retain(|&index| match &profile.catalog.processes[index] {
+            process if detail.pid.is_some() => process.pid == detail.pid,
+            process => process.rank == detail.rank,
+        });
         return order;
     }
     let troubled = order.iter().find(|&&index| !profile.processes[index].findings.is_empty());
@@ -47,13 +50,8 @@ pub(super) fn table(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
             or_unknown(process.pid),
             or_unknown(highest_peak(answers).map(Bytes)),
             or_unknown(answers.peak_rss_bytes().map(Bytes)),
-            match process.ending {
-                Some(Ending::Exit(code)) => format!("exit {code}"),
-                Some(Ending::Signal(signal)) => signal_name(signal),
-                Some(Ending::Exec) => "exec".to_owned(),
-                None => "unknown".to_owned(),
-            },
-            shortened(&command(process), 54),
+            ending(process.ending),
+            shortened(&command(profile.catalog, process), 54),
         ]);
     }
     page.table(&rows, &[3, 4]);
@@ -62,11 +60,11 @@ pub(super) fn table(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
     }
 }
 
-pub(super) fn introduce(page: &mut Page, Subject { process, answers, .. }: &Subject<'_>) {
+pub(super) fn introduce(page: &mut Page, Subject { catalog, process, answers, .. }: &Subject<'_>) {
     if process.command.is_empty() && process.pid.is_none() {
         return;
     }
-    page.heading(shortened(&command(process), 100));
+    page.heading(shortened(&command(catalog, process), 100));
     let now = answers.ledger.now;
     let end_ns = process.end_ns.unwrap_or(now.time_ns);
     let duration = Nanos(end_ns.saturating_sub(process.start_ns));
@@ -85,17 +83,23 @@ pub(super) fn introduce(page: &mut Page, Subject { process, answers, .. }: &Subj
     page.line(DIM, facts.join(" · "));
 }
 
-fn command(process: &Process) -> String {
-    let command = process.command.join(" ");
-    if process.forked { format!("(fork) {command}") } else { command }
+pub(super) fn ending(ending: Option<Ending>) -> String {
+    match ending {
+        Some(Ending::Exit(code)) => format!("exit {code}"),
+        Some(Ending::Signal(signal)) => signal_name(signal),
+        Some(Ending::Exec) => "exec".to_owned(),
+        None => "unknown".to_owned(),
+    }
 }
 
-/// Recordings come from Linux, whatever reads them.
-fn signal_name(signal: i32) -> String {
-    const NAMES: [&str; 15] = [
-        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
-        "PIPE", "ALRM", "TERM",
-    ];
-    let name = (1..).zip(NAMES).find(|&(number, _)| number == signal);
-    name.map_or_else(|| format!("signal {signal}"), |(_, name)| format!("SIG{name}"))
+fn command(catalog: &Catalog, process: &Process) -> String {
+    let helped = process.helps.and_then(|lead| catalog.rank_of(lead));
+    let role = match (process.rank, helped, process.forked) {
+        (Some(rank), ..) => format!("(rank {rank}) "),
+        (_, Some(rank), true) => format!("(fork of rank {rank}) "),
+        (_, Some(rank), false) => format!("(for rank {rank}) "),
+        (.., true) => "(fork) ".to_owned(),
+        _ => String::new(),
+    };
+    role + &process.command.join(" ")
 }

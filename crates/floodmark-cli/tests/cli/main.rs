@@ -16,6 +16,7 @@ mod kills;
 mod launching;
 mod processes;
 mod python;
+mod ranks;
 mod reporting;
 mod stacks;
 mod stored;

@@ -14,7 +14,7 @@ pub use catalog::{Catalog, Problem};
 pub use event::{AccessMode, Allocation, Backing, Event, EventKind, Gauge};
 pub use ids::{FrameId, PoolId, ProcessId, StackId, TagId};
 pub use pool::{Coverage, MemoryKind, Pool};
-pub use process::{Ending, Process};
+pub use process::{Ending, Process, signal_name};
 pub use stacks::{Frame, FrameKind, Stacks};
 pub use summary::{Amount, Summary, Totals};
 pub use tag::{Role, Tag, Tags};

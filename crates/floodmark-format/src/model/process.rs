@@ -48,3 +48,13 @@ pub enum Ending {
     /// It replaced itself with another program.
     Exec,
 }
+
+/// `SIGKILL` and the like. Recordings come from Linux, whatever reads them.
+pub fn signal_name(signal: i32) -> String {
+    const NAMES: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+        "PIPE", "ALRM", "TERM",
+    ];
+    let name = (1..).zip(NAMES).find(|&(number, _)| number == signal);
+    name.map_or_else(|| format!("signal {signal}"), |(_, name)| format!("SIG{name}"))
+}

@@ -19,7 +19,7 @@ pub use self::folded::folded;
 pub use self::perfetto::perfetto;
 pub use self::pprof::pprof;
 pub use self::snapshot::torch_snapshot;
-pub use self::tables::{Table, TableFormat, table};
+pub use self::tables::{Contribution, DatasetTable, Partition, Table, TableFormat, table};
 pub use self::window::Window;
 
 /// Why an export could not be written.

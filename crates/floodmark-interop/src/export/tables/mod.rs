@@ -2,11 +2,14 @@
 
 mod blocks;
 mod csv;
+mod dataset;
+mod figures;
 mod joined;
 mod parquet;
 
 use std::io::{self, Write};
 
+pub use self::dataset::{Contribution, DatasetTable, Partition};
 use super::{Result, Selection};
 
 /// One of the tables that an export is made of.
@@ -18,6 +21,24 @@ pub enum Table {
     Stacks,
     /// One row for each time that a thread was in a scope.
     Scopes,
+}
+
+impl Table {
+    fn columns(self) -> &'static [Column] {
+        match self {
+            Self::Blocks => blocks::COLUMNS,
+            Self::Stacks => joined::STACK_COLUMNS,
+            Self::Scopes => joined::SCOPE_COLUMNS,
+        }
+    }
+
+    fn fill(self, selection: &Selection<'_>, rows: &mut dyn Rows) -> io::Result<()> {
+        match self {
+            Self::Blocks => blocks::fill(selection, rows),
+            Self::Stacks => joined::fill_stacks(selection, rows),
+            Self::Scopes => joined::fill_scopes(selection, rows),
+        }
+    }
 }
 
 /// How a table is stored.
@@ -37,17 +58,12 @@ pub fn table(
     out: &mut (dyn Write + Send),
 ) -> Result<()> {
     selection.require_blocks(false)?;
-    type Fill = fn(&Selection<'_>, &mut dyn Rows) -> io::Result<()>;
-    let (columns, fill): (_, Fill) = match table {
-        Table::Blocks => (blocks::COLUMNS, blocks::fill),
-        Table::Stacks => (joined::STACK_COLUMNS, joined::fill_stacks),
-        Table::Scopes => (joined::SCOPE_COLUMNS, joined::fill_scopes),
-    };
+    let columns = table.columns();
     let mut rows: Box<dyn Rows> = match format {
         TableFormat::Csv => Box::new(csv::Csv::new(columns, out)?),
         TableFormat::Parquet => Box::new(parquet::Parquet::new(columns, out)?),
     };
-    fill(selection, &mut *rows)?;
+    table.fill(selection, &mut *rows)?;
     Ok(rows.finish()?)
 }
 

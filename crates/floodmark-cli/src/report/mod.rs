@@ -1,17 +1,16 @@
 //! `floodmark report`
 
+mod json;
+mod prose;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use floodmark_analysis::Profile;
-use floodmark_analysis::report::Report;
 use floodmark_analysis::tensors::Grouping;
 
-use crate::input::Input;
-use crate::output;
-use crate::text::{self, Detail, Page};
+use crate::text::Detail;
 
 const TOP_IN_JSON: usize = 20;
 
@@ -29,6 +28,9 @@ pub struct Args {
     /// Explain this process instead of the one with the highest peak
     #[arg(long, conflicts_with = "json")]
     pid: Option<u32>,
+    /// Explain this rank instead of comparing them all
+    #[arg(long, value_name = "N", conflicts_with_all = ["json", "pid"])]
+    rank: Option<u32>,
     /// Show the whole stack of each holder's largest site
     #[arg(long, conflicts_with = "json")]
     stacks: bool,
@@ -44,35 +46,13 @@ fn grouping() -> impl TypedValueParser<Value = Grouping> {
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let inputs = Input::open_all(&args.paths)?;
-    let profiles: Vec<Profile<'_>> = inputs.iter().map(Input::profile).collect();
     let top = args.top.map(|top| if top == 0 { usize::MAX } else { top });
     if args.json {
-        output::print_json(&Report::new(&profiles, top.or(Some(TOP_IN_JSON))))?;
-        return Ok(ExitCode::SUCCESS);
+        json::print(&args.paths, top.unwrap_or(TOP_IN_JSON))?;
+    } else {
+        let &Args { pid, rank, stacks, by, .. } = args;
+        let top = top.unwrap_or(Detail::FULL.top);
+        prose::print(&args.paths, Detail { top, pid, rank, stacks, by, ..Detail::FULL })?;
     }
-
-    let has_pid = |profile: &Profile<'_>| {
-        args.pid.is_none()
-            || profile.catalog.processes.iter().any(|process| process.pid == args.pid)
-    };
-    if let (Some(pid), false) = (args.pid, profiles.iter().any(has_pid)) {
-        bail!("no process has pid {pid}; run without --pid to list them");
-    }
-    let detail = Detail {
-        top: top.unwrap_or(Detail::FULL.top),
-        pid: args.pid,
-        stacks: args.stacks,
-        by: args.by,
-        ..Detail::FULL
-    };
-    let mut page = Page::default();
-    for (input, profile) in inputs.iter().zip(&profiles).filter(|(_, profile)| has_pid(profile)) {
-        if inputs.len() > 1 {
-            page.heading(input.path.display());
-        }
-        text::report(&mut page, profile, detail);
-    }
-    output::print(&page)?;
     Ok(ExitCode::SUCCESS)
 }

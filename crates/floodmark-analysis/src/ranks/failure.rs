@@ -1,0 +1,154 @@
+//! Which rank failed first. One failure soon brings down every other rank, by a broken
+//! connection or by the launcher's signal, so only the first says anything of the cause.
+
+use floodmark_format::{Ending, Gauge, ProcessId, signal_name};
+
+use super::rank::Source;
+use super::usage::Line;
+use super::{Rank, Reason, Suspect};
+use crate::oom::{Oom, Verdict};
+use crate::{Bytes, Nanos};
+
+/// SIGHUP, SIGINT and SIGTERM, with which launchers and people stop a job.
+const STOP_SIGNALS: [i32; 3] = [1, 2, 15];
+/// A recorded process that lives is sampled far more often than this.
+const SILENCE_NS: u64 = 10_000_000_000;
+/// The clocks of two hosts are trusted to agree this well.
+const CLOCK_SKEW_NS: u64 = 100_000_000;
+
+/// How a rank ended. Times are in nanoseconds since 1970, by its own host's clock.
+#[derive(Debug)]
+pub(super) struct Fate {
+    last_seen_ns: u64,
+    failure: Option<Failure>,
+}
+
+#[derive(Debug)]
+struct Failure {
+    reason: Reason,
+    at_ns: u64,
+    process: u32,
+    /// What happened, as a clause.
+    account: String,
+    /// The pool's name and its device.
+    pool: Option<(String, String)>,
+    site: Option<Line>,
+}
+
+impl Fate {
+    pub(super) fn of(source: &Source<'_>, lead: ProcessId, helpers: &[ProcessId]) -> Self {
+        let profile = source.profile;
+        let (process, ledger) =
+            (&profile.catalog.processes[lead.index()], &profile.processes[lead.index()].ledger);
+        let last_seen_ns = source.unix_ns(process.end_ns.unwrap_or(ledger.now.time_ns));
+        let has_succeeded = process.ending == Some(Ending::Exit(0));
+        let team = helpers.iter().filter(|_| !has_succeeded).chain([&lead]);
+        let ooms = team.flat_map(|id| &profile.processes[id.index()].ooms);
+        let oom = ooms.filter(|oom| oom.recovered != Some(true)).min_by_key(|oom| oom.at.time_ns);
+        let ended = |reason, account| {
+            let process = source.number(lead);
+            Some(Failure { reason, at_ns: last_seen_ns, process, account, pool: None, site: None })
+        };
+        let is_stop = |signal| STOP_SIGNALS.contains(&signal);
+        let failure = match (oom, process.ending) {
+            (Some(oom), _) => Some(Failure::of_oom(source, lead, oom)),
+            (None, Some(Ending::Exit(code))) if code != 0 && !is_stop(code.saturating_sub(128)) => {
+                ended(Reason::Failed, format!("it exited with code {code}"))
+            }
+            (None, Some(Ending::Signal(signal))) if !is_stop(signal) => {
+                ended(Reason::Failed, format!("it was killed by {}", signal_name(signal)))
+            }
+            (None, None) if profile.is_complete() && ledger.gauge(Gauge::Rss).is_some() => ended(
+                Reason::Vanished,
+                "its recording stops without an ending, as when a node is lost or a whole \
+                 control group is killed"
+                    .to_owned(),
+            ),
+            _ => None,
+        };
+        Self { last_seen_ns, failure }
+    }
+
+    pub(super) fn has_run_out(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.reason == Reason::OutOfMemory)
+    }
+}
+
+impl Failure {
+    fn of_oom(source: &Source<'_>, lead: ProcessId, oom: &Oom) -> Self {
+        let catalog = source.profile.catalog;
+        let (pool, ledger) =
+            (&catalog.pools[oom.pool.index()], &source.profile.process_of(oom.pool).ledger);
+        let leak = oom.growth.sites.iter().max_by_key(|site| site.trend.gained_bytes);
+        let leak = leak.filter(|_| oom.verdict == Verdict::Leak);
+        let largest = oom.holders.iter().max_by_key(|(_, held)| held).map(|h| ledger.site(h.0));
+        let site = [
+            ("The growth is in", leak.map(|site| (site.stack, site.tag))),
+            ("The request was made in", oom.request),
+            ("Most was held in", largest.map(|site| (site.stack, site.tag))),
+        ]
+        .into_iter()
+        .find_map(|(words, site)| Some((words, Line::new(source, site?.0, site?.1))));
+        let who = if pool.process == lead { "it" } else { "one of its workers" };
+        let what = match oom.requested_bytes() {
+            Some(bytes) => {
+                format!("was refused {} in {} on {}", Bytes(bytes), pool.name, pool.device)
+            }
+            None => "was killed at its memory limit".to_owned(),
+        };
+        let place = site.as_ref().map(|(words, line)| format!(". {words} {}", line.words));
+        Self {
+            reason: Reason::OutOfMemory,
+            at_ns: source.unix_ns(oom.at.time_ns),
+            process: source.number(pool.process),
+            account: format!("{who} {what}; {}{}", oom.evidence(), place.unwrap_or_default()),
+            pool: Some((pool.name.clone(), pool.device.clone())),
+            site: site.map(|(_, line)| line),
+        }
+    }
+}
+
+pub(super) fn first(ranks: &[Rank]) -> Option<Suspect> {
+    let last_seen_ns = ranks.iter().map(|rank| rank.fate.last_seen_ns).max()?;
+    let has_an_ending = ranks.iter().any(|rank| rank.ending.is_some());
+    // When a whole job is killed at once, no rank vanishes before the others.
+    let counts = |failure: &&Failure| {
+        failure.reason != Reason::Vanished
+            || has_an_ending
+            || failure.at_ns.saturating_add(SILENCE_NS) < last_seen_ns
+    };
+    let mut failures: Vec<_> = (ranks.iter().enumerate())
+        .filter_map(|(position, rank)| Some((position, rank.fate.failure.as_ref().filter(counts)?)))
+        .collect();
+    failures.sort_by_key(|(_, failure)| failure.at_ns);
+    let &(position, failure) = failures.first().filter(|_| ranks.len() > 1)?;
+    let rank = &ranks[position];
+    let order = match failures.get(1) {
+        None => "failed".to_owned(),
+        Some(&(next, later)) => order(rank, &ranks[next], later.at_ns - failure.at_ns),
+    };
+    let (pool, device) = failure.pool.clone().unzip();
+    Some(Suspect {
+        rank: rank.rank,
+        process: failure.process,
+        reason: failure.reason,
+        summary: format!("{} {order}: {}.", rank.name(), failure.account),
+        pool,
+        device,
+        excess_bytes: None,
+        site: failure.site.clone(),
+        position,
+    })
+}
+
+fn order(first: &Rank, next: &Rank, lead_ns: u64) -> String {
+    if first.start_unix_ns.is_none() || next.start_unix_ns.is_none() {
+        return format!(
+            "failed, as did rank {}, in an order that the input does not tell",
+            next.rank
+        );
+    }
+    let is_close = first.host != next.host && lead_ns < CLOCK_SKEW_NS;
+    let doubt = if is_close { " if their hosts' clocks agree" } else { "" };
+    format!("failed first, {} before rank {}{doubt}", Nanos(lead_ns), next.rank)
+}

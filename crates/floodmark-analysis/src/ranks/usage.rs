@@ -1,0 +1,139 @@
+//! What a rank's pools held and gained, by lines that mean the same in every recording.
+
+use std::collections::BTreeMap;
+
+use floodmark_format::{ProcessId, StackId, TagId};
+use serde::Serialize;
+
+use super::rank::Source;
+use crate::growth::total;
+use crate::holders::Holder;
+use crate::replay::{Held, PoolLedger};
+
+/// An excess that matters lies in one of a pool's largest holders.
+const MOST_LINES: usize = 24;
+
+/// The user's own line, with its scope and label.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Line {
+    /// Its function.
+    pub function: Option<String>,
+    /// Its file.
+    pub file: Option<String>,
+    /// Its number.
+    pub line: Option<u32>,
+    /// The scope in force.
+    pub scope: Option<String>,
+    /// The label in force.
+    pub label: Option<String>,
+    /// All that, for a sentence.
+    #[serde(skip)]
+    pub(super) words: String,
+}
+
+impl Line {
+    pub(super) fn new(source: &Source<'_>, stack: StackId, tag: TagId) -> Self {
+        let (catalog, folder) = (source.profile.catalog, source.folder);
+        let frame = folder.fold(stack).lead.map(|lead| catalog.stacks.frame(lead));
+        Self {
+            function: frame.and_then(|frame| frame.function.as_deref()).map(str::to_owned),
+            file: frame.and_then(|frame| frame.file.as_deref()).map(str::to_owned),
+            line: frame.and_then(|frame| frame.line),
+            scope: catalog.tags[tag].scope.clone(),
+            label: catalog.tags[tag].label.clone(),
+            words: folder.describe(stack, tag),
+        }
+    }
+}
+
+/// The pools of two ranks are compared when these are equal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Kind {
+    pub(super) pool: String,
+    family: String,
+    pub(super) is_a_helpers: bool,
+}
+
+/// Bytes, and the lines that have most of them, largest first.
+#[derive(Debug)]
+pub(super) struct Share {
+    pub(super) bytes: u64,
+    pub(super) lines: Vec<(Line, u64)>,
+}
+
+/// One pool of one process. What its source cannot tell is `None`.
+#[derive(Debug)]
+pub(super) struct Usage {
+    pub(super) kind: Kind,
+    pub(super) process: u32,
+    pub(super) device: String,
+    pub(super) is_nested: bool,
+    pub(super) peak: Option<Share>,
+    pub(super) gain: Option<Share>,
+    pub(super) bytes_per_step: Option<u64>,
+}
+
+pub(super) fn family(device: &str) -> &str {
+    device.split(':').next().unwrap_or(device)
+}
+
+/// Of each kind of pool, the one with the highest peak and the one that gained most.
+pub(super) fn of_rank(source: &Source<'_>, lead: ProcessId, helpers: &[ProcessId]) -> Vec<Usage> {
+    let profile = source.profile;
+    let mut kinds: BTreeMap<Kind, Vec<&PoolLedger>> = BTreeMap::new();
+    for &id in helpers.iter().chain([&lead]) {
+        for pool in &profile.processes[id.index()].ledger.pools {
+            let described = &profile.catalog.pools[pool.id.index()];
+            let (name, family) = (described.name.clone(), family(&described.device).to_owned());
+            let kind = Kind { pool: name, family, is_a_helpers: id != lead };
+            kinds.entry(kind).or_default().push(pool);
+        }
+    }
+    let gained = |pool: &&PoolLedger| {
+        total(profile.process_of(pool.id).growth.of_pool(pool.id), |trend| trend.gained_bytes)
+    };
+    let mut usages = Vec::new();
+    for (kind, pools) in kinds {
+        let highest = pools.iter().copied().max_by_key(|pool| pool.live.peak_bytes);
+        let fastest = pools.iter().copied().filter(|pool| gained(pool) > 0).max_by_key(gained);
+        let mut chosen: Vec<_> = highest.into_iter().chain(fastest).collect();
+        chosen.dedup_by_key(|pool| pool.id);
+        usages.extend(chosen.into_iter().map(|pool| Usage::new(source, &kind, pool)));
+    }
+    usages
+}
+
+impl Usage {
+    fn new(source: &Source<'_>, kind: &Kind, pool: &PoolLedger) -> Self {
+        let (catalog, answers) = (source.profile.catalog, source.profile.process_of(pool.id));
+        let ledger = &answers.ledger;
+        let share = |holders: Vec<Holder<'_>>| {
+            let line = |holder: &Holder<'_>| {
+                (Line::new(source, holder.largest_stack, holder.largest_tag), holder.held.bytes)
+            };
+            Share {
+                bytes: holders.iter().fold(0, |sum, holder| sum.saturating_add(holder.held.bytes)),
+                lines: holders.iter().take(MOST_LINES).map(line).collect(),
+            }
+        };
+        let own = ledger.sites().iter().filter(|site| site.pool == pool.id);
+        let at_peak = own.map(|site| (site, ledger.at_pool_peak(site)));
+        let growth = answers.growth_in(|other| other.id == pool.id);
+        let gained = growth.iter().flatten().map(|growth| {
+            (ledger.site(growth.site), Held { bytes: growth.trend.gained_bytes, blocks: 0 })
+        });
+        let gained = source.folder.holders(gained);
+        Self {
+            kind: kind.clone(),
+            process: source.number(ledger.process),
+            device: catalog.pools[pool.id.index()].device.clone(),
+            is_nested: pool.is_nested(),
+            peak: pool
+                .peak_bytes()
+                .map(|bytes| Share { bytes, ..share(source.folder.holders(at_peak)) }),
+            gain: growth.is_some().then(|| share(gained)),
+            bytes_per_step: growth.map(|sites| total(sites, |trend| trend.bytes_per_step)),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The report for people, on any number of inputs, of which one is open at a time.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use floodmark_analysis::ranks::{Job, Roster};
+use floodmark_analysis::{Count, Profile};
+use floodmark_format::Problem;
+
+use crate::input::Input;
+use crate::output;
+use crate::text::{self, Detail, Page, ranks};
+
+const MOST_WARNINGS: usize = 6;
+
+pub(super) fn print(paths: &[PathBuf], detail: Detail) -> Result<()> {
+    let (mut page, mut fleet) = (Page::default(), Fleet::default());
+    let unreadable = Input::each(paths, &mut |input, is_alone| {
+        if !detail.finds_in(&input) {
+            return Ok(());
+        }
+        let profile = input.profile();
+        if is_alone || detail.pid.is_some() || detail.rank.is_some() || !fleet.add(&input, &profile)
+        {
+            if !is_alone {
+                page.heading(input.path.display());
+            }
+            let rank = detail.rank.filter(|_| input.named_rank().is_none());
+            text::report(&mut page, &profile, Detail { rank, ..detail });
+        }
+        Ok(())
+    })?;
+    match (detail.pid, detail.rank) {
+        _ if !page.as_str().is_empty() => {}
+        (Some(pid), _) => bail!("no process has pid {pid}; run without --pid to list them"),
+        (_, Some(rank)) => bail!("no process is rank {rank}; run without --rank to list them"),
+        _ => {}
+    }
+    let mut whole = Page::default();
+    let losses = unreadable.iter().map(|error| Problem::loss(format!("{error:#}")));
+    text::problems(&mut whole, &fleet.problems(losses.collect()));
+    for job in std::mem::take(&mut fleet.roster).compare() {
+        fleet.describe(&mut whole, &job, detail)?;
+    }
+    whole.append(&page);
+    output::print(&whole)
+}
+
+impl Detail {
+    /// Whether an input has the process that is asked for, if one is.
+    fn finds_in(self, input: &Input) -> bool {
+        input.trace.catalog().processes.iter().any(|process| {
+            self.pid.is_none_or(|pid| process.pid == Some(pid))
+                && self.rank.is_none_or(|rank| process.rank.or(input.named_rank()) == Some(rank))
+        }) || (self.pid, self.rank) == (None, None)
+    }
+}
+
+/// What is kept of the inputs that hold ranks.
+#[derive(Default)]
+struct Fleet {
+    roster: Roster,
+    /// Each input, by the number of its first process.
+    paths: BTreeMap<u32, PathBuf>,
+    processes: u32,
+    /// The inputs that had each problem; losses sort first.
+    problems: BTreeMap<(bool, String), Vec<PathBuf>>,
+}
+
+impl Fleet {
+    /// Returns whether the input has a rank.
+    fn add(&mut self, input: &Input, profile: &Profile<'_>) -> bool {
+        let (known, first) = (self.roster.count(), self.processes);
+        input.enrol(profile, &mut self.roster);
+        self.processes += profile.processes.len() as u32;
+        if self.roster.count() == known {
+            return false;
+        }
+        self.paths.insert(first, input.path.clone());
+        for Problem { message, lost_events } in &profile.problems {
+            let paths = self.problems.entry((!lost_events, message.clone())).or_default();
+            paths.push(input.path.clone());
+        }
+        true
+    }
+
+    /// A few lines, however many inputs had problems.
+    fn problems(&self, mut problems: Vec<Problem>) -> Vec<Problem> {
+        problems.extend(self.problems.iter().map(|((is_whole, message), paths)| {
+            let others = match paths.len() as u64 - 1 {
+                0 => String::new(),
+                more => format!(" and {} more", Count(more)),
+            };
+            let message = format!("{}{others}: {message}", paths[0].display());
+            Problem { message, lost_events: !is_whole }
+        }));
+        if let Some(more @ 1..) = problems.len().checked_sub(MOST_WARNINGS) {
+            problems.truncate(MOST_WARNINGS);
+            problems.push(Problem::warning(format!("and {more} more, which --json lists")));
+        }
+        problems
+    }
+
+    /// Compares a job's ranks, and reads the first of them again to explain it.
+    fn describe(&self, page: &mut Page, job: &Job, detail: Detail) -> Result<()> {
+        ranks::compare(page, job, detail);
+        let process = ranks::leading_process(job);
+        let holder = self.paths.range(..=process).next_back();
+        // A pipe cannot be read twice.
+        if let Some((first, path)) = holder.filter(|(_, path)| path.is_file()) {
+            let input = Input::open(path)?;
+            page.heading(path.display());
+            text::explain_each(page, &input.profile(), [(process - first) as usize], detail);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+//! Tells network file systems from local ones.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+/// The numbers by which `statfs` knows them.
+const NETWORK_FILE_SYSTEMS: [(u32, &str); 12] = [
+    (0x0000_6969, "NFS"),
+    (0x0bd0_0bd0, "Lustre"),
+    (0x4750_4653, "GPFS"),
+    (0x1983_0326, "BeeGFS"),
+    (0x00c3_6400, "CephFS"),
+    (0xaad7_aaea, "PanFS"),
+    (0xff53_4d42, "SMB"),
+    (0xfe53_4d42, "SMB"),
+    (0x5346_414f, "AFS"),
+    (0x6b41_4653, "AFS"),
+    (0x0102_1997, "9P"),
+    // Most mounts of object stores.
+    (0x6573_5546, "FUSE"),
+];
+
+/// The name of the network file system that holds `path`, or would if it were made.
+pub(super) fn file_system_of(path: &Path) -> Option<&'static str> {
+    let path = std::path::absolute(path).ok()?;
+    let folder =
+        path.ancestors().filter(|path| path.is_dir()).find_map(|path| File::open(path).ok())?;
+    // SAFETY: the struct is plain integers, which the call fills in or leaves zero.
+    let magic = unsafe {
+        let mut status: libc::statfs = std::mem::zeroed();
+        libc::fstatfs(folder.as_raw_fd(), &raw mut status);
+        status.f_type as u32
+    };
+    NETWORK_FILE_SYSTEMS.into_iter().find(|&(other, _)| other == magic).map(|(_, name)| name)
+}

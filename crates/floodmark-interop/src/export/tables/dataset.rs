@@ -1,0 +1,176 @@
+//! The tables of many recordings as one data set, in folders named as Hive names partitions.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::fmt::Write as _;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use floodmark_analysis::Profile;
+use floodmark_format::{Catalog, Pool, ProcessId, Trace};
+
+use super::parquet::Parquet;
+use super::{Cell, Column, Rows, Table, Type, figures};
+use crate::export::{Result, Selection};
+
+/// What SQL engines read as null.
+const UNKNOWN: &str = "__HIVE_DEFAULT_PARTITION__";
+/// Leaves room, under the 255 bytes that a file's name may have, for what goes around a value.
+const MAX_VALUE_BYTES: usize = 200;
+
+/// A table of the data set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DatasetTable {
+    /// One row for each process.
+    Processes,
+    /// One row for each pool.
+    Pools,
+    /// One row for each site.
+    Sites,
+    /// A table that a single export has too.
+    Detail(Table),
+}
+
+impl DatasetTable {
+    /// Every table.
+    pub const ALL: [Self; 6] = [
+        Self::Processes,
+        Self::Pools,
+        Self::Sites,
+        Self::Detail(Table::Stacks),
+        Self::Detail(Table::Scopes),
+        Self::Detail(Table::Blocks),
+    ];
+
+    /// The name of its folder.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Processes => "processes",
+            Self::Pools => "pools",
+            Self::Sites => "sites",
+            Self::Detail(Table::Stacks) => "stacks",
+            Self::Detail(Table::Scopes) => "scopes",
+            Self::Detail(Table::Blocks) => "blocks",
+        }
+    }
+}
+
+/// The processes of one job, host and rank, with that rank's helpers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Partition<'a> {
+    job: Option<&'a str>,
+    host: Option<&'a str>,
+    rank: Option<u32>,
+}
+
+/// What one recording adds to a data set.
+pub struct Contribution<'a> {
+    selection: Selection<'a>,
+    /// Tells its ids from those of other recordings.
+    name: String,
+    named_rank: Option<u32>,
+    profile: OnceCell<Profile<'a>>,
+}
+
+impl<'a> Contribution<'a> {
+    /// `named_rank` stands in for a process that has no rank.
+    pub fn new(selection: Selection<'a>, file_name: &str, named_rank: Option<u32>) -> Self {
+        // Each day's job may write a file of the same name.
+        let start = selection.trace.catalog().start_unix_ns.map(|ns| format!("{ns}-"));
+        let name = start.unwrap_or_default() + file_name;
+        Self { selection, name, named_rank, profile: OnceCell::new() }
+    }
+
+    /// The partitions that it has rows for.
+    pub fn partitions(&self) -> BTreeSet<Partition<'a>> {
+        self.selection.processes().into_iter().map(|id| self.partition_of(id)).collect()
+    }
+
+    fn partition_of(&self, id: ProcessId) -> Partition<'a> {
+        let catalog: &Catalog = self.selection.trace.catalog();
+        let process = &catalog.processes[id.index()];
+        let rank = catalog.rank_of(id).or(self.named_rank);
+        Partition { job: process.job.as_deref(), host: process.host.as_deref(), rank }
+    }
+
+    /// Where in the data set one of its files belongs.
+    pub fn path(
+        &self,
+        table: DatasetTable,
+        Partition { job, host, rank }: Partition<'_>,
+    ) -> PathBuf {
+        PathBuf::from_iter([
+            table.name().to_owned(),
+            format!("job={}", escaped(job)),
+            format!("host={}", escaped(host)),
+            format!("rank={}", escaped(rank.map(|rank| rank.to_string()).as_deref())),
+            // Engines skip a name that begins with a dot or an underscore.
+            format!("part-{}.parquet", escaped(Some(&self.name))),
+        ])
+    }
+
+    /// Writes that file.
+    pub fn write(
+        &self,
+        table: DatasetTable,
+        partition: Partition<'_>,
+        out: &mut (dyn Write + Send),
+    ) -> Result<()> {
+        let trace: &dyn Trace = self.selection.trace;
+        let mut selection =
+            Selection::new(trace, |pool: &Pool| self.partition_of(pool.process) == partition);
+        selection.chosen.iter_mut().zip(&self.selection.chosen).for_each(|(own, all)| *own &= all);
+        if table == DatasetTable::Detail(Table::Blocks) {
+            selection.require_blocks(false)?;
+        }
+        let columns = match table {
+            DatasetTable::Processes => figures::PROCESS_COLUMNS,
+            DatasetTable::Pools => figures::POOL_COLUMNS,
+            DatasetTable::Sites => figures::SITE_COLUMNS,
+            DatasetTable::Detail(table) => table.columns(),
+        };
+        let columns: Vec<Column> = [&[("recording", Type::Text)], columns].concat();
+        let mut rows = Named { name: &self.name, rows: Box::new(Parquet::new(&columns, out)?) };
+        let profile = || self.profile.get_or_init(|| Profile::of(self.selection.trace));
+        match table {
+            DatasetTable::Processes => figures::fill_processes(&selection, profile(), &mut rows)?,
+            DatasetTable::Pools => figures::fill_pools(&selection, profile(), &mut rows)?,
+            DatasetTable::Sites => figures::fill_sites(&selection, profile(), &mut rows)?,
+            DatasetTable::Detail(table) => table.fill(&selection, &mut rows)?,
+        }
+        Ok(rows.rows.finish()?)
+    }
+}
+
+/// Begins each row with the recording's name.
+struct Named<'a> {
+    name: &'a str,
+    rows: Box<dyn Rows + 'a>,
+}
+
+impl Rows for Named<'_> {
+    fn push(&mut self, row: &[Cell<'_>]) -> io::Result<()> {
+        self.rows.push(&[&[Cell::Text(self.name)], row].concat())
+    }
+
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        self.rows.finish()
+    }
+}
+
+/// A value as a part of a path. Spark takes each `%XX` for a character and DuckDB for a byte, so
+/// only ASCII is escaped.
+fn escaped(value: Option<&str>) -> String {
+    let Some(value) = value.filter(|value| !value.is_empty()) else { return UNKNOWN.to_owned() };
+    let mut safe = String::new();
+    for c in value.chars() {
+        if safe.len() >= MAX_VALUE_BYTES {
+            break;
+        } else if c.is_ascii_alphanumeric() || "-_.".contains(c) || !c.is_ascii() {
+            safe.push(c);
+        } else {
+            let _ = write!(safe, "%{:02X}", c as u8);
+        }
+    }
+    safe
+}
