@@ -27,6 +27,12 @@ pub(crate) fn identity() -> Identity {
     if identity.serial == 0 { identify() } else { identity }
 }
 
+/// This thread's [`Identity::serial`], or 0 if it has yet to record.
+#[inline(always)]
+pub(crate) fn serial_so_far() -> u32 {
+    IDENTITY.get().serial
+}
+
 /// Tells this thread from all others that are alive.
 #[inline(always)]
 pub(crate) fn key() -> u64 {

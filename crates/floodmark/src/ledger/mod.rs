@@ -82,6 +82,22 @@ impl<T: Default, const SHARDS: usize> Ledger<T, SHARDS> {
         self.change_holding_all(shard % SHARDS, change)
     }
 
+    /// As [`Ledger::change`], but gives up unless that is quick: it takes no lock and makes no call.
+    #[inline(always)]
+    pub fn change_as_owner<R>(
+        &self,
+        shard: usize,
+        change: impl FnOnce(&mut Account<'_>, &mut T) -> Option<R>,
+    ) -> Option<R> {
+        // SAFETY: as in `hold`.
+        let mut held = unsafe { self.bias.enter(&self.shards[shard % SHARDS]) }?;
+        let Shard { tally, tables, .. } = &mut *held;
+        if tally.mode == Mode::Unused {
+            return None;
+        }
+        change(&mut Account { live: &self.live.0, tally, is_alone: true }, tables)
+    }
+
     /// One shard and whether this thread owns the ledger, unless every shard must be taken.
     #[inline(always)]
     fn hold(&self, shard: usize) -> Option<(Locked<'_, Shard<T>>, bool)> {

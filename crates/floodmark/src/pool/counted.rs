@@ -1,20 +1,62 @@
 //! The hottest path: blocks that are counted and not kept.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::State;
-use super::handle::{Block, Form};
+use super::handle::{Block, Form, Issuer};
 use super::tables::Tables;
 use crate::ledger::{Account, Unsettled};
-use crate::thread;
+use crate::thread::{self, Inside};
 
 impl State {
+    #[inline]
     pub(super) fn count(&self, size: u64) -> Block {
+        let counted = self.quickly(
+            #[inline(always)]
+            |account, tables| account.credit(size, None).ok()?.then(|| self.issuer(tables)),
+        );
+        counted.map_or_else(|| self.count_slowly(size), |by| Block::new(Form::Counted, size, by))
+    }
+
+    #[inline]
+    pub(super) fn uncount(&self, block: Block) {
+        let uncounted = self.quickly(
+            #[inline(always)]
+            |account, tables| {
+                let is_ours = [Issuer::NOBODY, self.issuer(tables)].contains(&block.issuer());
+                (is_ours && block.key <= self.ledger.live_bytes())
+                    .then(|| account.debit(block.key).ok())?
+            },
+        );
+        if uncounted.is_none() {
+            self.uncount_slowly(block);
+        }
+    }
+
+    /// Tries a change in the usual case, where this thread owns the pool and nothing listens.
+    #[inline(always)]
+    fn quickly<R>(&self, change: impl FnOnce(&mut Account, &mut Tables) -> Option<R>) -> Option<R> {
+        let _inside = Inside::first()?;
+        self.ledger.change_as_owner(
+            thread::serial_so_far() as usize,
+            #[inline(always)]
+            |account, tables| {
+                let is_heard = self.journaled.load(Relaxed) | self.watches_pressure();
+                if is_heard { None } else { change(account, tables) }
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn count_slowly(&self, size: u64) -> Block {
         self.recording(
             #[inline(always)]
             || self.insert_counted(thread::identity().serial as usize, size),
         )
     }
 
-    pub(super) fn uncount(&self, block: Block) {
+    #[inline(never)]
+    fn uncount_slowly(&self, block: Block) {
         self.recording(
             #[inline(always)]
             || self.remove_counted(block),

@@ -184,6 +184,11 @@ impl Pool {
 }
 
 impl State {
+    #[inline(always)]
+    pub(super) fn watches_pressure(&self) -> bool {
+        self.pressure.is_on.load(Relaxed)
+    }
+
     #[inline]
     pub(super) fn check_pressure(&self) {
         let Monitor { is_on, low, high, .. } = &self.pressure;

@@ -38,9 +38,14 @@ impl Sites {
     /// Counts a new block at its site, and returns the site's position.
     #[inline(always)]
     pub fn allocate(&mut self, lookup: &impl Lookup, size: u64, peak: &Peak) -> u32 {
-        let known = self.by_hash.get(&lookup.hash()).copied();
-        let known = known.filter(|&at| self.source(Some(at)).is_some_and(|s| lookup.matches(s)));
-        let at = known.unwrap_or_else(|| self.add(lookup.make(), peak));
+        let at = if let Some(&at) = self.by_hash.get(&lookup.hash())
+            && let Some(source) = self.source(Some(at))
+            && lookup.matches(source)
+        {
+            at
+        } else {
+            self.add(lookup.make(), peak)
+        };
         if let Some(site) = self.get_mut(Some(at)) {
             site.share.change(peak).add(Holding::new(size, 1));
             site.allocated.add(Holding::new(size, 1));
