@@ -9,7 +9,8 @@ pub enum Ownership {
     Plumbing,
     /// A dependency, or code with no source lines.
     Library,
-    /// Code with a source line outside every known home of dependencies.
+    /// Code with a source line outside every known home of dependencies, or in a Rust program's
+    /// own crate.
     User,
 }
 
@@ -48,6 +49,7 @@ const RUNTIME_FUNCTIONS: &[&str] = &[
     "core::",
     "std::",
     "hashbrown::",
+    "ash::",
     "floodmark::",
     "__rust",
     "__rdl_",
@@ -101,6 +103,8 @@ impl Ownership {
             Self::Plumbing
         } else if let Some(ownership) = super::foreign::ownership(frame) {
             ownership
+        } else if file.is_empty() && is_in_own_crate(function, module_name) {
+            Self::User
         } else if file.is_empty()
             || frame.is_in_interpreter()
             || DEPENDENCY_FILES.iter().any(|part| file.contains(part) || module.contains(part))
@@ -116,6 +120,18 @@ impl Ownership {
             Self::User
         }
     }
+}
+
+/// Whether a Rust function is in the crate that its program is named after. That is all there is
+/// to go by in a release build, which has no lines.
+fn is_in_own_crate(function: &str, program: &str) -> bool {
+    // Cargo ends the names of tests and benchmarks with a hash.
+    let program =
+        program.rsplit_once('-').filter(|(_, hash)| hash.len() == 16).map_or(program, |p| p.0);
+    let name = function.trim_start_matches('<').split_once("::");
+    name.is_some_and(|(name, _)| {
+        name.chars().eq(program.chars().map(|c| if c == '-' { '_' } else { c }))
+    })
 }
 
 fn is_runtime_function(function: &str, file: &str) -> bool {
@@ -152,6 +168,9 @@ mod tests {
             ("std::string load<int>(int)", "/src/app.cpp", "/app", User),
             ("sqlite3Malloc", "", "/usr/lib/libsqlite3.so.0", Plumbing),
             ("sqlite3VdbeExec", "", "/usr/lib/libsqlite3.so.0", Library),
+            ("<my_app::Net as burn::Module>::forward", "", "/t/release/my-app", User),
+            ("my_app::grows", "", "/t/deps/my_app-0123456789abcdef", User),
+            ("burn::Tensor::zeros", "", "/t/release/my-app", Library),
             ("preallocate", "/src/app.c", "/app", User),
             ("matmul", "/h/.cargo/registry/src/x/gemm-1/src/lib.rs", "/app", Library),
         ];
