@@ -7,7 +7,7 @@
 //! Nothing here reads a file, writes to a terminal or knows where events came from.
 //! This crate is a part of Floodmark's implementation and has no stable API of its own.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod balance;
 pub mod budget;

@@ -101,7 +101,7 @@ impl Survey {
             return;
         }
         trace.read(process, &mut |events| {
-            for run in events.chunks(512) {
+            for run in events.chunks(Ledger::RUN) {
                 ledger.prepare_for(run);
                 for event in run {
                     ledger.apply(event, &mut watch);

@@ -45,6 +45,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// How many events to prepare for at a time.
+    pub const RUN: usize = 32;
+
     /// A process before its first event.
     pub fn new(catalog: &Catalog, process: ProcessId) -> Self {
         let mut devices: Vec<DeviceLedger> = Vec::new();
@@ -138,19 +141,18 @@ impl Ledger {
         self.gauges.get(&gauge).map(|level| level.bytes)
     }
 
-    /// Brings the memory that these events will need into the cache, which changes nothing else.
+    /// Begins to fetch the memory that these events will need, which changes nothing else.
+    /// It works best for [`Ledger::RUN`] of them.
+    #[inline]
     pub fn prepare_for(&self, events: &[Event]) {
-        for ledger in self.pools.iter().filter(|pool| pool.blocks.is_large()) {
-            let touch = |event: &Event| match event.kind {
-                EventKind::Alloc(Allocation { pool, address, .. })
-                | EventKind::Free { pool, address }
-                    if pool == ledger.id =>
-                {
-                    ledger.blocks.touch(address)
-                }
-                _ => 0,
+        for PoolLedger { id, blocks, .. } in self.pools.iter().filter(|p| p.blocks.is_large()) {
+            let call = |event: &Event| match event.kind {
+                EventKind::Alloc(new) if new.pool == *id => Some((new.address, false)),
+                EventKind::Free { pool, address } if pool == *id => Some((address, true)),
+                _ => None,
             };
-            std::hint::black_box(events.iter().map(touch).fold(0, |all, word| all ^ word));
+            events.iter().filter_map(call).for_each(|(at, _)| blocks.prefetch_bucket(at));
+            events.iter().filter_map(call).for_each(|(at, live)| blocks.prefetch_block(at, live));
         }
     }
 

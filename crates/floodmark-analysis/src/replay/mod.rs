@@ -6,6 +6,7 @@ mod ledger;
 mod measure;
 mod peak;
 mod pool;
+mod prefetch;
 mod segments;
 mod sites;
 
@@ -111,7 +112,7 @@ impl<A: Observer, B: Observer> Observer for (A, B) {
 pub fn replay(trace: &dyn Trace, process: ProcessId, mut observer: impl Observer) -> Ledger {
     let mut ledger = Ledger::new(trace.catalog(), process);
     ledger.problems = trace.read(process, &mut |events| {
-        for run in events.chunks(512) {
+        for run in events.chunks(Ledger::RUN) {
             ledger.prepare_for(run);
             for event in run {
                 ledger.apply(event, &mut observer);
