@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
 # Real CUDA clients over the stand-in driver, compiled against NVIDIA's own cuda.h, and
-# llama.cpp on lavapipe.
+# burn and llama.cpp on lavapipe.
 set -euo pipefail
 shopt -s inherit_errexit
 source .ci/common.sh
 
 cargo build -q --locked -p floodmark-cli
 floodmark=${CARGO_TARGET_DIR:-target}/debug/floodmark
-python=$(need_python cuda 'cuda-bindings==13.*' 'nvidia-cuda-runtime==13.*')/python
-headers=$("$python" -c 'import site; print(site.getsitepackages()[0])')/nvidia/cu13/include
+python=$(need_python cuda 'cuda-bindings==13.*' 'nvidia-cuda-runtime==13.*' 'nvidia-nvtx==13.*')/python
+toolkit=$("$python" -c 'import site; print(site.getsitepackages()[0])')/nvidia/cu13
 driver=$FLOODMARK_CI_CACHE/cuda-driver
 mkdir -p "$driver"
-gcc -DREAL_CUDA_H -I "$headers" -shared -fPIC -Wl,-Bsymbolic,-soname,libcuda.so.1 \
+gcc -DREAL_CUDA_H -I "$toolkit/include" -shared -fPIC -Wl,-Bsymbolic,-soname,libcuda.so.1 \
     crates/floodmark-cli/tests/cli/programs/cuda_driver.c -o "$driver/libcuda.so.1"
 
 report() {
@@ -26,14 +26,23 @@ done
 
 built=$FLOODMARK_CI_CACHE/cudarc
 cargo build -q --locked --manifest-path workloads/cudarc_buffers/Cargo.toml --target-dir "$built"
-report "$built/debug/cudarc-buffers" | "$python" -c '
+report "$built/debug/cudarc-buffers" | "$python" validation/gpu/bindings.py check
+
+python3 validation/gpu/lookups.py "$floodmark" "$driver/every-variant" "$toolkit"
+
+gcc -I "$toolkit/include" validation/gpu/ranges.c "$driver/libcuda.so.1" -ldl -o "$driver/ranges"
+report "$driver/ranges" | python3 -c '
 import json, sys
-report = json.load(sys.stdin)
-pool = next(pool for pool in report["pools"] if pool["name"] == "cuda")
-found = [pool[key] for key in ("peak_bytes", "allocations", "frees", "end_bytes")]
-print(found)
-assert found == [20 << 20, 2, 2, 0] and report["ledgers"][-1]["copies"][0]["bytes"] == 4000
+(pool,) = [pool for pool in json.load(sys.stdin)["pools"] if pool["name"] == "cuda"]
+scopes = [site["scope"] for site in reversed(pool["sites"])]
+assert scopes == ["step.init", "step", "reduce", "reduce", None], scopes
 '
+
+need_packages mesa-vulkan-drivers libvulkan1
+built=$FLOODMARK_CI_CACHE/burn
+cargo build -q --locked --manifest-path workloads/burn_training/Cargo.toml --target-dir "$built"
+VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/lvp_icd.x86_64.json \
+    python3 validation/gpu/software.py "$floodmark" "$driver" burn "$built/debug/burn-training"
 
 llama=$(need_conda llama-vulkan llama.cpp mesa-lavapipe)
 model=$FLOODMARK_CI_CACHE/smol-f16.gguf

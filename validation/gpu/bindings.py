@@ -1,6 +1,7 @@
 """Makes each family of CUDA calls through cuda-bindings, which finds them by `cuGetProcAddress`.
 
 With a report's JSON on standard input and the argument `check`, checks that report instead.
+workloads/cudarc_buffers makes the same calls.
 """
 
 import importlib
@@ -28,13 +29,26 @@ def allocate() -> None:
     ordered = call("cuMemAllocAsync", 5 * MIB, 0)
     call("cuMemAllocFromPoolAsync", 7 * MIB, call("cuDeviceGetDefaultMemPool", 0), 0)
     handle = call("cuMemCreate", 8 * MIB, properties, 0)
+    mapped = call("cuMemAddressReserve", 8 * MIB, 0, 0, 0)
+    call("cuMemMap", mapped, 8 * MIB, 0, handle, 0)
+    call("cuMemRelease", handle)
     call("cuMemAllocManaged", 3 * MIB, 1)
-    call("cuMemcpyHtoD", plain, call("cuMemHostAlloc", 6 * MIB, 0), 1000)
-    call("cuMemHostRegister", bytearray(MIB), MIB, 0)
+    pinned, registered = call("cuMemHostAlloc", 6 * MIB, 0), bytearray(MIB)
+    call("cuMemHostRegister", registered, MIB, 0)
+    call("cuMemAlloc", MIB)
+
+    call("cuMemcpyHtoD", plain, pinned, 1000)
+    call("cuMemcpyDtoH", bytearray(2000), plain, 2000)
+    call("cuMemcpyDtoD", mapped, plain, 3000)
+    tile = call("cuModuleGetFunction", call("cuModuleLoadData", b"\0"), b"tile")
+    call("cuLaunchKernel", tile, 1, 1, 1, 32, 1, 1, 4096, 0, 0, 0)
+
     assert cuda.cuMemAlloc(1 << 50)[0] == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY
     call("cuMemFree", plain)
     call("cuMemFreeAsync", ordered, 0)
-    call("cuMemRelease", handle)
+    call("cuMemUnmap", mapped, 8 * MIB)
+    call("cuMemFreeHost", pinned)
+    call("cuMemHostUnregister", registered)
     call("cuDevicePrimaryCtxReset", 0)
 
 
@@ -42,16 +56,22 @@ def check(report: Any) -> None:
     found = {
         pool["name"]: (pool["peak_bytes"] / MIB, pool["end_bytes"] / MIB, pool["failures"])
         for pool in report["pools"]
-        if pool["name"].startswith("cuda")
+        if pool["name"].startswith("cuda") and pool["name"] != "cuda-shared"
     }
     print(found)
     assert found == {
-        "cuda": (38, 7, 1),
+        "cuda": (39, 7, 1),
         "cuda-managed": (3, 0, 0),
         "cuda-pinned": (6, 0, 0),
         "cuda-registered": (1, 0, 0),
     }
-    assert report["ledgers"][-1]["copies"][0]["bytes"] == 1000
+    ledger = report["ledgers"][-1]
+    assert {(copy["from"], copy["to"]): copy["bytes"] for copy in ledger["copies"]} == {
+        ("pinned", "cuda:0"): 1000,
+        ("cuda:0", "pageable"): 2000,
+        ("cuda:0", "cuda:0"): 3000,
+    }, ledger["copies"]
+    assert ledger["kernels"] == [{"name": "tile", "bytes": 4096}], ledger["kernels"]
 
 
 if sys.argv[1:] == ["check"]:

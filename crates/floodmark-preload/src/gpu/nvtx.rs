@@ -14,18 +14,19 @@ const NOT_TRACKED: c_int = -2;
 const MAX_DEPTH: usize = 16;
 const MAX_SCOPE_BYTES: usize = 240;
 
-/// The thread's open ranges, joined by dots. Those that do not fit are only counted.
+/// The handle of the domain that calls without one belong to.
+const DEFAULT_DOMAIN: usize = 0;
+
+/// The thread's open ranges, outermost first. Each domain nests its own.
+#[derive(Default)]
 struct Ranges {
-    text: [u8; MAX_SCOPE_BYTES],
-    /// The length of `text` at each depth.
-    ends: [u8; MAX_DEPTH + 1],
-    depth: usize,
+    named: Vec<(usize, Box<[u8]>)>,
+    /// Those past `MAX_DEPTH`, which are only counted.
+    deeper: usize,
 }
 
 // Boxed, since a library that is loaded late draws its thread-locals from a small reserve.
-thread_local!(static RANGES: Box<RefCell<Ranges>> = {
-    Box::new(RefCell::new(Ranges { text: [0; _], ends: [0; _], depth: 0 }))
-});
+thread_local!(static RANGES: Box<RefCell<Ranges>> = Box::default());
 
 /// Does nothing in a thread's last destructors.
 fn with_ranges<T: Default>(work: impl FnOnce(&mut Ranges) -> T) -> T {
@@ -35,26 +36,31 @@ fn with_ranges<T: Default>(work: impl FnOnce(&mut Ranges) -> T) -> T {
 static STRINGS: PerProcess<BTreeSet<CString>> = PerProcess::new();
 
 impl Ranges {
-    fn len(&self) -> usize {
-        self.ends[self.depth.min(MAX_DEPTH)].into()
+    fn push(&mut self, domain: usize, name: &[u8]) {
+        if self.named.len() < MAX_DEPTH {
+            self.named.push((domain, name[..name.len().min(MAX_SCOPE_BYTES)].into()));
+        } else {
+            self.deeper += 1;
+        }
     }
 
-    fn push(&mut self, name: &[u8]) {
-        let mut end = self.len();
-        self.depth += 1;
-        if self.depth <= MAX_DEPTH {
-            let dot = (end > 0 && !name.is_empty()).then_some(&b'.');
-            for (place, byte) in self.text[end..].iter_mut().zip(dot.into_iter().chain(name)) {
-                *place = *byte;
-                end += 1;
-            }
-            self.ends[self.depth] = end as u8;
+    fn pop(&mut self, domain: usize) {
+        if self.deeper > 0 {
+            self.deeper -= 1;
+        } else if let Some(last) = self.named.iter().rposition(|range| range.0 == domain) {
+            self.named.remove(last);
         }
     }
 }
 
+/// The thread's open ranges, joined by dots.
 pub(super) fn scope() -> Vec<u8> {
-    with_ranges(|ranges| ranges.text[..ranges.len()].to_vec())
+    with_ranges(|ranges| {
+        let names = ranges.named.iter().map(|range| &*range.1).filter(|name| !name.is_empty());
+        let mut scope = names.collect::<Vec<_>>().join(&b'.');
+        scope.truncate(MAX_SCOPE_BYTES);
+        scope
+    })
 }
 
 /// `nvtxEventAttributes_t`
@@ -86,7 +92,7 @@ unsafe extern "C" fn inject(
         (CORE, 10, push_unnamed as *const ()),
         (CORE, 11, pop as *const ()),
         (DOMAINS, 4, push_in_domain as *const ()),
-        (DOMAINS, 5, pop as *const ()),
+        (DOMAINS, 5, pop_in_domain as *const ()),
         (DOMAINS, 10, register_in_domain as *const ()),
         (DOMAINS, 12, register as *const ()),
     ] {
@@ -105,35 +111,86 @@ unsafe extern "C" fn inject(
     1
 }
 
-unsafe extern "C" fn push(name: *const c_char) -> c_int {
+/// `nvtxExtModuleInfo_t`
+#[repr(C)]
+struct Extension {
+    version_and_size: [u16; 2],
+    module: u16,
+    compatibility: u16,
+    segment_count: usize,
+    segments: *const Slots,
+}
+
+/// `nvtxExtModuleSegment_t`
+#[repr(C)]
+struct Slots {
+    id: usize,
+    len: usize,
+    functions: *mut usize,
+}
+
+/// NCCL opens a range with the core's function and closes it with the payload extension's.
+#[unsafe(export_name = "InitializeInjectionNvtxExtension")]
+unsafe extern "C" fn inject_extension(extension: &Extension) -> c_int {
+    const PAYLOAD: u16 = 2;
+    const PUSH: usize = 3;
+    const POP: usize = 4;
+    let is_known = extension.module == PAYLOAD && extension.compatibility >> 8 == 1;
+    // SAFETY: the counts describe NVTX's own arrays, and both functions take a domain first.
+    unsafe {
+        if is_known
+            && extension.segment_count > 0
+            && let Some(slots) = extension.segments.as_ref().filter(|slots| slots.len > POP)
+        {
+            *slots.functions.add(PUSH) = push_unnamed_in_domain as *const () as usize;
+            *slots.functions.add(POP) = pop_in_domain as *const () as usize;
+        }
+    }
+    1
+}
+
+unsafe fn push_named(domain: usize, name: *const c_char) -> c_int {
     // SAFETY: NVTX takes a C string.
     let name = if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } };
-    with_ranges(|ranges| ranges.push(name.to_bytes()));
+    with_ranges(|ranges| ranges.push(domain, name.to_bytes()));
     NOT_TRACKED
 }
 
+unsafe extern "C" fn push(name: *const c_char) -> c_int {
+    // SAFETY: the program's own argument.
+    unsafe { push_named(DEFAULT_DOMAIN, name) }
+}
+
 extern "C" fn push_unnamed() -> c_int {
+    push_unnamed_in_domain(DEFAULT_DOMAIN)
+}
+
+extern "C" fn push_unnamed_in_domain(domain: usize) -> c_int {
     // SAFETY: null is allowed.
-    unsafe { push(std::ptr::null()) }
+    unsafe { push_named(domain, std::ptr::null()) }
 }
 
 unsafe extern "C" fn push_event(event: Option<&Attributes>) -> c_int {
+    // SAFETY: the program's own argument.
+    unsafe { push_in_domain(DEFAULT_DOMAIN, event) }
+}
+
+unsafe extern "C" fn push_in_domain(domain: usize, event: Option<&Attributes>) -> c_int {
     const ASCII: i32 = 1;
     const REGISTERED: i32 = 3;
     match event.filter(|event| [ASCII, REGISTERED].contains(&event.message_type)) {
         // SAFETY: both are C strings, since a registered one comes from `register`.
-        Some(event) => unsafe { push(event.message) },
-        None => push_unnamed(),
+        Some(event) => unsafe { push_named(domain, event.message) },
+        None => push_unnamed_in_domain(domain),
     }
 }
 
-unsafe extern "C" fn push_in_domain(_: usize, event: Option<&Attributes>) -> c_int {
-    // SAFETY: the program's own arguments.
-    unsafe { push_event(event) }
+extern "C" fn pop() -> c_int {
+    pop_in_domain(DEFAULT_DOMAIN)
 }
 
-extern "C" fn pop() -> c_int {
-    with_ranges(|ranges| ranges.depth = ranges.depth.saturating_sub(1));
+extern "C" fn pop_in_domain(domain: usize) -> c_int {
+    with_ranges(|ranges| ranges.pop(domain));
     NOT_TRACKED
 }
 
