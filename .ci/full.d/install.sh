@@ -1,15 +1,43 @@
 #!/usr/bin/env bash
-# Installs the committed tree from a git URL, deletes the build, and records with the result.
+# Installs the committed tree from a git URL and from its packaged crates, deletes the sources and
+# the builds, and uses each result as a user who is not root and cannot write to their home.
 set -euo pipefail
 
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+trap 'chmod -R u+w "$scratch"; rm -rf "$scratch"' EXIT
+chmod 755 "$scratch"
 git clone --quiet . "$scratch/clone"
-cargo install --locked --git "file://$scratch/clone" --root "$scratch" --target-dir "$scratch/build" floodmark-cli
-rm -rf "$scratch/clone" "$scratch/build"
-
 cd "$scratch"
-export XDG_CACHE_HOME="$scratch/cache"
-bin/floodmark run -o sort.fmk -- sort /etc/passwd >/dev/null
-bin/floodmark report sort.fmk | grep 'Live at the peak'
-bin/floodmark demo | grep 'network.rs'
+export CARGO_TARGET_DIR=$scratch/build
+
+cargo install --quiet --locked --git "file://$scratch/clone" --root from-git floodmark-cli
+
+# The crates stand in for a registry by being patched in, which only the outer Cargo knows of.
+cargo package --quiet --locked --workspace --no-verify --manifest-path clone/Cargo.toml
+mkdir crates
+patches=()
+for crate in build/package/*.crate; do
+    tar -xzf "$crate" -C crates
+    folder=$scratch/crates/$(basename "$crate" .crate)
+    [ -e "$folder/LICENSE-MIT" ] && [ -e "$folder/LICENSE-APACHE" ]
+    patches+=(--config "patch.crates-io.$(basename "${folder%-*}").path='$folder'")
+done
+rm -rf clone build/preload
+cargo install --quiet --path crates/floodmark-cli-* --root from-crates "${patches[@]}"
+rm -rf crates build
+
+as_user=()
+[ "$(id -u)" -ne 0 ] || as_user=(setpriv --reuid=65534 --regid=65534 --clear-groups)
+mkdir -m 555 read-only-home
+for source in git crates; do
+    for home in read-only-home "home-$source"; do
+        work=$scratch/work-$source-$home
+        mkdir -p -m 777 "$home" "$work" "$work/tmp"
+        "${as_user[@]}" env -i -C "$work" HOME="$scratch/$home" TMPDIR="$work/tmp" \
+            PATH="$scratch/from-$source/bin:/usr/bin:/bin" bash -euo pipefail -c '
+            floodmark run -q -o sort.fmk -- sort /etc/passwd >/dev/null
+            floodmark report sort.fmk | grep "Live at the peak"
+            floodmark demo | grep -c "network.rs"
+            floodmark export sort.fmk --to html -o sort.html'
+    done
+done

@@ -33,9 +33,11 @@ fn build_library(package: &Path) -> Result<PathBuf> {
     let target_dir =
         shared.and_then(|build| build.ancestors().nth(2)).unwrap_or(&out_dir).join("preload");
 
+    let manifest = write_wrapper(package, &target_dir.join("wrapper"))?;
+
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.args(["rustc", "--lib", "--release", "--crate-type=cdylib", "--features=interpose"]);
-    cargo.arg("--manifest-path").arg(package.join("Cargo.toml"));
+    // The outer Cargo has fetched every dependency, and may have been told to stay offline.
+    cargo.args(["rustc", "--lib", "--release", "--offline", "--manifest-path"]).arg(&manifest);
     cargo.args(["--target", &target]).arg("--target-dir").arg(&target_dir);
     // Resolving a symbol lazily inside a hook would enter the loader at a bad moment.
     cargo.args(["--", "-Clink-arg=-Wl,-z,now,-z,nodelete", "-Cforce-unwind-tables=yes"]);
@@ -54,10 +56,55 @@ fn build_library(package: &Path) -> Result<PathBuf> {
         cargo.env_remove(variable);
     }
     cargo.env("CARGO_BUILD_BUILD_DIR", &target_dir);
-    if !cargo.status()?.success() {
-        return Err("could not build floodmark-preload".into());
+    // The locked versions first. Without `--locked`, `cargo install` has fetched others instead.
+    let own = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+    let locked = own.ancestors().take(3).find_map(|up| fs::read(up.join("Cargo.lock")).ok());
+    for lock in locked.into_iter().chain([Vec::new()]) {
+        fs::write(manifest.with_extension("lock"), lock)?;
+        if cargo.status()?.success() {
+            return Ok(target_dir.join(target).join("release/libfloodmark_recorder.so"));
+        }
     }
-    Ok(target_dir.join(target).join("release/libfloodmark_preload.so"))
+    Err("could not build floodmark-preload".into())
+}
+
+/// Makes a package around the recorder's, so that nothing is written among its sources, and
+/// returns its manifest.
+fn write_wrapper(package: &Path, folder: &Path) -> Result<PathBuf> {
+    let mut manifest = format!(
+        r#"package = {{ name = "floodmark-recorder", edition = "2024" }}
+lib = {{ path = "lib.rs", crate-type = ["cdylib"] }}
+dependencies.floodmark-preload = {{ path = {}, features = ["interpose"] }}
+workspace = {{}}
+"#,
+        quoted(package)?
+    );
+    // Once packaged, it names its siblings by version. Unpacked crates lie side by side.
+    for name in ["floodmark-format", "floodmark-record"] {
+        let sibling = package.with_file_name(format!("{name}-{}", env!("CARGO_PKG_VERSION")));
+        if package.join("Cargo.toml.orig").exists()
+            && let Some(path) = [sibling, package.with_file_name(name)].iter().find(|p| p.exists())
+        {
+            manifest += &format!("patch.crates-io.{name}.path = {}\n", quoted(path)?);
+        }
+    }
+    fs::create_dir_all(folder)?;
+    write_if_changed(&folder.join("lib.rs"), b"extern crate floodmark_preload;\n")?;
+    write_if_changed(&folder.join("Cargo.toml"), manifest.as_bytes())?;
+    Ok(folder.join("Cargo.toml"))
+}
+
+fn quoted(path: &Path) -> Result<String> {
+    let path = path.to_str().ok_or("the recorder's sources lie at a path that is not UTF-8")?;
+    Ok(format!("\"{}\"", path.replace('\\', "\\\\").replace('"', "\\\"")))
+}
+
+/// Cargo goes by modification times.
+fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
+    if fs::read(path).ok().as_deref() != Some(contents) {
+        fs::write(path, contents)?;
+    }
+    Ok(())
 }
 
 /// Reruns this script when a source file listed in Cargo's dependency file changes.

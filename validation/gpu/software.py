@@ -46,7 +46,7 @@ def wgpu() -> None:
     assert len(seen) == len(lines) and sum(seen.values()) == pool["end_bytes"], (seen, lines)
     addresses = live_addresses()
     for offset, size, name in (line.split(" ", 2) for line in lines):
-        # wgpu counts the gap that aligns a block as a part of it. Segments start at round addresses.
+        # wgpu counts the gap that aligns a block as a part of it.
         gap = (addresses[name] - int(offset)) % SEGMENT_ALIGNMENT
         print(f"{name}: wgpu {size}, Floodmark {seen[name]} after a gap of {gap}")
         assert int(size) == gap + seen[name]

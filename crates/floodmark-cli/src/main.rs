@@ -18,7 +18,7 @@ mod whatif;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A memory profiler for ML and GPU programs.
 #[derive(Parser)]
@@ -49,6 +49,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Replay PyTorch's allocator under other settings, and find what would fit
     Whatif(Box<whatif::Args>),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// For bad usage and unreadable input, as clap's own errors are.
@@ -67,9 +69,17 @@ fn main() -> ExitCode {
         #[cfg(can_record)]
         Command::Doctor(args) => doctor::main(args),
         Command::Whatif(args) => whatif::main(*args),
+        Command::Completions { shell } => completions(shell),
     };
     result.unwrap_or_else(|error| {
         output::error(format_args!("{error:#}"));
         ExitCode::from(FAILURE)
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "floodmark", &mut script);
+    output::print_with(|out| out.write_all(&script))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -102,3 +102,15 @@ fn an_awkward_home_and_output_path_still_work() {
         text(&succeed(&mut sandbox.floodmark(&["report", "a b:é"])).stdout).contains("child_site")
     );
 }
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let script = r#"source ./completions.bash
+        COMP_WORDS=(floodmark rep) COMP_CWORD=1; _floodmark floodmark rep floodmark; echo $COMPREPLY
+        COMP_WORDS=(floodmark run --qu) COMP_CWORD=2; _floodmark floodmark --qu run; echo $COMPREPLY"#;
+    let sandbox = Sandbox::new();
+    let completions = succeed(&mut sandbox.floodmark(&["completions", "bash"])).stdout;
+    std::fs::write(sandbox.path("completions.bash"), completions).unwrap();
+    let output = succeed(sandbox.command("bash").args(["-c", script]));
+    assert_eq!(text(&output.stdout), "report\n--quiet\n");
+}
