@@ -11,7 +11,6 @@ use floodmark_analysis::ranks::Roster;
 use floodmark_format::wire::Header;
 use floodmark_format::{Process, Recording, Trace};
 use floodmark_interop::{ImportError, Source};
-use floodmark_symbols::LocalFiles;
 
 use crate::output;
 
@@ -108,7 +107,7 @@ pub fn is_recording(path: &Path) -> bool {
 }
 
 fn open_recording(path: &Path) -> Result<Box<dyn Trace>> {
-    Ok(Box::new(Recording::open(path, &mut LocalFiles::default())?))
+    Ok(Box::new(Recording::open(path, &mut *crate::symbols::for_recording(path))?))
 }
 
 fn read(source: Source<'_>) -> Result<Box<dyn Trace>> {

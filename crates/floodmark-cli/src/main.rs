@@ -1,5 +1,6 @@
 //! The `floodmark` command: it launches and shows, and leaves every figure to the other crates.
 
+mod cache;
 mod check;
 #[cfg(can_record)]
 mod demo;
@@ -13,7 +14,9 @@ mod report;
 #[cfg(can_record)]
 mod run;
 mod size;
+mod symbols;
 mod text;
+mod view;
 mod whatif;
 
 use std::process::ExitCode;
@@ -38,6 +41,8 @@ enum Command {
     Run(run::Args),
     /// Show the peak, what was live then, and what to change
     Report(report::Args),
+    /// Look at a run in the browser: its timeline, flame graphs, blocks and segments
+    View(view::Args),
     /// Show what changed between two runs, by pool, scope and site
     Diff(diff::Args),
     /// Fail when a run breaks a memory budget, as a gate in CI
@@ -63,6 +68,7 @@ fn main() -> ExitCode {
         #[cfg(can_record)]
         Command::Run(args) => run::main(args),
         Command::Report(args) => report::main(&args),
+        Command::View(args) => view::main(&args),
         Command::Diff(args) => diff::main(&args),
         Command::Check(args) => check::main(&args),
         Command::Export(args) => export::main(&args),

@@ -2,6 +2,7 @@
 
 mod dataset;
 mod destination;
+mod html;
 
 use std::io;
 use std::ops::ControlFlow;
@@ -54,6 +55,8 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
+    /// The viewer in one file that needs no server, to attach to a bug report
+    Html,
     /// One row for each block, with tables of stacks and scopes beside it
     Csv,
     /// The same tables, for DuckDB, Polars and pandas
@@ -112,6 +115,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         bail!("--tables applies only to --to parquet -o FOLDER/");
     }
     let inputs = Input::open_all(slice::from_ref(&args.path))?;
+    if args.to == Format::Html {
+        return html::write(args, &inputs).map(|()| ExitCode::SUCCESS);
+    }
     let [input] = &inputs[..] else {
         bail!(
             "{} holds {} files; export one at a time, or all with --to parquet -o FOLDER/",
@@ -179,6 +185,7 @@ impl Args {
         let progress = output::progress("Exporting", None);
         let mut notes = Vec::new();
         match self.to {
+            Format::Html => unreachable!("the page is written from whole inputs"),
             Format::Csv => notes = self.tables(&selection, TableFormat::Csv, &mut out)?,
             Format::Parquet => notes = self.tables(&selection, TableFormat::Parquet, &mut out)?,
             Format::Perfetto => export::perfetto(&selection, &mut out)?,

@@ -16,11 +16,8 @@ const FILE_NAME: &str = concat!("libfloodmark-", env!("FLOODMARK_PRELOAD_HASH"),
 pub(super) fn install(recording: &Path) -> Result<PathBuf> {
     // SAFETY: has no preconditions.
     let user = unsafe { libc::geteuid() };
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache =
-        cache.or_else(|| Some(env::home_dir().filter(|home| home.is_dir())?.join(".cache")));
     let folders = [
-        cache.map(|cache| cache.join("floodmark")),
+        crate::cache::folder(),
         Some(env::temp_dir().join(format!("floodmark-{user}"))),
         Some(recording.with_file_name(format!(".floodmark-{user}"))),
     ];

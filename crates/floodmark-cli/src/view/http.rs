@@ -1,0 +1,115 @@
+//! As much HTTP as one page on loopback needs: one request to a connection.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use floodmark_view::page::POLICY;
+
+const MOST_REQUEST_BYTES: usize = 1 << 18;
+const MOST_HEADERS: usize = 100;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Request {
+    pub method: String,
+    /// Without its query.
+    pub path: String,
+    pub host: Option<String>,
+    pub origin: Option<String>,
+    pub body: Vec<u8>,
+}
+
+pub struct Response {
+    /// Such as `200 OK`.
+    pub status: &'static str,
+    pub media_type: &'static str,
+    pub body: String,
+}
+
+impl Response {
+    pub fn ok(media_type: &'static str, body: impl Into<String>) -> Self {
+        Self { status: "200 OK", media_type, body: body.into() }
+    }
+
+    pub fn refusal(status: &'static str, reason: impl Into<String>) -> Self {
+        Self { status, media_type: "text/plain", body: reason.into() }
+    }
+}
+
+pub fn serve(listener: &TcpListener, respond: &(dyn Fn(&Request) -> Response + Sync)) {
+    thread::scope(|scope| {
+        for connection in listener.incoming() {
+            let converse = |connection| {
+                thread::Builder::new().spawn_scoped(scope, move || converse(connection, respond))
+            };
+            // Out of descriptors or threads, which will pass.
+            if connection.and_then(converse).is_err() {
+                thread::sleep(Duration::from_millis(100));
+            }
+        }
+    });
+}
+
+fn converse(mut stream: TcpStream, respond: &dyn Fn(&Request) -> Response) -> io::Result<()> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_nodelay(true)?;
+    let Response { status, media_type, body } = match read(&mut stream) {
+        Ok(request) => respond(&request),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Response::refusal("400 Bad Request", error.to_string())
+        }
+        Err(error) => return Err(error),
+    };
+    let message = format!(
+        "HTTP/1.1 {status}\r\n\
+         Content-Type: {media_type}; charset=utf-8\r\n\
+         Content-Length: {}\r\n\
+         Content-Security-Policy: {POLICY}\r\n\
+         Cross-Origin-Resource-Policy: same-origin\r\n\
+         X-Content-Type-Options: nosniff\r\n\
+         Cache-Control: no-store\r\n\
+         Connection: close\r\n\r\n{body}",
+        body.len()
+    );
+    stream.write_all(message.as_bytes())
+}
+
+fn read(stream: &mut TcpStream) -> io::Result<Request> {
+    let (mut bytes, mut more) = (Vec::new(), [0; 4096]);
+    loop {
+        match stream.read(&mut more)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => bytes.extend(&more[..count]),
+        }
+        if let Some(request) = parse(&bytes)? {
+            return Ok(request);
+        }
+    }
+}
+
+/// `None` until all of it has come.
+fn parse(bytes: &[u8]) -> io::Result<Option<Request>> {
+    let invalid = |reason: &str| io::Error::new(io::ErrorKind::InvalidData, reason);
+    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut head = httparse::Request::new(&mut headers);
+    let status = head.parse(bytes).map_err(|_| invalid("this is not an HTTP request"))?;
+    let header = |name: &str| {
+        let found = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+        found.map(|header| String::from_utf8_lossy(header.value).into_owned())
+    };
+    let length = header("content-length").map_or(Ok(0), |length| length.parse::<usize>());
+    let length = length.map_err(|_| invalid("Content-Length is not a number"))?;
+    if bytes.len().max(length) > MOST_REQUEST_BYTES {
+        return Err(invalid("the request is too long"));
+    }
+    let httparse::Status::Complete(start) = status else { return Ok(None) };
+    Ok(bytes.get(start..start + length).map(|body| Request {
+        method: head.method.unwrap_or_default().to_owned(),
+        path: head.path.unwrap_or_default().split('?').next().unwrap_or_default().to_owned(),
+        host: header("host"),
+        origin: header("origin"),
+        body: body.to_vec(),
+    }))
+}

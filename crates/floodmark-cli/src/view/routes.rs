@@ -1,0 +1,81 @@
+//! What the server serves, and to whom. No request names a file.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Sender};
+
+use floodmark_view::{Query, page};
+use serde_json::{Value, json};
+
+use super::http::{Request, Response};
+
+/// Work for the thread that holds the recordings.
+pub enum Job {
+    Answer(Query, Sender<Result<Value, String>>),
+    /// Open the same paths again.
+    Reload,
+}
+
+pub struct Desk {
+    jobs: Sender<Job>,
+    can_reload: bool,
+    pub events: AtomicU64,
+    pub indexed_events: AtomicU64,
+}
+
+impl Desk {
+    pub fn new(jobs: Sender<Job>, can_reload: bool) -> Self {
+        Self { jobs, can_reload, events: AtomicU64::new(0), indexed_events: AtomicU64::new(0) }
+    }
+
+    pub fn respond(&self, request: &Request) -> Response {
+        if !is_from_own_page(request) {
+            let reason = "the viewer answers only its own page, at localhost or 127.0.0.1";
+            return Response::refusal("403 Forbidden", reason);
+        }
+        match (&*request.method, &*request.path) {
+            ("GET", "/") => Response::ok("text/html", page::served()),
+            ("GET", "/viewer.js") => Response::ok("text/javascript", page::SCRIPT),
+            ("GET", "/viewer.css") => Response::ok("text/css", page::STYLE),
+            ("GET", "/progress") => {
+                let [done, all] =
+                    [&self.indexed_events, &self.events].map(|count| count.load(Ordering::Relaxed));
+                reply(Ok(json!({ "done": done, "all": all })))
+            }
+            ("POST", "/query") => match serde_json::from_slice(&request.body) {
+                Ok(query) => reply(self.answer(query)),
+                Err(error) => Response::refusal("400 Bad Request", format!("bad query: {error}")),
+            },
+            ("POST", "/reload") if self.can_reload => {
+                let _ = self.jobs.send(Job::Reload);
+                reply(Ok(Value::Null))
+            }
+            ("POST", "/reload") => reply(Err("standard input cannot be read again".to_owned())),
+            _ => Response::refusal("404 Not Found", "the viewer has no such page"),
+        }
+    }
+
+    fn answer(&self, query: Query) -> Result<Value, String> {
+        let (reply, replied) = mpsc::channel();
+        let _ = self.jobs.send(Job::Answer(query, reply));
+        replied.recv().unwrap_or_else(|_| Err("the query failed; see the terminal".to_owned()))
+    }
+}
+
+/// A query that has no answer is no fault of the request's, so it is a 200 too.
+fn reply(answer: Result<Value, String>) -> Response {
+    let body = match answer {
+        Ok(answer) => format!(r#"{{"answer":{answer}}}"#),
+        Err(message) => json!({ "error": message }).to_string(),
+    };
+    Response::ok("application/json", body)
+}
+
+/// Another site's page shows in Origin, or in Host if it has pointed its own name at loopback.
+/// Any port will do, since a tunnel may change it.
+fn is_from_own_page(request: &Request) -> bool {
+    let Some(host) = &request.host else { return false };
+    let port = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let name = port.map_or(&**host, |(name, _)| name);
+    ["localhost", "127.0.0.1", "[::1]"].iter().any(|own| name.eq_ignore_ascii_case(own))
+        && request.origin.as_ref().is_none_or(|origin| *origin == format!("http://{host}"))
+}

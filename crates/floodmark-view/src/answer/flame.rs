@@ -1,0 +1,178 @@
+//! A flame graph, already laid out.
+
+use floodmark_analysis::holders::Ownership;
+use floodmark_format::{FrameId, StackId};
+use foldhash::HashMap;
+use serde_json::{Value, json};
+
+use super::Scene;
+use super::names::owner_name;
+use crate::Result;
+use crate::index::Amount;
+use crate::query::{Frames, When};
+
+/// A frame narrower than the whole over this is left out.
+const NARROWEST: i64 = 5000;
+const MOST_FRAMES: usize = 20_000;
+const ROOT: usize = 0;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Label {
+    name: String,
+    location: Option<String>,
+    owner: &'static str,
+}
+
+#[derive(Default)]
+struct Node {
+    parent: usize,
+    label: usize,
+    amount: Amount,
+    /// The bytes and the number of the largest site under it.
+    largest: (i64, u32),
+    children: Vec<usize>,
+}
+
+/// A node comes after its parent.
+struct Tree {
+    nodes: Vec<Node>,
+    labels: Vec<Label>,
+    label_numbers: HashMap<Label, usize>,
+    children: HashMap<(usize, usize), usize>,
+    frame_labels: HashMap<FrameId, usize>,
+    stack_nodes: HashMap<StackId, usize>,
+}
+
+impl Tree {
+    fn new() -> Self {
+        let (labels, label_numbers, children, frame_labels, stack_nodes) = Default::default();
+        let nodes = vec![Node::default()];
+        Self { nodes, labels, label_numbers, children, frame_labels, stack_nodes }
+    }
+
+    fn label(&mut self, label: Label) -> usize {
+        *self.label_numbers.entry(label).or_insert_with_key(|label| {
+            self.labels.push(label.clone());
+            self.labels.len() - 1
+        })
+    }
+
+    fn child(&mut self, parent: usize, label: usize) -> usize {
+        *self.children.entry((parent, label)).or_insert_with(|| {
+            let child = self.nodes.len();
+            self.nodes.push(Node { parent, label, ..Node::default() });
+            self.nodes[parent].children.push(child);
+            child
+        })
+    }
+
+    fn named(&mut self, parent: usize, name: &str, owner: &'static str) -> usize {
+        let label = self.label(Label { name: name.to_owned(), location: None, owner });
+        self.child(parent, label)
+    }
+
+    fn frame(&mut self, scene: &Scene<'_>, parent: usize, frame: FrameId) -> usize {
+        let label = self.frame_labels.get(&frame).copied().unwrap_or_else(|| {
+            let (place, owner) =
+                (scene.names.folder.place(frame), scene.names.folder.ownership(frame));
+            let (name, location) = (place.function, place.location);
+            self.label(Label { name, location, owner: owner_name(owner) })
+        });
+        self.frame_labels.insert(frame, label);
+        self.child(parent, label)
+    }
+
+    /// Stacks share their callers, so each of their frames is looked at once.
+    fn stack(&mut self, scene: &Scene<'_>, mut stack: StackId, frames: Frames) -> usize {
+        let mut new = Vec::new();
+        let mut node = loop {
+            match (self.stack_nodes.get(&stack), scene.names.catalog.stacks.pop(stack)) {
+                (Some(&node), _) => break node,
+                (None, None) => break ROOT,
+                (None, Some((callers, frame))) => {
+                    new.push((std::mem::replace(&mut stack, callers), frame));
+                }
+            }
+        };
+        for (stack, frame) in new.into_iter().rev() {
+            let is_shown = match scene.names.folder.ownership(frame) {
+                Ownership::User => true,
+                Ownership::Library => frames != Frames::Yours,
+                Ownership::Plumbing => frames == Frames::All,
+            };
+            node = if is_shown { self.frame(scene, node, frame) } else { node };
+            self.stack_nodes.insert(stack, node);
+        }
+        node
+    }
+
+    fn site(&mut self, scene: &Scene<'_>, site: u32, frames: Frames) -> usize {
+        let (stack, tag) = (StackId(scene.names.entry(site).stack), scene.names.tag(site));
+        let mut node = ROOT;
+        if frames == Frames::Scopes {
+            for part in tag.scope.iter().flat_map(|scope| scope.split('.')) {
+                node = self.named(node, part, "user");
+            }
+        } else {
+            node = self.stack(scene, stack, frames);
+            let folded = scene.names.folder.fold(stack);
+            let is_named = tag.label.is_some() || tag.operation.is_some();
+            let under =
+                if node == ROOT { folded.lead } else { folded.within.filter(|_| !is_named) };
+            if let Some(frame) = under.filter(|_| frames == Frames::Yours || node == ROOT) {
+                node = self.frame(scene, node, frame);
+            }
+        }
+        match (tag.label.as_ref().or(tag.operation.as_ref()), frames) {
+            (Some(name), _) => self.named(node, name, "label"),
+            (None, Frames::Scopes) if node == ROOT => self.named(node, "no scope", "plumbing"),
+            (None, _) if node == ROOT => self.named(node, "no stack", "plumbing"),
+            (None, _) => node,
+        }
+    }
+}
+
+pub fn flame(scene: &Scene<'_>, when: When, frames: Frames) -> Result<Value> {
+    let mut tree = Tree::new();
+    for (site, share) in scene.shares(when)?.into_iter().filter(|(_, s)| s.amount.bytes > 0) {
+        let node = tree.site(scene, site, frames);
+        tree.nodes[node].amount.add(share.amount);
+        tree.nodes[node].largest = tree.nodes[node].largest.max((share.amount.bytes, site));
+    }
+    let nodes = &mut tree.nodes;
+    for node in (1..nodes.len()).rev() {
+        let Node { parent, amount, largest, .. } = nodes[node];
+        nodes[parent].amount.add(amount);
+        nodes[parent].largest = nodes[parent].largest.max(largest);
+    }
+
+    // Breadth first, so that a cap drops the deepest frames.
+    let whole = nodes[ROOT].amount;
+    let mut placed = vec![(ROOT, 0, 0i64)];
+    let mut next = 0;
+    while let Some(&(node, depth, mut offset)) = placed.get(next) {
+        let mut children = std::mem::take(&mut nodes[node].children);
+        children.retain(|&child| nodes[child].amount.bytes > whole.bytes / NARROWEST);
+        children.sort_by_key(|&child| std::cmp::Reverse(nodes[child].amount.bytes));
+        for child in children.into_iter().take((MOST_FRAMES + 1).saturating_sub(placed.len())) {
+            placed.push((child, depth + 1, offset));
+            offset = offset.wrapping_add(nodes[child].amount.bytes);
+        }
+        next += 1;
+    }
+    let listed = placed[1..].iter().map(|&(node, depth, offset)| {
+        let Node { label, amount, largest, .. } = &nodes[node];
+        let Label { name, location, owner } = &tree.labels[*label];
+        json!({
+            "name": name,
+            "location": location,
+            "owner": owner,
+            "depth": depth,
+            "offset": offset,
+            "bytes": amount.bytes,
+            "blocks": amount.blocks,
+            "site": largest.1,
+        })
+    });
+    Ok(json!({ "whole": whole, "frames": Vec::from_iter(listed) }))
+}

@@ -1,0 +1,124 @@
+//! A pool's segments at an instant: their holes, and the blocks that keep them from being freed.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use floodmark_analysis::fragmentation::{Fragmentation, free_ranges};
+use floodmark_format::Coverage;
+use foldhash::HashMap;
+use serde_json::{Value, json};
+
+use super::Scene;
+use super::selection::Moment;
+use crate::index::Life;
+use crate::query::When;
+use crate::{Error, Result};
+
+const MOST_SEGMENTS: usize = 200;
+/// Neighbours that together cover less than a segment over this are drawn as one piece.
+const FINEST: u64 = 500;
+
+struct Segment<'a> {
+    range: Range<u64>,
+    blocks: &'a [Life],
+    holes: Vec<Range<u64>>,
+}
+
+fn extent(life: &Life) -> Range<u64> {
+    life.address..life.address.saturating_add(life.size).saturating_add(life.padding.into())
+}
+
+fn len(range: &Range<u64>) -> u64 {
+    range.end - range.start
+}
+
+impl Segment<'_> {
+    fn free_bytes(&self) -> u64 {
+        self.holes.iter().map(len).sum()
+    }
+
+    /// The site that holds the most of it, and how much.
+    fn pinned_by(&self) -> Option<(u32, u64)> {
+        let mut sites: HashMap<u32, u64> = HashMap::default();
+        for block in self.blocks {
+            let held = sites.entry(block.site).or_default();
+            *held = held.saturating_add(block.size);
+        }
+        sites.into_iter().max_by_key(|&(site, bytes)| (bytes, site))
+    }
+
+    /// Runs of blocks, each with its largest.
+    fn pieces(&self) -> Vec<(Range<u64>, usize, Life)> {
+        let mut pieces: Vec<(Range<u64>, usize, Life)> = Vec::new();
+        for block in self.blocks {
+            let end = extent(block).end.min(self.range.end);
+            match pieces.last_mut() {
+                Some((run, count, largest)) if end - run.start < len(&self.range) / FINEST => {
+                    (run.end, *count) = (end.max(run.end), *count + 1);
+                    *largest = if block.size > largest.size { *block } else { *largest };
+                }
+                _ => pieces.push((block.address..end, 1, *block)),
+            }
+        }
+        pieces
+    }
+}
+
+pub fn map(scene: &Scene<'_>, when: When) -> Result<Value> {
+    let (&[pool], Moment::After(event)) = (&scene.subject.pools[..], scene.moment(when)) else {
+        return Err(Error::NoSuch("address map"));
+    };
+    let (id, described) = scene.names.pools[pool];
+    let reserved = scene.reader.segments((pool, id), event)?;
+    let mut blocks = scene.live_after(event)?;
+    blocks.sort_unstable_by_key(|block| block.address);
+    let padding = blocks.iter().map(|block| u64::from(block.padding)).sum();
+    let padding = described.coverage.has(Coverage::PADDING).then_some(padding);
+    let fragmentation = Fragmentation::measure(reserved.runs(), blocks.iter().map(extent), padding);
+
+    let segment = |range: Range<u64>| {
+        let [from, to] =
+            [range.start, range.end].map(|at| blocks.partition_point(|block| block.address < at));
+        let holes = free_ranges([range.clone()], blocks[from..to].iter().map(extent));
+        Segment { range, blocks: &blocks[from..to], holes }
+    };
+    let mut segments: Vec<_> = reserved.runs().into_iter().map(segment).collect();
+    let count = segments.len();
+    let empty = segments.iter().filter(|segment| segment.blocks.is_empty());
+    let cached_bytes: u64 = empty.map(|segment| len(&segment.range)).sum();
+    segments.sort_by_cached_key(|s| Reverse((s.free_bytes(), len(&s.range))));
+    segments.truncate(MOST_SEGMENTS);
+
+    let tags: HashMap<_, _> = reserved.iter().map(|part| (part.range.start, part.tag)).collect();
+    let (mut listed, mut sites) = (Vec::new(), Vec::new());
+    for segment in &segments {
+        let (start, pieces, pin) = (segment.range.start, segment.pieces(), segment.pinned_by());
+        let largest: Vec<Life> = pieces.iter().map(|&(_, _, largest)| largest).collect();
+        sites.extend(largest.iter().map(|life| life.site).chain(pin.map(|(site, _)| site)));
+        let pieces = pieces.iter().zip(scene.listed(&largest)?).map(|((run, count, _), block)| {
+            json!({ "offset": run.start - start, "bytes": len(run), "count": count, "block": block })
+        });
+        let tag = &scene.names.catalog.tags[tags[&start]];
+        listed.push(json!({
+            "address": format!("{start:#x}"),
+            "bytes": len(&segment.range),
+            "free_bytes": segment.free_bytes(),
+            "largest_free_bytes": segment.holes.iter().map(len).max().unwrap_or(0),
+            "blocks": segment.blocks.len(),
+            "stream": tag.stream.filter(|&stream| stream != 0).map(|stream| format!("{stream:#x}")),
+            "arena": tag.arena,
+            "pinned_by": pin.map(|(site, bytes)| json!({ "site": site, "bytes": bytes })),
+            "pieces": Vec::from_iter(pieces),
+        }));
+    }
+    Ok(json!({
+        "reserved_bytes": reserved.bytes(),
+        "live_bytes": blocks.iter().fold(0, |sum: u64, block| sum.saturating_add(block.size)),
+        "cached_bytes": cached_bytes,
+        "stranded_bytes": fragmentation.free_bytes.saturating_sub(cached_bytes),
+        "fragmentation": fragmentation,
+        "count": count,
+        "segments": listed,
+        "names": scene.legend(sites)?,
+    }))
+}

@@ -1,0 +1,105 @@
+//! Profiles and indexes one process in a single pass.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::mpsc;
+use std::thread;
+
+use floodmark_analysis::ProcessProfile;
+use floodmark_analysis::replay::{Ledger, Level, replay};
+use floodmark_format::{Catalog, Coverage, ProcessId, Trace};
+use foldhash::HashSet;
+
+use super::model::{Instant, ProcessIndex, Prominent, SiteEntry, Subject};
+use super::numbered::Numbered;
+use super::scribe::Scribe;
+use super::store::Store;
+use super::watch::{PoolWatch, Watch};
+
+pub fn process(
+    (trace, id): (&dyn Trace, ProcessId),
+    store: &mut Store,
+    span_events: u64,
+    progress: &AtomicU64,
+) -> (ProcessProfile, ProcessIndex) {
+    let catalog = trace.catalog();
+    let described = &catalog.processes[id.index()];
+    let is_timed = catalog.pools_of(id).any(|(_, pool)| pool.coverage.has(Coverage::TIMES));
+    let instant = |level: Level| at(is_timed, level.peak_at.into());
+
+    let (profile, end, (pools, marks), spans) = thread::scope(|scope| {
+        let (full, to_write) = mpsc::sync_channel(1);
+        let (written, empty) = mpsc::channel();
+        let mut scribe = Scribe::new(store);
+        let scribe = scope.spawn(move || {
+            to_write.iter().for_each(|draft| _ = written.send(scribe.write(draft)));
+            scribe.spans
+        });
+        let mut watch = Watch::new((catalog, id), span_events, progress, (full, empty));
+        // The profile must see the trace's own times, so numbering its events takes a second pass.
+        let (profile, numbered) = match is_timed {
+            true => (ProcessProfile::of(trace, id, &mut watch), None),
+            false => {
+                (ProcessProfile::of(trace, id, ()), Some(replay(&Numbered(trace), id, &mut watch)))
+            }
+        };
+        let ledger = numbered.as_ref().unwrap_or(&profile.ledger);
+        let mut end = Instant::from(ledger.now);
+        end.ns = end.ns.max(described.end_ns.filter(|_| is_timed).unwrap_or(0));
+        let watched = watch.finish(ledger, end.ns);
+        let spans = scribe.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        (profile, end, watched, spans)
+    });
+
+    let prominent = |pool: &PoolWatch| Prominent {
+        lives: store.put(&pool.prominent),
+        are_all: pool.least_area.is_none(),
+    };
+    let index = ProcessIndex {
+        is_timed,
+        start_ns: if is_timed { described.start_ns.min(end.ns) } else { 0 },
+        end,
+        spans,
+        sites: sites(catalog, &profile),
+        subjects: subjects(&profile.ledger, instant),
+        prominent: pools.iter().map(prominent).collect(),
+        marks,
+    };
+    (profile, index)
+}
+
+/// An instant of the profile, on the index's own axis.
+pub fn at(is_timed: bool, instant: Instant) -> Instant {
+    if is_timed { instant } else { Instant { ns: instant.event, ..instant } }
+}
+
+fn sites(catalog: &Catalog, profile: &ProcessProfile) -> Vec<SiteEntry> {
+    let ledger = &profile.ledger;
+    let key = |pool, stack, tag| (pool, stack, &catalog.tags[tag].scope, &catalog.tags[tag].label);
+    let growing: HashSet<_> =
+        profile.growth.sites.iter().map(|site| key(site.pool, site.stack, site.tag)).collect();
+    let entries = ledger.sites().iter().map(|site| SiteEntry {
+        pool: ledger.pool_index(site.pool),
+        stack: site.stack.0,
+        tag: site.tag.0,
+        allocated: site.allocated.into(),
+        at_pool_peak: ledger.at_pool_peak(site).into(),
+        at_device_peak: ledger.at_device_peak(site).into(),
+        at_end: site.live.into(),
+        grows: growing.contains(&key(site.pool, site.stack, site.tag)),
+    });
+    entries.collect()
+}
+
+fn subjects(ledger: &Ledger, peak: impl Fn(Level) -> Instant) -> Vec<Subject> {
+    let pools = ledger.pools.iter().enumerate();
+    let devices = ledger.devices.iter().enumerate().map(|(index, device)| {
+        let own = pools.clone().filter(|(_, p)| p.device_index() == index && !p.is_nested());
+        Subject { pools: own.map(|(at, _)| at).collect(), is_device: true, peak: peak(device.live) }
+    });
+    let own = pools.clone().map(|(at, pool)| Subject {
+        pools: vec![at],
+        is_device: false,
+        peak: peak(pool.live),
+    });
+    own.chain(devices).collect()
+}

@@ -1,0 +1,124 @@
+//! What a timeline shows besides blocks: gauges, steps and failures, each in bounded room.
+
+use floodmark_analysis::replay::Ledger;
+use floodmark_format::{Event, EventKind, Gauge};
+use serde::{Deserialize, Serialize};
+
+use super::model::Instant;
+
+const MOST_POINTS: usize = 1 << 16;
+const MOST_FAILURES: usize = 1 << 12;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Marks {
+    lines: Vec<Line>,
+    /// The number and the time of each step's end, or of every so many.
+    pub steps: Vec<(u64, u64)>,
+    step_count: u64,
+    /// One step in `2^thinning` is kept.
+    thinning: u32,
+    /// The first ones, and the last.
+    pub failures: Vec<Failure>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Line {
+    gauge: u64,
+    pool: Option<usize>,
+    /// Times and values.
+    points: Vec<(u64, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub pool: usize,
+    pub at: Instant,
+    pub bytes: u64,
+}
+
+impl Marks {
+    /// The times and values of a gauge of the pool at this position, or of the process.
+    pub fn line(&self, gauge: Gauge, pool: Option<usize>) -> Option<&[(u64, u64)]> {
+        let line = self.lines.iter().find(|line| (line.gauge, line.pool) == (gauge as u64, pool));
+        Some(&line?.points)
+    }
+
+    pub(super) fn note(&mut self, ledger: &Ledger, event: &Event) {
+        let at = Instant::from(ledger.now);
+        match event.kind {
+            EventKind::Gauge { gauge, pool, value } => {
+                self.plot(gauge, pool.map(|pool| ledger.pool_index(pool)), at.ns, value);
+            }
+            EventKind::Reserve(floodmark_format::Allocation { pool, .. })
+            | EventKind::ExistingSegment(floodmark_format::Allocation { pool, .. })
+            | EventKind::Release { pool, .. } => {
+                let bytes = ledger.pool(pool).segments.bytes();
+                self.plot(Gauge::Reserved, Some(ledger.pool_index(pool)), at.ns, bytes);
+            }
+            EventKind::Failure { pool, size, .. } => {
+                self.failures.truncate(MOST_FAILURES - 1);
+                self.failures.push(Failure { pool: ledger.pool_index(pool), at, bytes: size });
+            }
+            EventKind::Step => self.step(at.ns),
+            _ => {}
+        }
+    }
+
+    fn plot(&mut self, gauge: Gauge, pool: Option<usize>, ns: u64, value: u64) {
+        let gauge = gauge as u64;
+        let known = self.lines.iter().position(|line| (line.gauge, line.pool) == (gauge, pool));
+        let line = known.unwrap_or_else(|| {
+            self.lines.push(Line { gauge, pool, points: Vec::new() });
+            self.lines.len() - 1
+        });
+        let points = &mut self.lines[line].points;
+        if points.last().is_none_or(|&(_, last)| last != value) {
+            points.push((ns, value));
+        }
+        if points.len() >= MOST_POINTS {
+            *points = thinned(points);
+        }
+    }
+
+    fn step(&mut self, ns: u64) {
+        self.step_count += 1;
+        if self.step_count.trailing_zeros() >= self.thinning {
+            self.steps.push((self.step_count, ns));
+        }
+        if self.steps.len() >= MOST_POINTS {
+            self.thinning += 1;
+            self.steps.retain(|(number, _)| number.trailing_zeros() >= self.thinning);
+        }
+    }
+}
+
+/// The greatest and the last point of each window of time: at most half as many.
+fn thinned(points: &[(u64, u64)]) -> Vec<(u64, u64)> {
+    let start_ns = points[0].0;
+    let width_ns = points[points.len() - 1].0.saturating_sub(start_ns) / (MOST_POINTS as u64 / 4);
+    let window = |&(ns, _): &(u64, u64)| ns.saturating_sub(start_ns) / (width_ns + 1);
+    let kept = points.chunk_by(|a, b| window(a) == window(b)).flat_map(|window| {
+        let last = window[window.len() - 1];
+        [window.iter().copied().max_by_key(|&(_, value)| value).unwrap_or(last), last]
+    });
+    let mut kept: Vec<_> = kept.collect();
+    kept.dedup();
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_gauge_keeps_its_greatest_and_its_last_value() {
+        let mut marks = Marks::default();
+        for ns in 0..300_000 {
+            marks.plot(Gauge::Rss, None, ns, if ns == 777 { 1000 } else { ns % 100 });
+        }
+        let points = marks.line(Gauge::Rss, None).unwrap();
+        assert!(points.len() < MOST_POINTS);
+        assert!(points.contains(&(777, 1000)));
+        assert_eq!(points.last(), Some(&(299_999, 99)));
+    }
+}

@@ -1,0 +1,159 @@
+//! One span in full: its own events are read again, and the index supplies what they cannot tell.
+
+use std::iter::Peekable;
+use std::ops::ControlFlow;
+use std::vec;
+
+use floodmark_format::{Event, EventKind, PoolId, ProcessId, Trace};
+use foldhash::HashMap;
+
+use super::model::{Instant, Life, Span, Tally};
+use super::numbered::Numbered;
+use super::reader::Reader;
+use super::series::{Delta, Reason, Series};
+use super::{lives, scribe, watch};
+use crate::{Error, Result};
+
+/// The site of each plain allocation, by pool, stack and tag.
+pub type SiteNumbers = HashMap<(PoolId, u32, u32), u32>;
+
+#[derive(Default)]
+pub struct Replayed {
+    /// Every change.
+    pub series: Series,
+    /// The plain allocations. Those that outlive the span never die here.
+    pub lives: Vec<Life>,
+    /// Which of `lives` outlive the span, by pool and address.
+    pub open: HashMap<(PoolId, u64), u32>,
+    /// The events that changed segments, with their numbers.
+    pub segment_events: Vec<(u64, EventKind)>,
+}
+
+struct Replay<'a> {
+    result: Replayed,
+    sites: &'a SiteNumbers,
+    stored: Peekable<vec::IntoIter<(Instant, Delta)>>,
+    event: u64,
+}
+
+impl Replayed {
+    pub fn of(reader: &Reader<'_>, span: &Span) -> Result<Self> {
+        let numbered = Numbered(reader.trace);
+        let trace = if reader.index.is_timed { reader.trace } else { &numbered };
+        let tallies: Vec<(u32, Tally)> = reader.store.get(span.tallies)?;
+        let stored = stored_changes(reader, span)?;
+        // What is read again must do to every site just what the first pass saw.
+        for may_seek in [true, false] {
+            let events = (span.end.event - span.start.event) as usize;
+            let mut replay = Replay {
+                result: Self {
+                    series: Series::with_capacity(events),
+                    lives: Vec::with_capacity(events),
+                    ..Self::default()
+                },
+                sites: reader.site_numbers(),
+                stored: stored.clone().into_iter().peekable(),
+                event: span.start.event,
+            };
+            replay.run(trace, reader.id, span, may_seek);
+            if scribe::tallies(&replay.result.series, reader.index.sites.len()) == tallies {
+                return Ok(replay.result);
+            }
+        }
+        Err(Error::Changed)
+    }
+}
+
+/// The changes that the span's events do not tell, in order. In one event, blocks end first.
+fn stored_changes(reader: &Reader<'_>, span: &Span) -> Result<Vec<(Instant, Delta)>> {
+    let mut changes = Vec::new();
+    lives::visit(reader.store, span, 0, |life| {
+        if life.died != Instant::NEVER {
+            changes.push((life.died, Delta::new(life.site, Reason::Ended, life.size)));
+        }
+    })?;
+    changes.extend(reader.store.get::<Vec<(Instant, Delta)>>(span.entries)?);
+    changes.sort_by_key(|(at, _)| at.event);
+    Ok(changes)
+}
+
+pub fn site_numbers(reader: &Reader<'_>) -> SiteNumbers {
+    let pools: Vec<_> = reader.trace.catalog().pools_of(reader.id).collect();
+    let sites = reader.index.sites.iter().zip(0..);
+    let plain = sites.filter(|(site, _)| !watch::is_mapping(pools[site.pool].1));
+    plain.map(|(site, number)| ((pools[site.pool].0, site.stack, site.tag), number)).collect()
+}
+
+impl Replay<'_> {
+    fn run(&mut self, trace: &dyn Trace, process: ProcessId, span: &Span, may_seek: bool) {
+        let mut feed = |events: &[Event]| {
+            let wanted = ((span.end.event - self.event) as usize).min(events.len());
+            events[..wanted].iter().for_each(|event| self.apply(event));
+            if self.event < span.end.event {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        };
+        let mut from_its_time = |events: &[Event]| {
+            feed(&events[events.partition_point(|event| event.time_ns < span.start.ns)..])
+        };
+        if may_seek && trace.read_near(process, span.start.ns, &mut from_its_time) {
+            return;
+        }
+        let mut before = span.start.event;
+        trace.read(process, &mut |events| {
+            let skipped = before.min(events.len() as u64);
+            before -= skipped;
+            feed(&events[skipped as usize..])
+        });
+    }
+
+    #[inline]
+    fn apply(&mut self, event: &Event) {
+        self.event += 1;
+        let now = Instant { event: self.event, ns: event.time_ns };
+        while let Some((_, delta)) = self.stored.next_if(|(at, _)| at.event <= now.event) {
+            self.result.series.push(now, delta);
+        }
+        match event.kind {
+            EventKind::Alloc(new) => {
+                let Some(&site) = self.sites.get(&(new.pool, new.stack.0, new.tag.0)) else {
+                    return;
+                };
+                let number = self.result.lives.len() as u32;
+                let replaced = self.result.open.insert((new.pool, new.address), number);
+                self.end(replaced, now);
+                let (address, size, padding) = (new.address, new.size, new.padding);
+                let (thread, died) = (event.thread, Instant::NEVER);
+                self.result.lives.push(Life {
+                    site,
+                    thread,
+                    padding,
+                    address,
+                    size,
+                    born: now,
+                    died,
+                });
+                self.result.series.push(now, Delta::new(site, Reason::Allocated, size));
+            }
+            EventKind::Free { pool, address }
+            | EventKind::Existing(floodmark_format::Allocation { pool, address, .. }) => {
+                let freed = self.result.open.remove(&(pool, address));
+                self.end(freed, now);
+            }
+            EventKind::Reserve(_) | EventKind::ExistingSegment(_) | EventKind::Release { .. } => {
+                self.result.segment_events.push((now.event, event.kind));
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, number: Option<u32>, now: Instant) {
+        if let Some(life) = number.map(|number| &mut self.result.lives[number as usize]) {
+            life.died = now;
+            self.result.series.push(now, Delta::new(life.site, Reason::Ended, life.size));
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The viewer: an index of a trace, the answers drawn from it, and the page that draws those.
+//!
+//! A [`Viewer`] indexes its traces in the pass that profiles them, and then answers a [`Query`]
+//! in JSON without another pass. [`page`] gives the page that asks a server for those answers,
+//! and [`Viewer::offline_page`] one that carries a choice of them.
+//!
+//! Nothing here knows of HTTP, and no path from a trace is ever opened. This crate is a part of
+//! Floodmark's implementation and has no stable API of its own.
+
+#![forbid(unsafe_code)]
+
+mod answer;
+mod index;
+mod offline;
+pub mod page;
+mod query;
+mod viewer;
+
+pub use index::Cache;
+pub use query::Query;
+pub use viewer::{Options, Source, Viewer};
+
+/// Why a query has no answer.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// It names something that is not there, as an address from another recording may.
+    #[error("this recording has no such {0}; go back to the overview")]
+    NoSuch(&'static str),
+    /// The stored index fails its checksum.
+    #[error("the cached index is damaged and has been dropped; reload the recording to rebuild it")]
+    DamagedIndex,
+    /// The events are no longer those that were indexed.
+    #[error("the file has changed since it was opened; reload the recording")]
+    Changed,
+    /// The allocator's model refused the trace.
+    #[error("{0}")]
+    WhatIf(String),
+}
+
+type Result<T> = std::result::Result<T, Error>;

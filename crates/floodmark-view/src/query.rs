@@ -1,0 +1,146 @@
+//! What the page can ask. `viewer/src/data/types.ts` mirrors these and their answers.
+
+use serde::{Deserialize, Serialize};
+
+/// One question, as JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Query(pub(crate) Ask);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "ask", rename_all = "lowercase")]
+pub(crate) enum Ask {
+    /// The files and their processes.
+    Contents,
+    Overview {
+        process: usize,
+    },
+    Timeline {
+        process: usize,
+        subject: usize,
+        by: Stacking,
+        range: Range,
+        columns: usize,
+    },
+    /// The blocks that cover most of a range.
+    Lifetimes {
+        process: usize,
+        subject: usize,
+        range: Range,
+        limit: usize,
+    },
+    Flame {
+        process: usize,
+        subject: usize,
+        when: When,
+        frames: Frames,
+    },
+    Sites {
+        process: usize,
+        subject: usize,
+        when: When,
+        group: Group,
+        rows: Rows,
+    },
+    Blocks {
+        process: usize,
+        subject: usize,
+        when: When,
+        rows: Rows,
+    },
+    Map {
+        process: usize,
+        subject: usize,
+        when: When,
+    },
+    Stacks {
+        process: usize,
+        sites: Vec<u32>,
+    },
+    WhatIf {
+        file: usize,
+    },
+    Diff {
+        old: usize,
+        new: usize,
+    },
+}
+
+/// Nanoseconds since the trace began, both ends included.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Range {
+    pub from: u64,
+    pub to: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum When {
+    Peak,
+    End,
+    /// Just after this many events.
+    Event(u64),
+    /// What was allocated in the whole run.
+    Run,
+    /// What was allocated in a range.
+    Range(Range),
+}
+
+/// What divides a timeline into layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Stacking {
+    Pool,
+    Role,
+    Scope,
+    Site,
+    /// By site, of those that grow.
+    Growth,
+}
+
+impl Stacking {
+    pub const ALL: [Self; 5] = [Self::Pool, Self::Role, Self::Scope, Self::Site, Self::Growth];
+}
+
+/// What a flame graph is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Frames {
+    Yours,
+    Libraries,
+    All,
+    Scopes,
+}
+
+/// What one row of a table of sites stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Group {
+    /// A leading line, scope and label, as in the text report.
+    Line,
+    /// A whole stack, scope and label, as in the JSON report.
+    Stack,
+}
+
+/// Which rows of a table to give.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Rows {
+    pub search: String,
+    pub sort: Sort,
+    pub ascending: bool,
+    pub limit: usize,
+}
+
+/// A table that lacks the column is sorted by bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Sort {
+    Bytes,
+    Blocks,
+    Allocations,
+    Change,
+    Name,
+    Born,
+    Lifetime,
+    Address,
+}

@@ -1,0 +1,114 @@
+import type { JSX } from "preact";
+import { useEffect, useState } from "preact/hooks";
+
+import type { Progress } from "../data/backend";
+import { useAnswer, useBackend } from "../data/useAnswer";
+import { count } from "../format";
+import { Empty, Failure, Loaded } from "../ui/states";
+import { AddressMap } from "../views/AddressMap";
+import { Diff } from "../views/Diff";
+import { Growth } from "../views/Growth";
+import { Overview } from "../views/Overview";
+import { Timeline } from "../views/Timeline";
+import { WhatIf } from "../views/WhatIf";
+import { Header } from "./Header";
+import { Notices } from "./Notices";
+import { Scene, SceneContext, type Session } from "./scene";
+import { useUrlState, type View } from "./state";
+import { ThemeContext, useTheme } from "./theme";
+
+const PAGES: Record<View, () => JSX.Element> = {
+  overview: Overview,
+  timeline: Timeline,
+  map: AddressMap,
+  growth: Growth,
+  whatif: WhatIf,
+  diff: Diff,
+};
+
+export function App(): JSX.Element {
+  const theme = useTheme();
+  // Counts reloads, each of which starts every answer afresh.
+  const [opening, setOpening] = useState(0);
+  const { live } = useBackend();
+  const reopen = () => setOpening(opening + 1);
+  const reload = live && (() => live.reload().then(reopen));
+  return (
+    <ThemeContext.Provider value={theme}>
+      <Opening key={opening} reload={reload} />
+    </ThemeContext.Provider>
+  );
+}
+
+function Opening({ reload }: { reload?: () => Promise<void> }) {
+  const backend = useBackend();
+  const [state, update] = useUrlState();
+  const { value: contents, error } = useAnswer({ ask: "contents" });
+  if (contents) return <Opened session={{ backend, contents, state, update }} reload={reload} />;
+  if (!error) return <Indexing />;
+  return (
+    <Failure error={error}>
+      {reload && <button onClick={() => reload().catch(() => undefined)}>Try again</button>}
+    </Failure>
+  );
+}
+
+function Indexing() {
+  const { live } = useBackend();
+  const [progress, setProgress] = useState<Progress>();
+  useEffect(() => {
+    const timer = setInterval(() => live?.progress().then(setProgress, () => undefined), 400);
+    return () => clearInterval(timer);
+  }, [live]);
+  return (
+    <div class="state delayed" aria-busy="true">
+      <h2>Reading the recording</h2>
+      {progress?.all ? <progress value={progress.done} max={progress.all} /> : null}
+      {progress?.all ? (
+        <p>
+          {count(Math.min(progress.done, progress.all))} of {count(progress.all)} events
+        </p>
+      ) : null}
+    </div>
+  );
+}
+
+function Opened({ session, reload }: { session: Session; reload?: () => Promise<void> }) {
+  const { contents, state } = session;
+  const process =
+    contents.order.find((number) => number === state.process) ?? contents.order[0] ?? 0;
+  const listing = contents.processes[process];
+  const answer = useAnswer(listing ? { ask: "overview", process } : null);
+  const overview = answer.value;
+  const subjectWith = (id?: number | null) => overview?.subjects.find((s) => s.id === id);
+  const subject = subjectWith(state.subject) ?? subjectWith(overview?.first_subject);
+  const scene =
+    listing && overview && subject && new Scene(session, process, listing, overview, subject);
+  const file = contents.files[listing?.file ?? 0];
+  const Page = PAGES[state.view ?? "overview"];
+  useEffect(() => {
+    document.title = `${file?.name} – Floodmark`;
+  }, [file]);
+
+  return (
+    <>
+      <Header session={session} process={process} scene={scene} />
+      {file && <Notices file={file} scene={scene} reload={reload} />}
+      <main>
+        {scene ? (
+          <SceneContext.Provider value={scene}>
+            <Page key={process} />
+          </SceneContext.Provider>
+        ) : listing ? (
+          <Loaded answer={answer}>
+            {() => <Empty title="No block was allocated">This process has nothing to show.</Empty>}
+          </Loaded>
+        ) : (
+          <Empty title="No process was recorded">
+            Record one with <code>floodmark run -- COMMAND</code>.
+          </Empty>
+        )}
+      </main>
+    </>
+  );
+}

@@ -1,0 +1,141 @@
+import type { JSX } from "preact";
+import { useContext, useRef } from "preact/hooks";
+
+import type { Subject } from "../data/types";
+import { processName, size } from "../format";
+import { Picker } from "../ui/controls";
+import { Link } from "../ui/Link";
+import { useKeys } from "./keys";
+import { FRESH_SUBJECT, type Scene, type Session } from "./scene";
+import { type View, VIEWS } from "./state";
+import { ThemeContext } from "./theme";
+
+const NAMES: Record<View, string> = {
+  overview: "Overview",
+  timeline: "Timeline",
+  map: "Address map",
+  growth: "Growth",
+  whatif: "What if",
+  diff: "Diff",
+};
+
+const KEYS: [string[], string][] = [
+  [["1", "…", "6"], "Switch views"],
+  [["P"], "Zoom to the peak"],
+  [["W", "S"], "Zoom in and out; or scroll, or drag across a plot"],
+  [["A", "D"], "Pan; or drag with Shift"],
+  [["0"], "Show the whole run; or double-click"],
+  [["←", "→"], "Move the instant, further with Shift; or click"],
+  [["/"], "Search the table"],
+  [["↑", "↓"], "Move through a table's rows"],
+  [["Esc"], "Clear the chosen block or site"],
+  [["T"], "Switch between light and dark"],
+  [["?"], "Show these keys"],
+];
+
+interface Props {
+  session: Session;
+  process: number;
+  scene: Scene | undefined;
+}
+
+export function Header({ session, process, scene }: Props): JSX.Element {
+  const theme = useContext(ThemeContext);
+  const help = useRef<HTMLDialogElement>(null);
+  const showHelp = () => help.current?.showModal();
+  const views = VIEWS.map((view, index) => [index + 1, () => session.update({ view })] as const);
+  useKeys({ ...Object.fromEntries(views), t: theme.toggle, "?": showHelp });
+  return (
+    <header>
+      <span class="brand">
+        <svg viewBox="0 0 16 16" aria-hidden="true">
+          <path d="M1 15V10l4-2 3-5 3 6 4-2v8z" class="water" />
+          <path d="M1 2h14" class="mark" />
+        </svg>
+        Floodmark
+      </span>
+      <nav aria-label="Views">
+        {VIEWS.map((view) => (
+          <Link
+            session={session}
+            to={{ view }}
+            isCurrent={view === (session.state.view ?? "overview")}
+          >
+            {NAMES[view]}
+          </Link>
+        ))}
+      </nav>
+      <div class="pickers">
+        <ProcessPicker session={session} process={process} />
+        {scene && <SubjectPickers scene={scene} />}
+        <button class="icon" aria-label="Switch theme" title="Switch theme" onClick={theme.toggle}>
+          <svg viewBox="0 0 16 16" aria-hidden="true">
+            <circle cx="8" cy="8" r="6" fill="none" stroke="currentColor" stroke-width="1.5" />
+            <path d="M8 2a6 6 0 0 1 0 12z" fill="currentColor" />
+          </svg>
+        </button>
+        <button class="icon" aria-label="Keys" title="Keys" onClick={showHelp}>
+          ?
+        </button>
+      </div>
+      <dialog ref={help} aria-label="Keys" onClick={() => help.current?.close()}>
+        <h2>Keys</h2>
+        <dl class="keys">
+          {KEYS.map(([keys, meaning]) => (
+            <>
+              <dt>{keys.map((key) => (key === "…" ? key : <kbd>{key}</kbd>))}</dt>
+              <dd>{meaning}</dd>
+            </>
+          ))}
+        </dl>
+      </dialog>
+    </header>
+  );
+}
+
+function ProcessPicker({ session, process }: Omit<Props, "scene">) {
+  const { files, processes, order } = session.contents;
+  if (processes.length < 2) return null;
+  const options = order.flatMap((number): [number, string][] => {
+    const own = processes[number];
+    if (!own) return [];
+    const parts = [
+      files.length > 1 && files[own.file]?.name,
+      processName(own),
+      own.peak_bytes !== null && size(own.peak_bytes),
+      own.ran_out && "ran out",
+    ];
+    return [[number, parts.filter(Boolean).join(" · ")]];
+  });
+  const choose = (process: number) =>
+    session.update({ ...FRESH_SUBJECT, process, subject: undefined, range: undefined });
+  return <Picker label="Process" value={process} options={options} onChange={choose} />;
+}
+
+function SubjectPickers({ scene }: { scene: Scene }) {
+  const { subjects } = scene.overview;
+  const on = (device: string) => {
+    const own = subjects.filter((subject) => subject.device === device);
+    return own.toSorted((a, b) => Number(a.pool !== null) - Number(b.pool !== null));
+  };
+  const choose = (subject?: number) => scene.update({ ...FRESH_SUBJECT, subject });
+  // On another device, the pool of the same name is the likeliest to be wanted.
+  const counterpart = (own: Subject[]) => own.find((s) => s.pool === scene.subject.pool) ?? own[0];
+  const devices = [...new Set(subjects.map((subject) => subject.device))];
+  return (
+    <>
+      <Picker
+        label="Device"
+        value={scene.subject.device}
+        options={devices.map((device) => [device, device])}
+        onChange={(device) => choose(counterpart(on(device))?.id)}
+      />
+      <Picker
+        label="Pool"
+        value={scene.subject.id}
+        options={on(scene.subject.device).map(({ id, pool }) => [id, pool ?? "all pools"])}
+        onChange={choose}
+      />
+    </>
+  );
+}

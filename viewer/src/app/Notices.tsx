@@ -1,0 +1,84 @@
+// What the reader must know before trusting the figures.
+
+import type { JSX } from "preact";
+import { useState } from "preact/hooks";
+
+import type { Contents } from "../data/types";
+import { counted, sentence } from "../format";
+import type { Scene } from "./scene";
+
+interface Props {
+  file: Contents["files"][number];
+  scene: Scene | undefined;
+  /** Absent in an exported page. */
+  reload: (() => Promise<void>) | undefined;
+}
+
+export function Notices({ file, scene, reload }: Props): JSX.Element {
+  const [refusal, setRefusal] = useState<Error>();
+  const coarseUntil = scene?.overview.coarse_until;
+  const warnings = file.warnings.filter(
+    (text) => !(file.in_progress && /being written/.test(text)),
+  );
+  const [first, ...others] = warnings.map(sentence);
+  return (
+    <div class="notices">
+      {file.in_progress && (
+        <p class="notice">
+          <strong>Recording in progress.</strong> These figures cover what had been written when it
+          was opened.{" "}
+          {reload && <button onClick={() => reload().catch(setRefusal)}>Refresh</button>}{" "}
+          {refusal && sentence(refusal.message)}
+        </p>
+      )}
+      {scene && coarseUntil != null && (
+        <p class="notice">
+          <strong>Bounded recording.</strong> Up to {scene.time(coarseUntil)} the timeline is
+          coarse, and only peaks and failures keep what was live. Totals are exact.
+        </p>
+      )}
+      {first && (
+        <details class={`notice caution ${others.length ? "" : "bare"}`}>
+          <summary>
+            <strong>{file.complete || file.in_progress ? "Note." : "Events are missing."}</strong>{" "}
+            {first}{" "}
+            {others.length > 0 && <span class="more">{counted(others.length, "more note")}</span>}
+          </summary>
+          {others.map((warning) => (
+            <p>{warning}</p>
+          ))}
+        </details>
+      )}
+      {!reload && <Exported scene={scene} />}
+    </div>
+  );
+}
+
+function Exported({ scene }: Pick<Props, "scene">) {
+  const kept = scene?.backend.keptInstants?.(scene.about).length ?? 0;
+  return (
+    <details class="notice" data-notice="exported">
+      <summary>
+        <strong>Exported page.</strong> The peak and what was live then are exact; other detail is
+        reduced. <span class="more">What was left out</span>
+      </summary>
+      <ul>
+        <li>
+          The timeline has 4,096 columns, each the fullest instant of its part of the run. Only
+          around the peak does it get finer.
+        </li>
+        <li>
+          Tables, flame graphs and maps exist for the whole run, its end and{" "}
+          {counted(kept, "instant")} of this pool. A click goes to the nearest of those.
+        </li>
+        <li>
+          Long tables keep their totals and their largest rows, and say so. A search reads names,
+          and not whole stacks.
+        </li>
+        <li>
+          For the rest, open the recording with <code>floodmark view</code>.
+        </li>
+      </ul>
+    </details>
+  );
+}

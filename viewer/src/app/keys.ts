@@ -1,0 +1,19 @@
+import { useLayoutEffect } from "preact/hooks";
+
+export type Keys = Record<string, (event: KeyboardEvent) => void>;
+
+/** Listens on the whole page, except while the user types or a dialog is open. */
+export function useKeys(keys: Keys): void {
+  useLayoutEffect(() => {
+    const listen = (event: KeyboardEvent) => {
+      const isElsewhere = (event.target as Element).closest("input, select, dialog");
+      if (isElsewhere || event.ctrlKey || event.metaKey || event.altKey) return;
+      const action = keys[event.key];
+      if (!action || event.defaultPrevented) return;
+      event.preventDefault();
+      action(event);
+    };
+    addEventListener("keydown", listen);
+    return () => removeEventListener("keydown", listen);
+  });
+}

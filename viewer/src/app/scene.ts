@@ -1,0 +1,159 @@
+// The chosen process and subject, with the state's defaults filled in.
+
+import { createContext } from "preact";
+import { useContext } from "preact/hooks";
+
+import type { Backend } from "../data/backend";
+import type * as Data from "../data/types";
+import { count, duration } from "../format";
+import type { State } from "./state";
+
+/** What no longer applies when the subject changes. */
+export const FRESH_SUBJECT: State = { at: undefined, site: undefined, block: undefined };
+
+export interface Session {
+  backend: Backend;
+  contents: Data.Contents;
+  state: State;
+  update: (change: State) => void;
+}
+
+export class Scene {
+  readonly contents: Data.Contents;
+  readonly state: State;
+  readonly update: (change: State) => void;
+  readonly backend: Backend;
+  readonly about: Data.About;
+  /** The whole run, never empty. */
+  readonly whole: Data.Range;
+
+  constructor(
+    session: Session,
+    process: number,
+    readonly listing: Data.Process,
+    readonly overview: Data.Overview,
+    readonly subject: Data.Subject,
+  ) {
+    ({ contents: this.contents, state: this.state, update: this.update } = session);
+    this.backend = session.backend;
+    this.about = { process, subject: subject.id };
+    const { from, to } = overview.range;
+    this.whole = { from, to: Math.max(to, from + 1) };
+  }
+
+  /** The same scene, as if these parts of the state were unset. */
+  without(unset: State): Scene {
+    const { backend, contents, update, listing, overview, subject } = this;
+    const session = { backend, contents, update, state: { ...this.state, ...unset } };
+    return new Scene(session, this.about.process, listing, overview, subject);
+  }
+
+  get range(): Data.Range {
+    return this.state.range ?? this.whole;
+  }
+
+  get by(): Data.Stacking {
+    return this.subject.stackings.find((by) => by === this.state.by) ?? this.subject.stackings[0];
+  }
+
+  /** The failure that the subject did not recover from. */
+  get fatal(): Data.Oom | undefined {
+    return this.overview.ooms.find((oom) => oom.subject === this.subject.id && !oom.recovered);
+  }
+
+  private get at(): NonNullable<State["at"]> {
+    const { at = this.fatal?.at ?? (this.subject.peak_bytes === null ? "end" : "peak") } =
+      this.state;
+    return at;
+  }
+
+  get instant(): Data.Instant {
+    const { at } = this;
+    if (at === "end") return { event: this.overview.events, ns: this.whole.to };
+    return at === "peak" ? this.subject.peak : at;
+  }
+
+  get atInstant(): Data.When {
+    return typeof this.at === "string" ? this.at : { event: this.at.event };
+  }
+
+  /** Whether the source tells only what was allocated, and so has no instants. */
+  get hasInstants(): boolean {
+    return this.subject.peak_bytes !== null || this.subject.end_bytes !== null;
+  }
+
+  get isOverRange(): boolean {
+    return !this.hasInstants || (this.state.over === "range" && this.subject.tells_allocated);
+  }
+
+  /** What the tables describe. */
+  get when(): Data.When {
+    if (!this.isOverRange) return this.atInstant;
+    const { range } = this.state;
+    return range && this.backend.live && this.subject.has_timeline ? { range } : "run";
+  }
+
+  /** Such as "at the peak". */
+  get instantWords(): string {
+    const { at } = this;
+    if (typeof at === "string") return `at the ${at}`;
+    const isFailure = this.overview.ooms.some((oom) => oom.at.event === at.event);
+    return isFailure ? "when it ran out" : `at ${this.time(at.ns)}`;
+  }
+
+  /** An instant, finely enough to place it in the visible range. */
+  time(ns: number, grain = (this.range.to - this.range.from) / 1000): string {
+    const since = Math.max(0, ns - this.whole.from);
+    return this.overview.timed ? duration(since, grain) : `event ${count(Math.round(ns))}`;
+  }
+
+  span(ns: number): string {
+    return this.overview.timed ? duration(ns) : `${count(ns)} events`;
+  }
+
+  /** Picks an instant or, where it has no answers, the nearest that has. */
+  pick(wanted: Data.Instant): void {
+    const distance = (other: Data.Instant) => Math.abs(other.ns - wanted.ns);
+    const nearest = this.exactInstants(wanted)?.toSorted((a, b) => distance(a) - distance(b))[0];
+    const { event, ns } = nearest ?? wanted;
+    const at = { event, ns };
+    const isPeak = at.event === this.subject.peak.event && at.event !== this.fatal?.at.event;
+    this.update({ at: isPeak ? "peak" : at, over: undefined });
+  }
+
+  private exactInstants(wanted: Data.Instant): Data.Instant[] | undefined {
+    const kept = this.backend.keptInstants?.(this.about);
+    if (kept || wanted.ns >= (this.overview.coarse_until ?? 0)) return kept;
+    const failures = this.overview.ooms.filter((oom) => oom.subject === this.subject.id);
+    return [this.subject.peak, ...failures.map((oom) => oom.at)];
+  }
+
+  /** Shows a stretch of this width that starts here, moved as needed to lie within the run. */
+  show(from: number, width: number): void {
+    const { whole } = this;
+    const kept = Math.round(Math.max(width, this.overview.timed ? 1000 : 8));
+    const start = Math.round(Math.min(Math.max(from, whole.from), whole.to - kept));
+    const isWhole = kept >= whole.to - whole.from;
+    this.update({ range: isWhole ? undefined : { from: start, to: start + kept } });
+  }
+
+  /** Scales the visible range, keeping `anchor` where it is. */
+  zoom(factor: number, anchor: number): void {
+    const { from, to } = this.range;
+    this.show(anchor - (anchor - from) * factor, (to - from) * factor);
+  }
+
+  zoomToPeak(): void {
+    const width = (this.range.to - this.range.from) / 8;
+    this.show(this.subject.peak.ns - width / 2, width);
+    this.update({ at: "peak", over: undefined });
+  }
+}
+
+export const SceneContext = createContext<Scene | null>(null);
+
+export function useScene(): Scene {
+  const scene = useContext(SceneContext);
+  if (!scene) throw new Error("there is no scene");
+  return scene;
+}

@@ -1,0 +1,178 @@
+// The chosen block or site: its facts, its use and its stack.
+
+import type { ComponentChildren, JSX } from "preact";
+import { useRef, useState } from "preact/hooks";
+
+import { useKeys } from "../app/keys";
+import { useScene } from "../app/scene";
+import type { Block, Frame, Name } from "../data/types";
+import { useAnswer } from "../data/useAnswer";
+import { count, counted, size, tensor, title } from "../format";
+import { Empty, Loaded } from "../ui/states";
+
+interface Props {
+  /** The blocks on the page, among which the chosen one may be. */
+  blocks?: Block[];
+  /** What to show while nothing is chosen. */
+  fallback?: { site: number | undefined; heading: string };
+}
+
+export function Details({ blocks = [], fallback }: Props): JSX.Element {
+  const scene = useScene();
+  const { state } = scene;
+  // A block stays described when the view moves away from it.
+  const seen = useRef<Block>();
+  seen.current = [...blocks, seen.current].find((block) => block && block.id === state.block);
+  const block = seen.current;
+  const site = state.site ?? fallback?.site;
+  const { process } = scene.about;
+  const answer = useAnswer(site === undefined ? null : { ask: "stacks", process, sites: [site] });
+  const clear = () => scene.update({ site: undefined, block: undefined });
+  useKeys({ Escape: clear });
+
+  return (
+    <aside class="card details" aria-label="Details">
+      {site === undefined ? (
+        <Empty title="Nothing chosen">Click a block or a site to see its stack.</Empty>
+      ) : (
+        <Loaded answer={answer}>
+          {({ frames, stacks }) => {
+            const own = stacks[site] ?? Object.values(stacks)[0];
+            if (!own) return null;
+            return (
+              <>
+                <div class="kicker">
+                  {block ? "Block" : state.site === undefined ? fallback?.heading : "Site"}
+                  {state.site !== undefined && (
+                    <button class="icon" aria-label="Clear" onClick={clear}>
+                      ×
+                    </button>
+                  )}
+                </div>
+                <h2>{title(own.name)}</h2>
+                <dl class="facts">
+                  {block && <BlockFacts block={block} />}
+                  <SiteFacts name={own.name} />
+                </dl>
+                <Stack key={site} frames={own.frames.flatMap((number) => frames[number] ?? [])} />
+              </>
+            );
+          }}
+        </Loaded>
+      )}
+    </aside>
+  );
+}
+
+function Fact({ name, children }: { name: string; children: ComponentChildren }) {
+  if (children == null || children === false) return null;
+  return (
+    <>
+      <dt>{name}</dt>
+      <dd data-fact={name}>{children}</dd>
+    </>
+  );
+}
+
+function BlockFacts({ block }: { block: Block }) {
+  const scene = useScene();
+  const { bytes, born, died, usage } = block;
+  const fine = (ns: number) => scene.time(ns, Math.min(1e6, ((died ?? Infinity) - born) / 10));
+  const uses = usage && [
+    usage.reads > 0 && counted(usage.reads, "read"),
+    usage.writes > 0 && counted(usage.writes, "write"),
+    usage.copies > 0 && `${count(usage.copies)} ${usage.copies === 1 ? "copy" : "copies"}`,
+  ];
+  return (
+    <>
+      <Fact name="Size">
+        <b>{size(bytes)}</b> <span class="dim">{counted(bytes, "byte")}</span>
+      </Fact>
+      <Fact name="Padding">{block.padding ? size(block.padding) : null}</Fact>
+      <Fact name="Address">{block.address && <code>{block.address}</code>}</Fact>
+      <Fact name="Allocated">{scene.subject.has_timeline && fine(born)}</Fact>
+      <Fact name="Freed">
+        {scene.subject.has_timeline &&
+          (died === null ? "not by the end" : `${fine(died)}, after ${scene.span(died - born)}`)}
+      </Fact>
+      <Fact name="Thread">{block.thread}</Fact>
+      <Fact name="Accesses">
+        {usage ? (
+          `${uses?.filter(Boolean).join(", ")} of ${size(usage.bytes)} in all`
+        ) : (
+          <span class="dim">{scene.subject.sees_accesses ? "none seen" : "not recorded"}</span>
+        )}
+      </Fact>
+      <Fact name="Used">{usage && `${fine(usage.first_ns)} to ${fine(usage.last_ns)}`}</Fact>
+    </>
+  );
+}
+
+function SiteFacts({ name }: { name: Name }) {
+  const shape = tensor(name);
+  return (
+    <>
+      <Fact name="Pool">{name.pool}</Fact>
+      <Fact name="Scope">{name.scope}</Fact>
+      <Fact name="Role">{name.role}</Fact>
+      <Fact name="Operation">{name.operation}</Fact>
+      <Fact name="Tensor">{shape && <code>{shape}</code>}</Fact>
+      <Fact name="Stream">
+        {name.stream && name.stream !== "0x0" && <code>{name.stream}</code>}
+      </Fact>
+    </>
+  );
+}
+
+/** Runs of frames that are further from the user than the stack's closest are folded away. */
+function Stack({ frames }: { frames: Frame[] }) {
+  const [opened, setOpened] = useState<number[]>([]);
+  if (frames.length === 0) return <p class="dim">No stack was recorded.</p>;
+  const closest = ["user", "library"].find((owner) =>
+    frames.some((frame) => frame.owner === owner),
+  );
+  const runs: { isFolded: boolean; frames: Frame[] }[] = [];
+  for (const frame of frames) {
+    const [last, isFolded] = [runs.at(-1), closest !== undefined && frame.owner !== closest];
+    if (last?.isFolded === isFolded) last.frames.push(frame);
+    else runs.push({ isFolded, frames: [frame] });
+  }
+  return (
+    <>
+      <h3>Stack, innermost first</h3>
+      <ol class="stack">
+        {runs.map((run, index) =>
+          run.isFolded && run.frames.length > 1 && !opened.includes(index) ? (
+            <li>
+              <button onClick={() => setOpened([...opened, index])}>
+                {run.frames.length} {closest === "user" ? "library" : "runtime"} frames
+              </button>
+            </li>
+          ) : (
+            run.frames.map((frame) => <FrameLine frame={frame} isMinor={run.isFolded} />)
+          ),
+        )}
+      </ol>
+    </>
+  );
+}
+
+function FrameLine({ frame, isMinor }: { frame: Frame; isMinor: boolean }) {
+  const path = frame.file ?? frame.module;
+  const line = frame.file && frame.line ? `:${frame.line}` : "";
+  const short = path
+    ?.split(/[/\\]/)
+    .slice(frame.file ? -2 : -1)
+    .join("/");
+  return (
+    <li class={isMinor ? "frame minor" : "frame"}>
+      <span>{frame.function}</span>
+      {path && (
+        <code title={path + line}>
+          {short}
+          {line}
+        </code>
+      )}
+    </li>
+  );
+}

@@ -1,0 +1,70 @@
+import type { JSX } from "preact";
+import { useState } from "preact/hooks";
+
+import { useScene } from "../app/scene";
+import type { Flame, FlameFrame, Frames } from "../data/types";
+import { useAnswer } from "../data/useAnswer";
+import { counted, percent, size } from "../format";
+import { Empty, Loaded } from "../ui/states";
+import { Total } from "./tables";
+
+const ROW = 22;
+/** Of the width. A narrower frame appears when one around it is clicked. */
+const NARROWEST = 0.003;
+
+export function FlameGraph({ frames }: { frames: Frames }): JSX.Element {
+  const { about, when } = useScene();
+  const answer = useAnswer({ ask: "flame", ...about, when, frames });
+  return <Loaded answer={answer}>{(flame) => <Graph flame={flame} />}</Loaded>;
+}
+
+function Graph({ flame }: { flame: Flame }) {
+  const scene = useScene();
+  const [clicked, setClicked] = useState<FlameFrame>();
+  const focus = flame.frames.find((frame) => frame === clicked);
+  const { offset: start = 0, bytes: width = flame.whole.bytes } = focus ?? {};
+  const shown = flame.frames.flatMap((frame) => {
+    const from = Math.max(0, (frame.offset - start) / width);
+    const to = Math.min(1, (frame.offset + frame.bytes - start) / width);
+    return to - from >= NARROWEST ? [{ frame, from, to }] : [];
+  });
+  const depth = shown.reduce((most, { frame }) => Math.max(most, frame.depth), 0);
+  const describe = ({ name, location, bytes, blocks }: FlameFrame) => {
+    const held = scene.subject.counts_blocks ? ` in ${counted(blocks, "block")}` : "";
+    return `${name} ${location ?? ""}\n${size(bytes)}${held}, ${percent(bytes, flame.whole.bytes)}`;
+  };
+  const choose = (frame: FlameFrame) => {
+    setClicked(frame === focus ? undefined : frame);
+    scene.update({ site: frame.site, block: undefined });
+  };
+  return (
+    <>
+      <p class="summary">
+        <Total whole={flame.whole} />. Callers are above; click a frame to widen it.{" "}
+        {focus && <button onClick={() => setClicked(undefined)}>Show all</button>}
+      </p>
+      {shown.length === 0 && <Empty title="Nothing here">Pick another instant or range.</Empty>}
+      <div class="flame" role="group" aria-label="Flame graph" style={{ height: depth * ROW }}>
+        {shown.map(({ frame, from, to }) => (
+          <button
+            class={`${frame.owner} ${focus && frame.depth < focus.depth ? "outer" : ""}`}
+            style={{
+              left: `${100 * from}%`,
+              width: `${100 * (to - from)}%`,
+              top: (frame.depth - 1) * ROW,
+            }}
+            title={describe(frame)}
+            aria-pressed={frame === focus}
+            onClick={() => choose(frame)}
+          >
+            {to - from > 0.02 && (
+              <span>
+                {frame.name} <i>{frame.location}</i> <i>{size(frame.bytes)}</i>
+              </span>
+            )}
+          </button>
+        ))}
+      </div>
+    </>
+  );
+}

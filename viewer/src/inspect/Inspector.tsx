@@ -1,0 +1,114 @@
+// What was live at the instant, or allocated in the range: as tables, or as a flame graph.
+
+import type { JSX } from "preact";
+import { useRef } from "preact/hooks";
+
+import { useKeys } from "../app/keys";
+import { type Scene, useScene } from "../app/scene";
+import type { Tab } from "../app/state";
+import type { Block, Frames, Table } from "../data/types";
+import type { Answer } from "../data/useAnswer";
+import { Picker, Segmented } from "../ui/controls";
+import { FlameGraph } from "./FlameGraph";
+import { Blocks, Sites, type Paging } from "./tables";
+
+const FRAMES: Record<Frames, string> = {
+  yours: "your code",
+  libraries: "with libraries",
+  all: "every frame",
+  scopes: "scopes",
+};
+
+export function tabOf({ state, subject }: Scene): Tab {
+  return state.tab === "blocks" && !subject.has_blocks ? "sites" : (state.tab ?? "sites");
+}
+
+export function Inspector(props: { blocks: Answer<Table<Block>>; paging: Paging }): JSX.Element {
+  const scene = useScene();
+  const { state, subject, update } = scene;
+  const tab = tabOf(scene);
+  const frames = subject.frames.find((frames) => frames === state.frames) ?? subject.frames[0];
+  const search = useRef<HTMLInputElement>(null);
+  useKeys({ "/": () => search.current?.focus() });
+  const tabs: [Tab, string][] = [
+    ["sites", "Sites"],
+    ["blocks", "Blocks"],
+    ["flame", "Flame graph"],
+  ];
+  return (
+    <section class="card inspector">
+      <div class="toolbar">
+        <Segmented
+          class="tabs"
+          label="Show"
+          value={tab}
+          options={tabs.filter(([tab]) => tab !== "blocks" || subject.has_blocks)}
+          onChange={(tab) => update({ tab, sort: undefined, order: undefined })}
+        />
+        <span class="spacer" />
+        <SelectionPicker />
+        {tab === "sites" && (
+          <Picker
+            label="By"
+            value={state.group ?? "line"}
+            options={[
+              ["line", "line"],
+              ["stack", "stack"],
+            ]}
+            onChange={(group) => update({ group })}
+          />
+        )}
+        {tab === "flame" ? (
+          <Picker
+            label="Frames"
+            value={frames}
+            options={subject.frames.map((frames) => [frames, FRAMES[frames]])}
+            onChange={(frames) => update({ frames })}
+          />
+        ) : (
+          <input
+            ref={search}
+            type="search"
+            aria-label="Search"
+            placeholder="Search"
+            value={state.search ?? ""}
+            onInput={(event) => update({ search: event.currentTarget.value })}
+          />
+        )}
+      </div>
+      {tab === "sites" && <Sites paging={props.paging} />}
+      {tab === "blocks" && <Blocks answer={props.blocks} paging={props.paging} />}
+      {tab === "flame" && <FlameGraph frames={frames} />}
+    </section>
+  );
+}
+
+/** Chooses among the named instants and, unless `isInstantOnly`, the range. */
+export function SelectionPicker({ isInstantOnly }: { isInstantOnly?: boolean }): JSX.Element {
+  const scene = useScene();
+  const { subject, fatal, atInstant, instant } = scene;
+  const isFatal = typeof atInstant !== "string" && instant.event === fatal?.at.event;
+  const named = typeof atInstant === "string" ? atInstant : isFatal ? "failure" : "picked";
+  const inRange = scene.state.range && scene.backend.live ? "this range" : "the run";
+  const options: ([string, string] | false)[] = [
+    named === "picked" && ["picked", `live ${scene.instantWords}`],
+    fatal !== undefined && ["failure", "live when it ran out"],
+    subject.peak_bytes !== null && ["peak", "live at the peak"],
+    subject.end_bytes !== null && ["end", "live at the end"],
+    !isInstantOnly && subject.tells_allocated && ["range", `allocated in ${inRange}`],
+  ];
+  const choose = (choice: string) => {
+    if (choice === "range") return scene.update({ over: "range" });
+    const at =
+      choice === "peak" || choice === "end" ? choice : choice === "failure" ? fatal?.at : instant;
+    scene.update({ at, over: undefined });
+  };
+  return (
+    <Picker
+      label="Show"
+      value={scene.isOverRange && !isInstantOnly ? "range" : named}
+      options={options.filter((option) => option !== false)}
+      onChange={choose}
+    />
+  );
+}

@@ -1,0 +1,224 @@
+import type { JSX } from "preact";
+import { useState } from "preact/hooks";
+
+import { type Scene, useScene } from "../app/scene";
+import type * as Data from "../data/types";
+import { type Answer, useAnswer } from "../data/useAnswer";
+import { count, counted, percent, tensor } from "../format";
+import { Bar, Count, SiteName, Size } from "../ui/figures";
+import { Empty, Loaded } from "../ui/states";
+import { type Column, Table } from "../ui/Table";
+
+const PAGE_ROWS = 50;
+/** More would only slow the page; a search or another order reaches the rest. */
+const MOST_ROWS = 3200;
+
+export interface Paging {
+  rows: Data.Rows;
+  more?: () => void;
+}
+
+/** The rows that the state asks for. Another tab or search starts again from one page. */
+export function usePaging({ state }: Scene): Paging {
+  const key = `${state.tab} ${state.search}`;
+  const [paged, setPaged] = useState({ key, limit: PAGE_ROWS });
+  const limit = paged.key === key ? paged.limit : PAGE_ROWS;
+  const { search = "", sort = "bytes", order } = state;
+  return {
+    rows: { search, sort, ascending: order === "ascending", limit },
+    more: limit < MOST_ROWS ? () => setPaged({ key, limit: 4 * limit }) : undefined,
+  };
+}
+
+export function Total({ whole }: { whole: Data.Amount }): JSX.Element {
+  const scene = useScene();
+  const where = scene.when === "run" ? "in the run" : "in this range";
+  return (
+    <span data-figure="total">
+      <b>
+        <Size bytes={whole.bytes} />
+      </b>
+      {scene.subject.counts_blocks && ` in ${counted(whole.blocks, "block")}`}{" "}
+      {scene.isOverRange ? `allocated ${where}` : `live ${scene.instantWords}`}
+    </span>
+  );
+}
+
+interface ListingProps<Row> {
+  label: string;
+  table: Data.Table<Row>;
+  columns: (Column<Row> | false)[];
+  paging: Paging;
+  isChosen: (row: Row) => boolean;
+  onChoose: (row: Row) => void;
+  /** Whether even its total covers only some. */
+  isSample?: boolean;
+}
+
+function Listing<Row>({ table, paging, isSample, ...rest }: ListingProps<Row>) {
+  const scene = useScene();
+  const { search } = paging.rows;
+  const unlisted = table.count - table.rows.length;
+  return (
+    <>
+      <p class="summary">
+        {isSample ? (
+          "This range has too many blocks to list. These are the largest and longest lived; zoom in for all."
+        ) : (
+          <Total whole={table.whole} />
+        )}
+        {search && (
+          <span data-figure="found">
+            ; <Size bytes={table.found.bytes} /> of it matches
+          </span>
+        )}
+        {table.complete === false && !isSample && ". This export keeps only the largest rows"}
+      </p>
+      {table.rows.length === 0 ? (
+        <Empty title={search ? "Nothing matches" : "Nothing here"}>
+          {search
+            ? "A search looks in scopes, labels, functions and files."
+            : "Pick another instant or range."}
+        </Empty>
+      ) : (
+        <Table
+          rows={table.rows}
+          order={paging.rows}
+          onOrder={({ sort, ascending }) =>
+            scene.update({ sort, order: ascending ? "ascending" : undefined })
+          }
+          {...rest}
+        />
+      )}
+      {unlisted > 0 && (
+        <p class="summary">
+          {count(unlisted)} more {paging.more && <button onClick={paging.more}>Show more</button>}
+        </p>
+      )}
+    </>
+  );
+}
+
+export function shareColumn<Row extends { bytes: number }>(whole: number): Column<Row> {
+  return {
+    title: "Share",
+    cell: ({ bytes }) => (
+      <span class="share">
+        <Bar part={bytes} whole={whole} />
+        <span>{percent(bytes, whole)}</span>
+      </span>
+    ),
+  };
+}
+
+export function Sites({ paging }: { paging: Paging }): JSX.Element {
+  const scene = useScene();
+  const { about, when, state, subject, isOverRange } = scene;
+  const group = state.group ?? "line";
+  const answer = useAnswer({ ask: "sites", ...about, when, group, rows: paging.rows });
+  const columns = ({
+    whole,
+    names,
+  }: Data.Table<Data.SiteRow>): (Column<Data.SiteRow> | false)[] => [
+    {
+      title: isOverRange ? "Allocated" : "Live",
+      sort: "bytes",
+      cell: (row) => <Size bytes={row.bytes} />,
+    },
+    shareColumn(whole.bytes),
+    subject.counts_blocks && {
+      title: "Blocks",
+      sort: "blocks",
+      cell: (row) => <Count number={row.blocks} />,
+    },
+    {
+      title: "Site",
+      kind: "wide",
+      sort: "name",
+      cell: (row) => (
+        <SiteName name={names[row.site]} by={subject.has_timeline ? scene.by : undefined} />
+      ),
+    },
+    subject.pool === null && { title: "Pool", kind: "text", cell: (row) => names[row.site]?.pool },
+    isOverRange
+      ? subject.end_bytes !== null && {
+          title: "Change in live",
+          sort: "change",
+          cell: (row) => <Size bytes={row.change} signed />,
+        }
+      : subject.allocations !== null && {
+          title: "Allocations in run",
+          sort: "allocations",
+          cell: (row) => <Count number={row.allocations} />,
+        },
+  ];
+  return (
+    <Loaded answer={answer}>
+      {(table) => (
+        <Listing
+          label="Sites"
+          table={table}
+          columns={columns(table)}
+          paging={paging}
+          isChosen={(row) => row.site === state.site}
+          onChoose={(row) => scene.update({ site: row.site, block: undefined })}
+        />
+      )}
+    </Loaded>
+  );
+}
+
+export function Blocks(props: {
+  answer: Answer<Data.Table<Data.Block>>;
+  paging: Paging;
+}): JSX.Element {
+  const scene = useScene();
+  const columns = ({ names, rows }: Data.Table<Data.Block>): (Column<Data.Block> | false)[] => {
+    const shape = ({ site }: Data.Block) => names[site] && tensor(names[site]);
+    return [
+      { title: "Size", sort: "bytes", cell: (row) => <Size bytes={row.bytes} /> },
+      {
+        title: "Site",
+        kind: "wide",
+        sort: "name",
+        cell: (row) => <SiteName name={names[row.site]} by={scene.by} />,
+      },
+      rows.some(shape) && {
+        title: "Tensor",
+        kind: "text",
+        cell: (row) => <code>{shape(row)}</code>,
+      },
+      scene.subject.has_timeline && {
+        title: "Allocated",
+        sort: "born",
+        cell: (row) => scene.time(row.born),
+      },
+      scene.subject.has_timeline && {
+        title: "Lived",
+        sort: "lifetime",
+        cell: ({ born, died }) =>
+          died === null ? <span class="dim">to the end</span> : scene.span(died - born),
+      },
+      rows.some((row) => row.address) && {
+        title: "Address",
+        sort: "address",
+        cell: (row) => <code>{row.address}</code>,
+      },
+    ];
+  };
+  return (
+    <Loaded answer={props.answer}>
+      {(table) => (
+        <Listing
+          label="Blocks"
+          table={table}
+          columns={columns(table)}
+          paging={props.paging}
+          isSample={scene.isOverRange && table.complete === false}
+          isChosen={(row) => row.id === scene.state.block}
+          onChoose={(row) => scene.update({ site: row.site, block: row.id })}
+        />
+      )}
+    </Loaded>
+  );
+}

@@ -1,0 +1,153 @@
+// Single blocks under the timeline: each as long as it lived, and the taller the larger.
+
+import type { JSX } from "preact";
+import { useMemo } from "preact/hooks";
+
+import { useScene } from "../app/scene";
+import type * as Data from "../data/types";
+import type { Answer } from "../data/useAnswer";
+import { count, counted, size, title } from "../format";
+import { layerVariable, SiteName } from "../ui/figures";
+import { Failure } from "../ui/states";
+import { type Brush, LEFT, TimeAxis, useCanvas, useWidth } from "./canvas";
+import { type Point, useGestures } from "./gestures";
+import { Brushed, Tooltip } from "./Tooltip";
+
+const HEIGHT = 132;
+const [THINNEST, THICKEST] = [4, 22];
+const SHORTEST = 2;
+/** Layers too dark for black text. */
+const DARK_LAYERS = [0, 7];
+
+interface Placed {
+  block: Data.Block;
+  left: number;
+  right: number;
+  top: number;
+  height: number;
+}
+
+/** Puts each block, largest first, in the lowest gap that takes it. Some find none. */
+function place(blocks: Data.Block[], axis: TimeAxis): Placed[] {
+  const visible = blocks.filter(
+    ({ born, died }) => born <= axis.range.to && (died ?? Infinity) >= axis.range.from,
+  );
+  const isThroughout = ({ born, died }: Data.Block) =>
+    Number(born < axis.range.from && !axis.has(died ?? Infinity));
+  visible.sort((a, b) => isThroughout(a) - isThroughout(b) || b.bytes - a.bytes || a.born - b.born);
+  const largest = Math.max(1, visible[0]?.bytes ?? 1);
+  const placed: Placed[] = [];
+  for (const block of visible) {
+    const left = Math.min(Math.max(LEFT, axis.x(block.born)), LEFT + axis.pixels - SHORTEST);
+    const right = Math.max(
+      left + SHORTEST,
+      Math.min(LEFT + axis.pixels, axis.x(block.died ?? Infinity)),
+    );
+    const scale = Math.min(1, Math.sqrt(block.bytes / largest));
+    const height = Math.max(THINNEST, Math.round(scale * (visible.length > 40 ? 14 : THICKEST)));
+    const crossing = placed.filter((other) => other.left < right && left < other.right);
+    let top = HEIGHT - height;
+    for (const other of crossing.sort((a, b) => b.top - a.top)) {
+      if (other.top < top + height && top < other.top + other.height) top = other.top - height;
+    }
+    if (top >= 0) placed.push({ block, left, right, top, height });
+  }
+  return placed;
+}
+
+function drawBlock(brush: Brush, at: Placed, name: Data.Name | undefined, layer?: number | null) {
+  const { context, colour } = brush;
+  const width = Math.max(at.right - at.left - 1, SHORTEST - 0.5);
+  context.fillStyle = colour(layerVariable(layer));
+  context.fillRect(at.left, at.top + 1, width, at.height - 1);
+  const texts = [`${title(name)}  ${size(at.block.bytes)}`, title(name), size(at.block.bytes)];
+  const text = at.height >= 13 && texts.find((text) => context.measureText(text).width < width - 8);
+  if (!text) return;
+  const ink = layer == null ? colour("--text") : DARK_LAYERS.includes(layer) ? "#fff" : "#000";
+  Object.assign(context, { fillStyle: ink, textAlign: "left", textBaseline: "middle" });
+  context.fillText(text, at.left + 4, at.top + at.height / 2 + 1);
+}
+
+export function Lifetimes({ answer }: { answer: Answer<Data.Lifetimes> }): JSX.Element {
+  const scene = useScene();
+  const [frame, width] = useWidth();
+  const axis = new TimeAxis(scene.range, width);
+  const { rows = [], names = {}, count: all = null } = answer.value ?? {};
+  const placed = useMemo(
+    () => place(rows, axis),
+    [answer.value, axis.range.from, axis.range.to, width],
+  );
+  const chosen = placed.find(({ block }) => block.id === scene.state.block);
+
+  const draw = (brush: Brush) => {
+    const { context, colour } = brush;
+    for (const at of placed) {
+      const name = names[at.block.site];
+      drawBlock(brush, at, name, name?.layers?.[scene.by]);
+    }
+    if (!scene.isOverRange && axis.has(scene.instant.ns)) {
+      context.fillStyle = colour("--cursor");
+      context.fillRect(Math.round(axis.x(scene.instant.ns)) - 1, 0, 2, HEIGHT);
+    }
+    if (!chosen) return;
+    Object.assign(context, { strokeStyle: colour("--text"), lineWidth: 2 });
+    context.strokeRect(
+      chosen.left - 0.5,
+      chosen.top + 0.5,
+      chosen.right - chosen.left,
+      chosen.height,
+    );
+  };
+  const inputs = [placed, chosen, scene.by, scene.instant.ns, scene.isOverRange];
+  const canvas = useCanvas([width, HEIGHT], draw, inputs);
+
+  const blockAt = ({ x, y }: Point) => {
+    const level = placed.filter((at) => at.top <= y && y < at.top + at.height);
+    const within = (slack: number) =>
+      level.find((at) => at.left - slack <= x && x < at.right + slack);
+    return (within(0) ?? within(3))?.block;
+  };
+  const choose = (block?: Data.Block) => scene.update({ block: block?.id, site: block?.site });
+  const { handlers, hover, brushed } = useGestures(scene, axis, (point) => choose(blockAt(point)));
+  const hovered = hover && blockAt(hover);
+
+  return (
+    <div class="plot lifetimes" ref={frame} aria-busy={answer.isLoading}>
+      <p class="caption">
+        <b>Blocks</b> {answer.value && caption(placed.length, all)}
+      </p>
+      {answer.error ? (
+        <Failure error={answer.error} />
+      ) : (
+        <canvas
+          ref={canvas}
+          style={{ height: HEIGHT, cursor: hovered ? "pointer" : undefined }}
+          role="img"
+          aria-label="Lifetimes of single blocks"
+          {...handlers}
+        />
+      )}
+      <Brushed brushed={brushed} />
+      {hover && hovered && (
+        <Tooltip at={hover} width={width}>
+          <div class="row heading">
+            <span>
+              {hovered.died === null
+                ? "never freed"
+                : `lived ${scene.span(hovered.died - hovered.born)}`}
+            </span>
+            <b>{size(hovered.bytes)}</b>
+          </div>
+          <SiteName name={names[hovered.site]} by={scene.by} />
+        </Tooltip>
+      )}
+    </div>
+  );
+}
+
+function caption(shown: number, all: number | null): string {
+  if (all === null) return `${count(shown)} of the largest; zoom in for the rest`;
+  if (shown === all)
+    return all === 0 ? "none in this range" : `all ${count(all)}, each as long as it lived`;
+  return `${count(shown)} of ${counted(all, "block")}, each as long as it lived; zoom in for more`;
+}

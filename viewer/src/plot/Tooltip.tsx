@@ -1,0 +1,23 @@
+import type { ComponentChildren, JSX } from "preact";
+
+import type { Gestures, Point } from "./gestures";
+
+interface Props {
+  at: Point;
+  width: number;
+  children: ComponentChildren;
+}
+
+/** Beside the pointer, on the side that has more room. */
+export function Tooltip({ at, width, children }: Props): JSX.Element {
+  const side = at.x > width / 2 ? { right: width - at.x + 14 } : { left: at.x + 14 };
+  return (
+    <div class="tooltip" role="tooltip" style={{ ...side, top: Math.max(0, at.y - 40) }}>
+      {children}
+    </div>
+  );
+}
+
+export function Brushed({ brushed }: Pick<Gestures, "brushed">): JSX.Element | null {
+  return brushed ? <div class="brushed" style={brushed} /> : null;
+}

@@ -1,0 +1,83 @@
+// What the plots share: their size, their colours, and the time axis.
+
+import type { RefObject } from "preact";
+import { useContext, useLayoutEffect, useRef, useState } from "preact/hooks";
+
+import { ThemeContext } from "../app/theme";
+import type { Range } from "../data/types";
+
+/** The same for every plot, so that their time axes line up. */
+export const LEFT = 66;
+export const RIGHT = 12;
+export const FONT = "11px system-ui, sans-serif";
+
+/** Maps times to the pixels between the margins, and back. */
+export class TimeAxis {
+  readonly pixels: number;
+
+  constructor(
+    readonly range: Range,
+    width: number,
+  ) {
+    this.pixels = Math.max(1, Math.floor(width) - LEFT - RIGHT);
+  }
+
+  get span(): number {
+    return this.range.to - this.range.from;
+  }
+
+  x(ns: number): number {
+    return LEFT + ((ns - this.range.from) / this.span) * this.pixels;
+  }
+
+  ns(x: number): number {
+    return this.range.from + ((x - LEFT) / this.pixels) * this.span;
+  }
+
+  has(ns: number): boolean {
+    return ns >= this.range.from && ns <= this.range.to;
+  }
+}
+
+export interface Brush {
+  context: CanvasRenderingContext2D;
+  /** The value of one of the style sheet's variables. */
+  colour(variable: string): string;
+}
+
+export function useWidth(): [RefObject<HTMLDivElement>, number] {
+  const element = useRef<HTMLDivElement>(null);
+  const [width, setWidth] = useState(0);
+  useLayoutEffect(() => {
+    const measure = () => setWidth(element.current?.clientWidth ?? 0);
+    const observer = new ResizeObserver(measure);
+    if (element.current) observer.observe(element.current);
+    measure();
+    return () => observer.disconnect();
+  }, []);
+  return [element, width];
+}
+
+/** Draws in CSS pixels at the screen's own resolution, whenever one of `inputs` changes. */
+export function useCanvas(
+  [width, height]: [number, number],
+  draw: (brush: Brush) => void,
+  inputs: unknown[],
+): RefObject<HTMLCanvasElement> {
+  const canvas = useRef<HTMLCanvasElement>(null);
+  const theme = useContext(ThemeContext).name;
+  useLayoutEffect(() => {
+    const context = canvas.current?.getContext("2d");
+    if (!context || width === 0) return;
+    const [across, down] = [width, height].map((side) => Math.round(side * devicePixelRatio));
+    if (context.canvas.width !== across || context.canvas.height !== down) {
+      Object.assign(context.canvas, { width: across, height: down });
+    }
+    context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    context.clearRect(0, 0, width, height);
+    context.font = FONT;
+    const style = getComputedStyle(document.documentElement);
+    draw({ context, colour: (variable) => style.getPropertyValue(variable) });
+  }, [width, height, theme, ...inputs]);
+  return canvas;
+}

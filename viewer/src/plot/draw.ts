@@ -1,0 +1,204 @@
+// Paints a timeline: its axes, layers, lines and marks.
+
+import type { Scene } from "../app/scene";
+import type { Timeline } from "../data/types";
+import { count, duration, roundSize, size } from "../format";
+import { layerVariable } from "../ui/figures";
+import { type Brush, LEFT, type TimeAxis } from "./canvas";
+
+export const TOP = 22;
+export const BOTTOM = 22;
+
+/** Lines differ by their dashes, so that none depends on colour. */
+export const LINE_STYLES: Record<string, { dashes: number[]; variable: string }> = {
+  reserved: { dashes: [], variable: "--text" },
+  RSS: { dashes: [2, 3], variable: "--text" },
+  "device use": { dashes: [8, 3, 2, 3], variable: "--text" },
+  capacity: { dashes: [7, 4], variable: "--critical" },
+};
+
+export interface Picture {
+  scene: Scene;
+  timeline: Timeline;
+  axis: TimeAxis;
+  height: number;
+  /** For each pixel, its column of the timeline, or -1. */
+  columns: Int32Array;
+  lines: Timeline["lines"];
+  /** Whether to mark the peak and the chosen instant. */
+  isMarked: boolean;
+}
+
+/** For each pixel, the fullest of the columns under it, so that no peak is lost. */
+export function fullestColumns(timeline: Timeline, axis: TimeAxis): Int32Array {
+  const { range, totals } = timeline;
+  const column = (x: number) =>
+    ((axis.ns(x) - range.from) / (range.to - range.from)) * totals.length;
+  return Int32Array.from({ length: axis.pixels }, (_, pixel) => {
+    const end = Math.min(totals.length, Math.ceil(column(LEFT + pixel + 1) - 1e-6));
+    let best = -1;
+    for (let at = Math.max(0, Math.floor(column(LEFT + pixel) + 1e-6)); at < end; at++) {
+      if ((totals[at] ?? 0) > (totals[best] ?? -Infinity)) best = at;
+    }
+    return best;
+  });
+}
+
+export function highest(values: (number | null)[], columns: Int32Array): number {
+  return columns.reduce((most, column) => Math.max(most, values[column] ?? 0), 0);
+}
+
+export function drawTimeline(brush: Brush, picture: Picture): void {
+  const { timeline, columns, lines, height } = picture;
+  const series = [timeline.totals, ...lines.map((line) => line.bytes)];
+  const top = 1.04 * Math.max(4, ...series.map((values) => highest(values, columns)));
+  const y = (bytes: number) => height - BOTTOM - (bytes / top) * (height - TOP - BOTTOM);
+  drawSizeAxis(brush, picture, top, y);
+  drawTimeAxis(brush, picture);
+  drawLayers(brush, picture, y);
+  drawSteps(brush, picture);
+  drawLines(brush, picture, y);
+  drawMarks(brush, picture, y);
+}
+
+type Scale = (bytes: number) => number;
+
+function label(
+  { context, colour }: Brush,
+  text: string,
+  [x, y]: [number, number],
+  variable = "--dim",
+) {
+  context.fillStyle = colour(variable);
+  context.fillText(text, x, y);
+}
+
+function drawSizeAxis(brush: Brush, { axis }: Picture, top: number, y: Scale) {
+  const { context, colour } = brush;
+  const step = 2 ** Math.max(0, Math.ceil(Math.log2((top * 28) / (y(0) - y(top)))));
+  Object.assign(context, { textAlign: "right", textBaseline: "middle" });
+  for (let bytes = 0; bytes <= top; bytes += step) {
+    context.fillStyle = colour("--grid");
+    context.fillRect(LEFT, Math.round(y(bytes)), axis.pixels, 1);
+    label(brush, roundSize(bytes), [LEFT - 8, y(bytes)]);
+  }
+}
+
+const LONG_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 360, 720, 1440].map((minutes) => minutes * 60e9);
+
+function drawTimeAxis(brush: Brush, { scene, axis, height }: Picture) {
+  const { timed } = scene.overview;
+  const [from, to] = [axis.range.from - scene.whole.from, axis.range.to - scene.whole.from];
+  const least = Math.max(1, (axis.span * 100) / axis.pixels);
+  const decimal = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(least)));
+  const steps = timed && least > 50e9 ? LONG_STEPS : decimal;
+  const step = steps.find((step) => step >= least) ?? least;
+  Object.assign(brush.context, { textAlign: "center", textBaseline: "top" });
+  for (let ns = Math.ceil(from / step) * step; ns <= to; ns += step) {
+    const x = Math.round(axis.x(ns + scene.whole.from));
+    const text = ns === 0 ? "0" : timed ? duration(ns, step, to) : count(ns);
+    const overhang = x + brush.context.measureText(text).width / 2 - (LEFT + axis.pixels + 10);
+    label(brush, text, [x - Math.max(0, overhang), height - BOTTOM + 8]);
+    brush.context.fillRect(x, height - BOTTOM + 1, 1, 4);
+  }
+  brush.context.textAlign = "left";
+  if (!timed) label(brush, "event", [4, height - BOTTOM + 8]);
+}
+
+/** From the top down, each over the one before, which leaves no seams. */
+function drawLayers({ context, colour }: Brush, { timeline, columns }: Picture, y: Scale) {
+  const tops = Float64Array.from(columns, (column) => timeline.totals[column] ?? 0);
+  for (const layer of timeline.layers.toReversed()) {
+    context.beginPath();
+    context.moveTo(LEFT, y(0));
+    columns.forEach((column, pixel) => {
+      const top = Math.max(0, tops[pixel] ?? 0);
+      context.lineTo(LEFT + pixel, y(top));
+      context.lineTo(LEFT + pixel + 1, y(top));
+      tops[pixel] = top - (layer.bytes[column] ?? 0);
+    });
+    context.lineTo(LEFT + columns.length, y(0));
+    context.fillStyle = colour(layerVariable(layer.colour));
+    context.fill();
+  }
+}
+
+function drawLines({ context, colour }: Brush, { lines, columns }: Picture, y: Scale) {
+  for (const { name, bytes } of lines) {
+    const { dashes = [], variable = "--text" } = LINE_STYLES[name] ?? {};
+    context.beginPath();
+    columns.forEach((column, pixel) => {
+      const value = bytes[column];
+      if (value == null) return;
+      context.lineTo(LEFT + pixel, y(value));
+      context.lineTo(LEFT + pixel + 1, y(value));
+    });
+    Object.assign(context, { strokeStyle: colour(variable), lineWidth: 1.25, lineJoin: "round" });
+    context.setLineDash(dashes);
+    context.stroke();
+  }
+  context.setLineDash([]);
+}
+
+/** A step's number stands just before its end. */
+function drawSteps(brush: Brush, { timeline, axis, height }: Picture) {
+  const { context, colour } = brush;
+  Object.assign(context, { textAlign: "right", textBaseline: "top" });
+  let labelled = LEFT;
+  for (const { number, ns } of timeline.steps.filter((step) => axis.has(step.ns))) {
+    const x = Math.round(axis.x(ns));
+    const text = `step ${count(number)}`;
+    const hasRoom = x - labelled > context.measureText(text).width + 10;
+    context.fillStyle = colour("--step");
+    context.fillRect(x, hasRoom ? 2 : 14, 1, hasRoom ? height - BOTTOM - 2 : 5);
+    if (!hasRoom) continue;
+    label(brush, text, [x - 4, 2]);
+    labelled = x;
+  }
+}
+
+/** A word on a plate, on whichever side of `x` has room. */
+function flag(
+  brush: Brush,
+  axis: TimeAxis,
+  text: string,
+  [x, y]: [number, number],
+  variable: string,
+) {
+  const { context, colour } = brush;
+  const width = context.measureText(text).width + 10;
+  const left = x + 7 + width > LEFT + axis.pixels ? x - 7 - width : x + 7;
+  context.beginPath();
+  context.roundRect(left, y - 8, width, 16, 3);
+  context.fillStyle = colour(variable);
+  context.fill();
+  Object.assign(context, { textAlign: "left", textBaseline: "middle" });
+  label(brush, text, [left + 5, y + 0.5], "--surface");
+}
+
+function drawMarks(brush: Brush, picture: Picture, y: Scale) {
+  const { context, colour } = brush;
+  const { scene, timeline, axis, height } = picture;
+  const rule = (ns: number, variable: string) => {
+    context.fillStyle = colour(variable);
+    context.fillRect(Math.round(axis.x(ns)) - 1, 2, 2, height - BOTTOM - 2);
+  };
+  const failures = timeline.failures.filter((failure) => axis.has(failure.at.ns));
+  if (picture.isMarked && !scene.isOverRange && axis.has(scene.instant.ns)) {
+    rule(scene.instant.ns, "--cursor");
+  }
+  failures.forEach((failure) => rule(failure.at.ns, "--critical"));
+  const [last] = failures;
+  if (last)
+    flag(brush, axis, `refused ${size(last.bytes)}`, [axis.x(last.at.ns), 10], "--critical");
+
+  const { peak, peak_bytes } = scene.subject;
+  if (!picture.isMarked || peak_bytes === null || !axis.has(peak.ns)) return;
+  const [x, top] = [axis.x(peak.ns), y(peak_bytes)];
+  context.beginPath();
+  context.arc(x, top, 3.5, 0, 2 * Math.PI);
+  Object.assign(context, { fillStyle: colour("--text"), strokeStyle: colour("--surface") });
+  context.fill();
+  context.stroke();
+  flag(brush, axis, `peak ${size(peak_bytes)}`, [x, Math.max(top - 10, last ? 28 : 22)], "--text");
+}

@@ -1,0 +1,82 @@
+// The mouse on a plot: a drag or the wheel zooms, a drag with Shift pans, and a click picks.
+
+import type { JSX } from "preact";
+import { useState } from "preact/hooks";
+
+import type { Scene } from "../app/scene";
+import type { Range } from "../data/types";
+import type { TimeAxis } from "./canvas";
+
+export interface Point {
+  x: number;
+  y: number;
+}
+
+interface Drag {
+  startX: number;
+  /** The range when a pan began. */
+  panned?: Range;
+}
+
+export interface Gestures {
+  handlers: JSX.HTMLAttributes<HTMLCanvasElement>;
+  hover?: Point;
+  /** The pixels being dragged across. */
+  brushed?: { left: number; width: number };
+}
+
+/** A shorter drag is a click. */
+const SHORTEST_DRAG = 4;
+const WHEEL_LINE = 30;
+
+export function useGestures(
+  scene: Scene | undefined,
+  axis: TimeAxis,
+  onClick: (point: Point) => void,
+): Gestures {
+  const [pointer, setPointer] = useState<Point>();
+  const [drag, setDrag] = useState<Drag>();
+  const point = (event: MouseEvent) => ({ x: event.offsetX, y: event.offsetY });
+  const brushTo = (x: number) =>
+    scene && drag && !drag.panned && Math.abs(x - drag.startX) >= SHORTEST_DRAG
+      ? { left: Math.min(x, drag.startX), width: Math.abs(x - drag.startX) }
+      : undefined;
+
+  const handlers: Gestures["handlers"] = {
+    onPointerDown(event) {
+      if (event.button !== 0) return;
+      event.currentTarget.setPointerCapture(event.pointerId);
+      setDrag({ startX: event.offsetX, panned: event.shiftKey ? axis.range : undefined });
+    },
+    onPointerMove(event) {
+      setPointer(point(event));
+      if (!drag?.panned) return;
+      const moved = axis.ns(drag.startX) - axis.ns(event.offsetX);
+      scene?.show(drag.panned.from + moved, axis.span);
+    },
+    onPointerUp(event) {
+      const brushed = brushTo(event.offsetX);
+      if (brushed) {
+        const from = Math.max(axis.ns(brushed.left), axis.range.from);
+        scene?.show(from, Math.min(axis.ns(brushed.left + brushed.width), axis.range.to) - from);
+      } else if (drag && !drag.panned) onClick(point(event));
+      setDrag(undefined);
+    },
+    onPointerCancel: () => setDrag(undefined),
+    onPointerLeave: () => setPointer(undefined),
+    onDblClick: () => scene?.update({ range: undefined }),
+    onWheel(event) {
+      if (!scene) return;
+      event.preventDefault();
+      const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : WHEEL_LINE;
+      if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
+        scene.show(axis.range.from + (event.deltaX * unit * axis.span) / axis.pixels, axis.span);
+      } else {
+        // A pinch arrives as a wheel with Ctrl, in much smaller steps.
+        const speed = event.ctrlKey ? 0.01 : 0.003;
+        scene.zoom(Math.exp(event.deltaY * unit * speed), axis.ns(event.offsetX));
+      }
+    },
+  };
+  return { handlers, hover: drag ? undefined : pointer, brushed: pointer && brushTo(pointer.x) };
+}

@@ -1,0 +1,70 @@
+// Small pieces that show a figure or a name.
+
+import type { ComponentChildren, JSX } from "preact";
+
+import type { Name, Stacking } from "../data/types";
+import { count, signedSize, size, title } from "../format";
+
+export function Unknown(): JSX.Element {
+  return <span class="dim">unknown</span>;
+}
+
+/** Rounded to read, and exact in its tooltip. */
+export function Size({ bytes, signed }: { bytes: number | null; signed?: boolean }): JSX.Element {
+  if (bytes === null) return <Unknown />;
+  return (
+    <data value={bytes} title={`${count(bytes)} bytes`}>
+      {signed ? signedSize(bytes) : size(bytes)}
+    </data>
+  );
+}
+
+export function Count({ number }: { number: number | null }): JSX.Element {
+  return number === null ? <Unknown /> : <data value={number}>{count(number)}</data>;
+}
+
+/** The CSS variable of a layer, or of all that has none. */
+export function layerVariable(colour: number | null | undefined): string {
+  return `--layer-${colour ?? "rest"}`;
+}
+
+export function Swatch({ colour }: { colour: number | null | undefined }): JSX.Element {
+  return <span class="swatch" style={{ background: `var(${layerVariable(colour)})` }} />;
+}
+
+export function Bar({ part, whole }: { part: number; whole: number }): JSX.Element {
+  const share = whole > 0 ? Math.min(1, Math.abs(part) / whole) : 0;
+  return (
+    <span class="bar" aria-hidden="true">
+      <span style={{ width: `${100 * share}%` }} />
+    </span>
+  );
+}
+
+export function Tile(props: { label: string; children: ComponentChildren }): JSX.Element {
+  return (
+    <div class="tile">
+      <dt>{props.label}</dt>
+      <dd>{props.children}</dd>
+    </div>
+  );
+}
+
+/** One line: the title, and then whatever else places the site. */
+export function SiteName({ name, by }: { name: Name | undefined; by?: Stacking }): JSX.Element {
+  const first = title(name);
+  const { scope, location, within } = name ?? {};
+  const rest = [scope, name?.function].filter((word) => word && word !== first);
+  const context = [...rest, location, !name?.label && !scope && within && `in ${within}`].filter(
+    Boolean,
+  );
+  return (
+    <span class="site" title={[first, ...context].join("\n")}>
+      {by && <Swatch colour={name?.layers?.[by]} />}
+      <span class="name">{first}</span>
+      {context.map((word) => (
+        <span class="context">{word}</span>
+      ))}
+    </span>
+  );
+}

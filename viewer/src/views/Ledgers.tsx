@@ -1,0 +1,91 @@
+// Each device at its fullest, from the process's total down to its tensors.
+
+import type { JSX } from "preact";
+
+import { useScene } from "../app/scene";
+import type { Ledger, LedgerLine } from "../data/types";
+import { Bar, Size } from "../ui/figures";
+
+interface Row {
+  name: string;
+  bytes: number | null;
+  depth: number;
+  remark?: string;
+}
+
+function flattened(lines: LedgerLine[], depth: number): Row[] {
+  return lines.flatMap(({ name, bytes, within = [] }) => [
+    { name, bytes, depth },
+    ...flattened(within, depth + 1),
+  ]);
+}
+
+function source({ device, is_on_host, total_bytes, total_is_estimate }: Ledger): string {
+  if (device === "cpu") return "RSS";
+  if (is_on_host) return "a software device, which the host's ledger holds";
+  if (total_bytes === null) return "the driver does not tell";
+  return total_is_estimate
+    ? "estimated from the driver's nearest reading"
+    : "as the driver counts it";
+}
+
+function rowsOf(ledger: Ledger): Row[] {
+  const { unexplained_bytes: rest, managed_bytes: managed } = ledger;
+  const rows = [
+    { name: "this process", bytes: ledger.total_bytes, depth: 0, remark: source(ledger) },
+    ...flattened(ledger.lines, 1),
+  ];
+  if (rest !== null) {
+    const own =
+      ledger.device === "cpu" ? "kept by the heap, stacks, static data" : "the driver's own";
+    rows.push({
+      name: "unexplained",
+      bytes: rest,
+      depth: 1,
+      remark: rest < 0 ? "allocated and not resident" : own,
+    });
+  }
+  if (managed !== null)
+    rows.push({ name: "managed memory", bytes: managed, depth: 0, remark: "at most" });
+  return rows;
+}
+
+export function Ledgers(): JSX.Element {
+  const scene = useScene();
+  const isChosen = (ledger: Ledger) => Number(ledger.device === scene.subject.device);
+  const ledgers = scene.overview.ledgers.toSorted((a, b) => isChosen(b) - isChosen(a));
+  return (
+    <>
+      {ledgers.map((ledger) => {
+        const rows = rowsOf(ledger);
+        const most = Math.max(...rows.map((row) => Math.abs(row.bytes ?? 0)));
+        return (
+          <section class="card">
+            <h2>
+              Ledger of {ledger.device}{" "}
+              <small>
+                {ledger.model && `${ledger.model}, `}at its fullest, {scene.time(ledger.time_ns)}
+              </small>
+            </h2>
+            <table aria-label={`Ledger of ${ledger.device}`}>
+              {rows.map(({ name, bytes, depth, remark }) => (
+                <tr>
+                  <td class="wide" style={{ paddingLeft: 8 + 16 * depth }}>
+                    <span class="site">
+                      <span class={depth === 0 ? "name" : undefined}>{name}</span>
+                      <span class="context">{remark}</span>
+                    </span>
+                  </td>
+                  <td class="figure">
+                    <Size bytes={bytes} />
+                  </td>
+                  <td>{bytes !== null && <Bar part={Math.max(0, bytes)} whole={most} />}</td>
+                </tr>
+              ))}
+            </table>
+          </section>
+        );
+      })}
+    </>
+  );
+}

@@ -1,0 +1,117 @@
+import type { JSX } from "preact";
+
+import { useScene } from "../app/scene";
+import type { Oom, Part } from "../data/types";
+import { sentence, size, subjectName } from "../format";
+import { Size } from "../ui/figures";
+import { Link } from "../ui/Link";
+
+const PARTS: [Part, string][] = [
+  ["live", "held by the program's blocks"],
+  ["pending", "freed, and waiting on a stream"],
+  ["rounding", "set aside beyond what was asked for"],
+  ["cached", "in empty segments"],
+  ["stranded", "free, in segments that live blocks pin"],
+  ["outside", "held by anything but this pool"],
+  ["free", "not taken"],
+];
+
+const VERDICTS: Record<string, string> = {
+  leak: "A leak took the room",
+  "pending-frees": "Freed memory was still waiting on a stream",
+  fragmentation: "The free memory was in pieces",
+  outside: "Memory outside the pool took the room",
+  "too-big": "It needed more than there is",
+};
+
+export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
+  const scene = useScene();
+  const { requested_bytes: request, place } = oom;
+  const happened =
+    request === null
+      ? "The process was killed at its memory limit."
+      : `A request for ${size(request)} failed${place ? ` in ${place}` : ""}.`;
+  return (
+    <div class="post-mortem">
+      <div>
+        <div class="kicker">
+          Out of memory in {subjectName(scene.subject)}
+          <span class="pill critical" data-figure="verdict">
+            {oom.verdict}
+          </span>
+        </div>
+        <h1>{VERDICTS[oom.verdict] ?? "The cause is unknown"}</h1>
+        <p>
+          {happened} {sentence(oom.evidence)}
+        </p>
+        <p class="advice">{oom.advice}</p>
+        <p class="actions">
+          <Link session={scene} to={{ view: "timeline" }}>
+            What was live →
+          </Link>
+          {scene.subject.has_map && (
+            <Link session={scene} to={{ view: "map" }}>
+              Address map →
+            </Link>
+          )}
+          {scene.subject.pool === "torch" && (
+            <Link session={scene} to={{ view: "whatif" }}>
+              Other settings →
+            </Link>
+          )}
+        </p>
+      </div>
+      <Breakdown oom={oom} />
+    </div>
+  );
+}
+
+/** Where the capacity had gone, with the request set against it. */
+function Breakdown({ oom: { breakdown, requested_bytes: request, limit } }: { oom: Oom }) {
+  const parts = PARTS.flatMap(([part, meaning]) => {
+    const bytes = breakdown[`${part}_bytes`];
+    return bytes ? [{ part, meaning, bytes }] : [];
+  });
+  const capacity = {
+    device: "reserved and free; what others held is unknown",
+    unrecorded: "what the pool had reached",
+  };
+  return (
+    <div class="breakdown">
+      <div class="parts" aria-hidden="true">
+        {parts.map(({ part, bytes }) => (
+          <span class={`part-${part}`} style={{ flexGrow: Math.max(0, bytes) }} />
+        ))}
+        {request !== null && <span class="part-request" style={{ flexGrow: request }} />}
+      </div>
+      <table aria-label="Where the capacity had gone">
+        {parts.map(({ part, meaning, bytes }) => (
+          <Line part={part} name={part} meaning={meaning} bytes={bytes} />
+        ))}
+        <Line
+          name="capacity"
+          meaning={(capacity as Record<string, string>)[limit]}
+          bytes={breakdown.capacity_bytes}
+        />
+        {request !== null && <Line part="request" name="request" bytes={request} />}
+      </table>
+    </div>
+  );
+}
+
+function Line(props: { part?: string; name: string; meaning?: string; bytes: number | null }) {
+  return (
+    <tr class={props.part ? undefined : "sum"}>
+      <td class="wide">
+        <span class="site">
+          <span class={`swatch part-${props.part}`} />
+          <span class="name">{props.name}</span>
+          <span class="context">{props.meaning}</span>
+        </span>
+      </td>
+      <td class="figure">
+        <Size bytes={props.bytes} />
+      </td>
+    </tr>
+  );
+}

@@ -1,0 +1,158 @@
+// The same requests, replayed through PyTorch's allocator under other settings.
+
+import type { JSX } from "preact";
+import { useState } from "preact/hooks";
+
+import { useScene } from "../app/scene";
+import type { Scenario, Study } from "../data/types";
+import { useAnswer } from "../data/useAnswer";
+import { count, size } from "../format";
+import { Bar, Count, Size, Tile } from "../ui/figures";
+import { Empty, Loaded } from "../ui/states";
+import { Table } from "../ui/Table";
+
+const FIRST_SCENARIOS = 8;
+
+export function WhatIf(): JSX.Element {
+  const { listing, subject } = useScene();
+  const answer = useAnswer({ ask: "whatif", file: listing.file });
+  const isChosen = (study: Study) => Number(study.device === subject.device);
+  return (
+    <Loaded answer={answer} activity="Replaying the allocator under each setting">
+      {({ pools }) => {
+        const own = pools.filter((study) => study.process === listing.number);
+        if (own.length === 0) {
+          return (
+            <Empty title="No pool to replay">
+              This needs the history of a pool's blocks, as a PyTorch snapshot or a recording has.
+            </Empty>
+          );
+        }
+        return (
+          <div class="page">
+            {own
+              .sort((a, b) => isChosen(b) - isChosen(a))
+              .map((study) => (
+                <Pool key={`${study.name} ${study.device}`} study={study} />
+              ))}
+          </div>
+        );
+      }}
+    </Loaded>
+  );
+}
+
+function conclusion(study: Study): string {
+  const { recommended_conf: conf, saving_bytes: saving, capacity_bytes: capacity } = study;
+  if (study.trusted === false) return "The model does not match this trace";
+  if (study.trusted === null && !study.estimate)
+    return "The model cannot be checked against this trace";
+  if (conf !== null)
+    return saving === null
+      ? "Another setting makes it fit"
+      : `Another setting reserves ${size(saving)} less`;
+  if (capacity !== null && study.needed_bytes > capacity) return "No setting can make it fit";
+  if (study.scenarios[0]?.fits === false) return "No setting that was tried makes it fit";
+  return "No setting saves enough to be worth a change";
+}
+
+/** Settings come from the trace, and this line is pasted into a shell. */
+function exported(conf: string): string {
+  const value = /^[\w:,.]*$/.test(conf) ? conf : `'${conf.replaceAll("'", "'\\''")}'`;
+  return `export PYTORCH_CUDA_ALLOC_CONF=${value}`;
+}
+
+function Pool({ study }: { study: Study }) {
+  const { fidelity, recommended_conf: conf } = study;
+  const figures: [string, number | null][] = [
+    ["Recorded reserve", study.recorded_peak_reserved_bytes],
+    ["Static plan", study.static_plan_bytes],
+    ["Floor", study.floor_bytes],
+    ["With the request", study.needed_bytes > study.floor_bytes ? study.needed_bytes : null],
+    ["Capacity", study.capacity_bytes],
+  ];
+  return (
+    <section class="card hero">
+      <div class="headline">
+        <div>
+          <div class="kicker">
+            {study.name} on {study.device}
+            {study.estimate && <span class="pill warning">an estimate</span>}
+          </div>
+          <h1 class="words">{conclusion(study)}</h1>
+        </div>
+        <dl class="tiles">
+          {figures.map(
+            ([label, bytes]) =>
+              bytes !== null && (
+                <Tile label={label}>
+                  <Size bytes={bytes} />
+                </Tile>
+              ),
+          )}
+        </dl>
+      </div>
+      {conf !== null && <pre class="setting">{exported(conf)}</pre>}
+      <Scenarios study={study} />
+      <ul class="notes">
+        {fidelity && fidelity.total > 0 && (
+          <li>
+            At the recorded settings, the model predicts {count(fidelity.predicted)} of{" "}
+            {count(fidelity.total)} addresses.{" "}
+            {study.trusted === false && "That is too few: do not act on these figures."}
+          </li>
+        )}
+        <li>The floor is the peak of the blocks themselves, which no allocator can go below.</li>
+        {study.notes.map((note) => (
+          <li>{note}</li>
+        ))}
+      </ul>
+    </section>
+  );
+}
+
+function Scenarios({ study }: { study: Study }) {
+  const [showsAll, setShowsAll] = useState(false);
+  const { scenarios, recommended_conf: recommended } = study;
+  const rows = scenarios.filter(
+    ({ recorded, conf }, rank) =>
+      showsAll || rank < FIRST_SCENARIOS || recorded || conf === recommended,
+  );
+  const most = Math.max(...rows.map((row) => row.peak_reserved_bytes));
+  const settings = ({ conf, recorded, validated }: Scenario) => (
+    <span class="site" title={conf}>
+      {conf ? <code>{conf}</code> : "the defaults"}
+      {recorded && <span class="pill info">recorded</span>}
+      {conf === recommended && <span class="pill good">recommended</span>}
+      {!validated && <span class="pill warning">model not validated</span>}
+    </span>
+  );
+  return (
+    <>
+      <Table<Scenario>
+        label="Settings"
+        rows={rows}
+        columns={[
+          { title: "Peak reserved", cell: (row) => <Size bytes={row.peak_reserved_bytes} /> },
+          { title: "", cell: (row) => <Bar part={row.peak_reserved_bytes} whole={most} /> },
+          { title: "Settings, best first", kind: "wide", cell: settings },
+          study.capacity_bytes !== null && {
+            title: "Fits",
+            cell: (row) => (row.fits ? "yes" : "no"),
+          },
+          {
+            title: "Would fit in",
+            cell: ({ smallest_capacity_bytes: bytes }) => bytes !== null && <Size bytes={bytes} />,
+          },
+          { title: "Driver calls", cell: (row) => <Count number={row.driver_calls} /> },
+        ]}
+      />
+      {rows.length < scenarios.length && (
+        <p class="summary">
+          {scenarios.length - rows.length} more, none better{" "}
+          <button onClick={() => setShowsAll(true)}>Show all</button>
+        </p>
+      )}
+    </>
+  );
+}
