@@ -9,7 +9,7 @@ export default defineConfig(
   js.configs.recommended,
   { files: ["**/*.mjs"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
   {
-    files: ["src/**/*.{ts,tsx}"],
+    files: ["**/*.{ts,tsx}"],
     extends: [typescript.configs.strict],
     rules: {
       "@typescript-eslint/explicit-module-boundary-types": "error",

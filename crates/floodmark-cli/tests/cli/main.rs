@@ -22,4 +22,5 @@ mod stacks;
 mod stored;
 mod support;
 mod symbols;
+mod viewing;
 mod vulkan;
