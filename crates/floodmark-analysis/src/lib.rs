@@ -13,6 +13,7 @@ pub mod balance;
 pub mod budget;
 pub mod diff;
 mod finding;
+pub mod fold;
 pub mod fragmentation;
 pub mod growth;
 pub mod holders;

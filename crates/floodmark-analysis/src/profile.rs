@@ -121,7 +121,7 @@ impl ProcessProfile {
         let process = &catalog.processes[id.index()];
         let mut timeline = Timeline::new(process.start_ns);
         let mut residency = Residency::new(catalog, id);
-        let mut inquest = Inquest::new(catalog);
+        let mut inquest = Inquest::new(catalog, id);
         let mut fullest = balance::Watch::new(catalog, id);
         let observers = ((&mut timeline, &mut residency), (&mut inquest, observer));
         let ledger = replay(trace, id, (observers, &mut fullest));

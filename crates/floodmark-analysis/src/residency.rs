@@ -168,6 +168,8 @@ impl Observer for Residency {
                 }
                 self.reserved_at = ledger.now;
             }
+            // A digest lacks most blocks, which would pass for a gap.
+            EventKind::Checkpoint => (self.widest_gap, self.previous_gap) = (None, 0),
             _ => {}
         }
     }

@@ -1,6 +1,6 @@
 //! Memory over time, in a fixed number of buckets that never lose a peak.
 
-use floodmark_format::{Event, EventKind, Gauge};
+use floodmark_format::{Event, EventKind, Folded, Gauge, Outline, Outlined};
 
 use crate::replay::{Block, Cause, Ledger, Observer};
 
@@ -17,12 +17,12 @@ pub struct Series {
 }
 
 impl Series {
-    fn new(start_ns: u64) -> Self {
+    pub(crate) fn new(start_ns: u64) -> Self {
         Self { start_ns, shift: 0, maxima: Vec::new(), latest: 0 }
     }
 
     #[inline]
-    fn set(&mut self, time_ns: u64, value: u64) {
+    pub(crate) fn set(&mut self, time_ns: u64, value: u64) {
         let elapsed = time_ns.saturating_sub(self.start_ns);
         if elapsed >> self.shift >= self.maxima.len() as u64 {
             self.extend_to(elapsed);
@@ -40,6 +40,31 @@ impl Series {
             self.shift += 1;
         }
         self.maxima.resize((elapsed >> self.shift) as usize + 1, self.latest);
+    }
+
+    /// Its buckets up to `end_ns`, if it has any.
+    pub(crate) fn outline(&self, of: Outlined, end_ns: u64) -> Option<Outline> {
+        let mut whole = Some(self.clone()).filter(|series| !series.is_empty())?;
+        whole.set(end_ns, self.latest);
+        let Self { start_ns, shift, maxima, .. } = whole;
+        Some(Outline { of, start_ns, bucket_ns: 1 << shift, maxima })
+    }
+
+    /// Replaces what a digest put in it with the checkpoint's outline.
+    pub(crate) fn restore(&mut self, folded: &Folded, is_own: impl Fn(Outlined) -> bool, now: u64) {
+        let Some(outline) = folded.outlines.iter().find(|outline| is_own(outline.of)) else {
+            return;
+        };
+        *self = Self::new(self.start_ns);
+        let mut time_ns = outline.start_ns;
+        for &max in &outline.maxima {
+            // What one bucket held is not carried into the next.
+            self.latest = 0;
+            self.set(time_ns.min(folded.until_ns), max);
+            time_ns = time_ns.saturating_add(outline.bucket_ns);
+            self.set(time_ns.saturating_sub(1).min(folded.until_ns), max);
+        }
+        self.latest = now;
     }
 
     /// Whether it was ever given a value.
@@ -82,6 +107,16 @@ impl Timeline {
         self.devices.get(index).filter(|series| !series.is_empty())
     }
 
+    fn restore(&mut self, ledger: &Ledger, folded: &Folded) {
+        self.devices.resize(ledger.devices.len(), Series::new(self.rss.start_ns));
+        for (index, (series, device)) in self.devices.iter_mut().zip(&ledger.devices).enumerate() {
+            let is_own =
+                |of| matches!(of, Outlined::Device(id) if ledger.pool(id).device_index() == index);
+            series.restore(folded, is_own, device.live.bytes);
+        }
+        self.rss.restore(folded, |of| of == Outlined::Rss, ledger.gauge(Gauge::Rss).unwrap_or(0));
+    }
+
     #[inline(always)]
     fn update(&mut self, ledger: &Ledger, block: &Block) {
         let index = ledger.pool(block.pool).device_index();
@@ -103,9 +138,11 @@ impl Observer for Timeline {
         self.update(ledger, block);
     }
 
-    fn event(&mut self, _: &Ledger, event: &Event) {
+    fn event(&mut self, ledger: &Ledger, event: &Event) {
         if let EventKind::Gauge { gauge: Gauge::Rss, pool: None, value } = event.kind {
             self.rss.set(event.time_ns, value);
+        } else if let (EventKind::Checkpoint, Some(folded)) = (event.kind, ledger.folded()) {
+            self.restore(ledger, folded);
         }
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use floodmark_format::wire::{LaneId, NO_PROCESS, spool};
 use floodmark_format::{Definition, Ending, LaneBuffer, Problem, Symbolizer};
+use floodmark_live::SizeLimit;
 use floodmark_record::spool::Control;
 use floodmark_record::{RECORDING_VARIABLE, sys};
 
@@ -23,6 +24,8 @@ const HEARTBEAT: Duration = Duration::from_millis(10);
 pub struct Options {
     /// Recording stops rather than leave less than this free on the disk.
     pub min_free_bytes: Option<u64>,
+    /// Older events are folded to keep the file within this.
+    pub max_size: Option<SizeLimit>,
     /// Smaller blocks of the host are recorded without a stack.
     pub min_size_bytes: u64,
     /// Compares every stack with libgcc's, slowly.
@@ -71,7 +74,7 @@ impl Handle {
 impl Collector {
     /// Begins a recording in `file`, which is new and lies at `path`.
     pub fn new(file: File, path: &Path, options: Options) -> io::Result<Self> {
-        let file = SpoolFile::new(file, path, options.min_free_bytes)?;
+        let file = SpoolFile::new(file, path, &options)?;
         let control = file.control;
         control.min_size_bytes.store(options.min_size_bytes, Relaxed);
         control.checks_stacks.store(options.checks_stacks, Relaxed);
@@ -122,8 +125,11 @@ impl Collector {
     pub fn run(&mut self) {
         while !self.control.is_closed() {
             let demand = self.control.demand.load(Acquire);
-            if self.pass().is_err() {
+            if let Err(error) = self.pass() {
                 self.control.stop_for_want_of_room();
+                if error.kind() == io::ErrorKind::Other {
+                    self.problems.push(Problem::loss(format!("folding failed: {error}")));
+                }
             }
             if !self.control.is_closed() {
                 sys::wait(
@@ -146,14 +152,23 @@ impl Collector {
             self.next_sample = now + interval.max(HEARTBEAT / 8 * self.watched.len() as u32);
         }
         self.beat();
+        self.slots.file().tend_flight()?;
+        let mut is_drained = true;
         for index in (0..self.slots.len()).rev() {
-            self.slots.drain(index, |process| self.watched.has_ended(process))?;
+            is_drained &= self.slots.drain(index, |process| self.watched.has_ended(process))?;
             if index % 8 == 7 {
                 self.beat();
             }
         }
+        self.control.waits_for_fold.store(!is_drained, Relaxed);
+        if !is_drained {
+            // More slots would only fill up too.
+            return Ok(());
+        }
         self.watched.forget_ended(&mut self.slots);
-        if self.slots.offer() { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+        // In a bounded spool slots come free again, and a thread that waits too long gives up.
+        let can_go_on = self.slots.offer() || self.control.is_bounded();
+        if can_go_on { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
     fn beat(&mut self) {
@@ -224,6 +239,13 @@ impl Collector {
         let rate = self.slots.file().calibrate();
         let dropped = self.control.dropped_events.load(Relaxed);
         self.problems.extend(spool::losses(stopped_at.map(|tick| rate.nanos(tick)), dropped));
+        let flight = self.slots.file().flight.as_ref();
+        if stopped_at.is_some() && flight.is_some_and(|flight| flight.is_out_of_slots()) {
+            self.problems.push(Problem::warning(
+                "the program's threads had used up their third of the size limit, at 128 KiB \
+                 each; allow the recording more",
+            ));
+        }
         if has_survivors {
             self.problems.push(Problem::loss(
                 "the command left processes running in the background, and what they did after \

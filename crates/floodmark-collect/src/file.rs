@@ -7,13 +7,16 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Instant, SystemTime};
 
 use floodmark_format::wire::spool::PAGE_BYTES;
 use floodmark_format::wire::{Header, TickRate};
+use floodmark_live::Flight;
 use floodmark_record::spool::Control;
 use floodmark_record::sys;
+
+use crate::{Options, bounded};
 
 /// The most that is kept free by default; on a small disk it is a twentieth.
 const DEFAULT_MIN_FREE_BYTES: u64 = 1 << 30;
@@ -23,6 +26,8 @@ pub(crate) struct SpoolFile {
     pub(crate) file: File,
     pub(crate) path: PathBuf,
     pub(crate) control: &'static Control,
+    /// What places its chunks, if it is bounded.
+    pub(crate) flight: Option<Flight>,
     header: Header,
     started: Instant,
     /// Where our chunks lie, with neighbours joined.
@@ -33,12 +38,13 @@ pub(crate) struct SpoolFile {
 
 impl SpoolFile {
     /// Turns a new, empty file into a spool.
-    pub(crate) fn new(file: File, path: &Path, min_free_bytes: Option<u64>) -> io::Result<Self> {
+    pub(crate) fn new(file: File, path: &Path, options: &Options) -> io::Result<Self> {
+        let &Options { min_free_bytes, max_size, .. } = options;
         // Tells readers that the file is still being written.
         let _ = file.try_lock();
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().ok();
-        let header =
-            Header { is_spool: true, ..Header::new(since_1970.map(|time| time.as_nanos() as u64)) };
+        let header = Header::new(since_1970.map(|time| time.as_nanos() as u64));
+        let header = Header { is_spool: true, is_bounded: max_size.is_some(), ..header };
         let mut page = [0; PAGE_BYTES];
         page[..Header::BYTES].copy_from_slice(&header.encode());
         file.write_all_at(&page, 0)?;
@@ -50,12 +56,15 @@ impl SpoolFile {
         control
             .min_free_bytes
             .store(min_free_bytes.unwrap_or(DEFAULT_MIN_FREE_BYTES.min(disk_bytes / 20)), Relaxed);
+        control.max_bytes.store(max_size.map_or(0, |size| size.bytes()), Relaxed);
         control.key.store(RandomState::new().hash_one(path), Relaxed);
         control.end.store(PAGE_BYTES as u64, Relaxed);
         control.pid_namespace.store(sys::pid_namespace().unwrap_or(0), Relaxed);
         control.clock.start(kernel_trusts_tsc());
         let (path, started) = (path.canonicalize()?, Instant::now());
-        Ok(Self { file, path, control, header, started, chunks: Vec::new(), claimed: Vec::new() })
+        let flight = max_size.map(|limit| bounded::take_off(&path, limit)).transpose()?;
+        let (chunks, claimed) = (Vec::new(), Vec::new());
+        Ok(Self { file, path, control, flight, header, started, chunks, claimed })
     }
 
     pub(crate) fn has_room(&self, bytes: usize) -> bool {
@@ -69,20 +78,28 @@ impl SpoolFile {
     /// Measures the clock against the system's, over the whole run so far.
     pub(crate) fn calibrate(&self) -> TickRate {
         let nanos = self.started.elapsed().as_nanos() as u64;
-        let rate = TickRate::measured(self.control.clock.now(), nanos);
+        let tick = self.control.clock.now();
+        let rate = TickRate::measured(tick, nanos);
         self.control.tick_rate.store(rate.0, Relaxed);
+        self.control.beat_tick.store(tick.max(1), Release);
         rate
     }
 
     /// Replaces the spool with a file of its chunks alone, if that saves much and there is room.
     /// Either is a whole recording, so a failure or a kill here loses nothing.
     pub(crate) fn compact(mut self) -> io::Result<()> {
+        if let Some(flight) = self.flight.take() {
+            // A folded spool stays as it is, since a copy would not fit within its size.
+            let Some(chunks) = flight.unfolded_chunks() else { return Ok(()) };
+            self.chunks = chunks;
+        }
         let chunk_bytes: u64 = self.chunks.iter().map(|range| range.end - range.start).sum();
         let metadata = self.file.metadata()?;
         let is_at_path = fs::metadata(&self.path).is_ok_and(|now| now.ino() == metadata.ino());
         if !is_at_path
             || metadata.len().saturating_sub(chunk_bytes) < chunk_bytes / 32
             || !self.has_room(chunk_bytes as usize)
+            || (1..metadata.len() + chunk_bytes).contains(&self.control.max_bytes.load(Relaxed))
         {
             return Ok(());
         }
@@ -91,7 +108,9 @@ impl SpoolFile {
             .tempfile_in(self.path.parent().unwrap_or(Path::new("/")))?;
         compact.as_file().set_permissions(metadata.permissions())?;
         let tick_rate = TickRate(self.control.tick_rate.load(Relaxed));
-        compact.write_all(&Header { tick_rate, is_spool: false, ..self.header }.encode())?;
+        compact.write_all(
+            &Header { tick_rate, is_spool: false, is_bounded: false, ..self.header }.encode(),
+        )?;
         for range in &self.chunks {
             self.file.seek(SeekFrom::Start(range.start))?;
             io::copy(&mut (&self.file).take(range.end - range.start), compact.as_file_mut())?;
@@ -102,11 +121,16 @@ impl SpoolFile {
 
 impl Write for SpoolFile {
     fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+        let now = self.control.clock.now();
+        if let Some((flight, mut space)) = self.flight() {
+            return flight.append(&mut space, chunk, now).map(|()| chunk.len());
+        }
         let start = self.control.claim(chunk.len() as u64, 1);
         let range = start..start + chunk.len() as u64;
         self.claimed.push(range.clone());
         self.file.write_all_at(chunk, start)?;
         self.control.note_length(range.end);
+        self.control.chunks_end.store(range.end, Release);
         match self.chunks.last_mut() {
             Some(last) if last.end == start => last.end = range.end,
             _ => self.chunks.push(range),

@@ -7,6 +7,7 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod bounded;
 mod collector;
 mod file;
 mod limits;

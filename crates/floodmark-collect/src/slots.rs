@@ -48,14 +48,30 @@ impl Slots {
     }
 
     fn take_offset(&mut self) -> Option<u64> {
-        let (offset, slot) = self.spare.pop().or_else(|| {
-            let file = self.writer.get_mut();
-            let offset = file.control.add_slot(file.file.as_raw_fd())?;
-            file.claimed.push(offset..offset + slot::BYTES as u64);
-            Some((offset, Slot::map(file.file.as_raw_fd(), offset)?))
-        })?;
+        if self.spare.is_empty() {
+            self.add_spare();
+        }
+        let (offset, slot) = self.spare.pop()?;
         self.in_use.push((offset, slot));
         Some(offset)
+    }
+
+    fn add_spare(&mut self) -> Option<()> {
+        let file = self.writer.get_mut();
+        let room = match file.flight() {
+            Some((flight, mut space)) => flight.take_for_slots(&mut space).ok()??,
+            None => {
+                let offset = file.control.add_slot(file.file.as_raw_fd())?;
+                file.claimed.push(offset..offset + slot::BYTES as u64);
+                offset..offset + slot::BYTES as u64
+            }
+        };
+        for offset in room.step_by(slot::BYTES) {
+            let slot = Slot::map(file.file.as_raw_fd(), offset)?;
+            slot.mark_unowned();
+            self.spare.push((offset, slot));
+        }
+        Some(())
     }
 
     /// Fills the empty offers, or just one when the disk is tight. Returns whether any is open.
@@ -104,17 +120,21 @@ impl Slots {
 
     /// Stores the slot at `index` if it is full or its process has ended, and frees it if no one
     /// will fill it again. That moves the last slot into its place, so go from last to first.
+    /// Returns false if it has to wait for a fold.
     pub(crate) fn drain(
         &mut self,
         index: usize,
         has_ended: impl Fn(u32) -> bool,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         let (_, slot) = &self.in_use[index];
         let state = slot.state();
         let is_orphan = state != SlotState::Unowned && has_ended(slot.owner().0);
         if state == SlotState::Full || (state == SlotState::Filling && is_orphan) {
             let contents = slot.contents();
             let bytes = contents.definitions.len() + contents.events.len();
+            if self.writer.get_mut().must_wait(bytes) {
+                return Ok(false);
+            }
             if !self.control.is_closed() && !self.writer.get_mut().has_room(bytes) {
                 return Err(io::ErrorKind::StorageFull.into());
             }
@@ -126,7 +146,7 @@ impl Slots {
             slot.mark_unowned();
             self.spare.push(self.in_use.swap_remove(index));
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Stores every slot, once the recording is closed. With `free_disk`, gives their blocks back

@@ -156,7 +156,12 @@ impl LaneBuffer {
     /// Whether it holds enough for a chunk of the usual size.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.definitions.len() + self.events.len() >= 128 << 10
+        self.bytes() >= 128 << 10
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.definitions.len() + self.events.len()
     }
 
     /// Writes what it holds, if anything, as one chunk.

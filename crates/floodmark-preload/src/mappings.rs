@@ -65,14 +65,12 @@ unsafe extern "C" fn on_mmap(
 
 unsafe extern "C" fn on_munmap(address: Pointer, size: usize, caller: Caller) -> c_int {
     let Some(real) = real() else { return -1 };
-    let released_at = lane_for(caller).map(|mut lane| lane.exact_now());
+    let released_at = lane_for(caller).map(|mut lane| lane.begin_release(Lane::exact_now));
     // SAFETY: the program's own call.
     let result = unsafe { (real.munmap)(address, size) };
-    if let (0, Some(tick), Some(mut lane)) = (result, released_at, lane_for(caller)) {
-        lane.event(
-            tick,
-            &EventKind::Unmap { address: address as u64, size: size as u64, moving: false },
-        );
+    if let (Some(tick), Some(mut lane)) = (released_at, lane_for(caller)) {
+        let unmap = EventKind::Unmap { address: address as u64, size: size as u64, moving: false };
+        lane.end_release(tick, (result == 0).then_some(unmap));
     }
     result
 }
@@ -87,13 +85,14 @@ unsafe extern "C" fn on_mremap(
     caller: Caller,
 ) -> Pointer {
     let Some(real) = real() else { return libc::MAP_FAILED };
-    let released_at = lane_for(caller).map(|mut lane| lane.exact_now());
+    let released_at = lane_for(caller).map(|mut lane| lane.begin_release(Lane::exact_now));
     // SAFETY: the program's own call; `target` is read only if the flags say that it was given.
     let address = unsafe { (real.mremap)(old, old_size, size, flags, target) };
     let (Some(tick), Some(mut lane)) = (released_at, lane_for(caller)) else { return address };
+    let released = if flags & libc::MREMAP_DONTUNMAP == 0 { old_size as u64 } else { 0 };
+    let unmap = EventKind::Unmap { address: old as u64, size: released, moving: true };
+    lane.end_release(tick, (address != libc::MAP_FAILED).then_some(unmap));
     if address != libc::MAP_FAILED {
-        let released = if flags & libc::MREMAP_DONTUNMAP == 0 { old_size as u64 } else { 0 };
-        lane.event(tick, &EventKind::Unmap { address: old as u64, size: released, moving: true });
         record_map(&mut lane, address, size, Backing::Moved, TagId::NONE, caller);
     } else if errno() == libc::ENOMEM && flags & libc::MREMAP_MAYMOVE != 0 {
         record_failure(&mut lane, MMAP, size, caller);

@@ -15,6 +15,7 @@ struct Fullest<'a> {
     bytes: (u64, u64),
     at: Moment,
     reading: Option<Reading>,
+    read_at: Moment,
     cached_bytes: u64,
     /// The most shared memory that each kernel was launched with.
     kernels: BTreeMap<&'a str, u64>,
@@ -67,6 +68,16 @@ impl<'a> Watch<'a> {
         host.into_iter().chain(balances).collect()
     }
 
+    /// The instants that the devices' balances rest on.
+    pub(crate) fn moments(&self) -> impl Iterator<Item = Moment> {
+        self.devices.iter().flat_map(|(_, fullest)| [fullest.at, fullest.read_at])
+    }
+
+    fn note_copies(&mut self, ends: [Option<PoolId>; 2], copies: u64, bytes: u64) {
+        let (count, sum) = self.copies.entry(ends.map(|pool| self.place(pool))).or_default();
+        (*count, *sum) = (count.saturating_add(copies), sum.saturating_add(bytes));
+    }
+
     fn copies_of(&self, device: &str) -> Vec<Copies> {
         let own = self.copies.iter().filter(|(ends, _)| ends.contains(&device));
         own.map(|([from, to], &(count, bytes))| Copies {
@@ -85,7 +96,7 @@ impl<'a> Watch<'a> {
     }
 
     #[inline]
-    fn note_rise(&mut self, ledger: &Ledger, pool: PoolId) {
+    pub(crate) fn note_rise(&mut self, ledger: &Ledger, pool: PoolId) {
         let catalog = self.catalog;
         let Some(fullest) = self.fullest(pool) else { return };
         let device = ledger.pool(pool).device_index();
@@ -106,7 +117,9 @@ impl<'a> Watch<'a> {
         } else if gauge == Gauge::DeviceUse {
             let held_bytes = held_bytes(catalog, ledger, ledger.pool(pool).device_index());
             let new = Reading { held_bytes, used_bytes: value, cached_bytes: fullest.cached_bytes };
-            fullest.reading = fullest.reading.max(Some(new));
+            if Some(new) > fullest.reading {
+                (fullest.reading, fullest.read_at) = (Some(new), ledger.now);
+            }
         }
     }
 
@@ -151,9 +164,12 @@ impl Observer for Watch<'_> {
                 }
             }
             EventKind::Copy { from_pool, to_pool, bytes, .. } => {
-                let ends = [self.place(from_pool), self.place(to_pool)];
-                let (count, sum) = self.copies.entry(ends).or_default();
-                (*count, *sum) = (*count + 1, sum.saturating_add(bytes));
+                self.note_copies([from_pool, to_pool], 1, bytes);
+            }
+            EventKind::Checkpoint => {
+                for &(ends, sum) in ledger.folded().iter().flat_map(|folded| &folded.copies) {
+                    self.note_copies(ends, sum.blocks, sum.bytes);
+                }
             }
             _ => {}
         }

@@ -7,6 +7,8 @@
 mod findings;
 mod floors;
 mod frames;
+mod history;
+mod lifelong;
 mod outlook;
 mod period;
 mod survey;
@@ -16,6 +18,8 @@ mod watch;
 use floodmark_format::{Coverage, PoolId, StackId, TagId};
 
 pub(crate) use findings::findings;
+pub use history::History;
+pub use lifelong::Rising;
 pub(crate) use outlook::steps_left;
 pub(crate) use survey::Survey;
 pub use trend::{Sample, Trend};

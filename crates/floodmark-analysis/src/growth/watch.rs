@@ -181,6 +181,13 @@ impl Observer for Watch<'_> {
         if event.kind == EventKind::Step {
             self.marked_steps += 1;
             self.last_mark_events = ledger.now.events;
+        } else if event.kind == EventKind::Checkpoint {
+            // The digest was only the blocks that lasted, which would all look like growth.
+            (self.opening_events, self.allocated_bytes) = (ledger.now.events, 0);
+            for trail in &mut self.trails {
+                let Trail { site, pool, stack, tag, live, .. } = *trail;
+                *trail = Trail { site, pool, stack, tag, live, ..Trail::default() };
+            }
         }
     }
 }

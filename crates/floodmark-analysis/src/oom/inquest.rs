@@ -1,14 +1,16 @@
 //! Gathers the evidence on failures and growth during the shared pass, and closes the cases.
 
-use floodmark_format::{Catalog, Ending, Event, EventKind, PoolId, Trace};
+use floodmark_format::{
+    Catalog, Ending, Event, EventKind, FoldedFailure, PoolId, ProcessId, Trace,
+};
 
-use super::{Oom, scene};
-use crate::growth::{self, Growths, Survey, Watch};
-use crate::replay::{Block, Cause, Ledger, Observer, replay};
+use super::{Oom, Verdict, scene};
+use crate::growth::{self, Growths, History, Survey, Watch};
+use crate::replay::{Block, Cause, Ledger, Observer, PoolLedger, replay};
 
 /// Each post-mortem looks at every site, and a program may fail a million times. A pool's first
 /// failures get one, and so does its last.
-const FIRST_FAILURES: u64 = 7;
+pub(crate) const FIRST_FAILURES: u64 = 7;
 /// Less than this after a failure is the reporting of an error.
 const SMALLEST_SEQUEL_BYTES: u64 = 16 << 20;
 
@@ -22,19 +24,25 @@ struct Case {
     survey: Survey,
     /// What the pool had allocated in all.
     allocated_bytes: u64,
+    /// How many steps a folded process had marked.
+    steps: u64,
 }
 
 pub(crate) struct Inquest<'a> {
     catalog: &'a Catalog,
     watch: Watch<'a>,
+    /// Kept only for a folded process.
+    history: Option<History>,
     cases: Vec<Case>,
     /// The failures to examine, by their number in their pool, in place of the first few.
     chosen: Option<Vec<(PoolId, u64)>>,
 }
 
 impl<'a> Inquest<'a> {
-    pub(crate) fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, watch: Watch::new(catalog), cases: Vec::new(), chosen: None }
+    pub(crate) fn new(catalog: &'a Catalog, process: ProcessId) -> Self {
+        let start_ns = catalog.processes[process.index()].start_ns;
+        let history = catalog.folded.contains_key(&process).then(|| History::new(start_ns));
+        Self { catalog, watch: Watch::new(catalog), history, cases: Vec::new(), chosen: None }
     }
 
     /// The post-mortems in order, and the growth of the whole run. `end` is the last ledger of
@@ -44,7 +52,8 @@ impl<'a> Inquest<'a> {
         if let Some(oom) = scene::kill(self.catalog, end) {
             self.open(oom, end);
         }
-        let Self { catalog, watch, mut cases, .. } = self;
+        let Self { catalog, watch, history, mut cases, .. } = self;
+        let history = history.filter(|_| end.folded().is_some());
         for case in &mut cases {
             case.oom.recovered = case.oom.recovered.or_else(|| case.recovered(catalog, end));
         }
@@ -54,13 +63,28 @@ impl<'a> Inquest<'a> {
         let surveys = cases.iter_mut().map(|case| &mut case.survey).chain([&mut whole]);
         Survey::run(trace, end.process, surveys.collect());
 
-        let mut growths = whole.finish(&watch, end);
-        let conclude = |Case { oom, survey, .. }| {
-            let until_then = Survey::only_still_held(survey).finish(&watch, end);
+        let finish = |survey: Survey, until| {
+            let growths = survey.finish(&watch, end);
+            match &history {
+                Some(history) => history.lengthen(growths, (catalog, end), until),
+                None => growths,
+            }
+        };
+        let mut growths =
+            finish(whole, (end.now.time_ns, history.as_ref().map_or(0, History::steps)));
+        let conclude = |Case { oom, survey, steps, .. }| {
+            let until_then = finish(Survey::only_still_held(survey), (oom.at.time_ns, steps));
             if is_cut_short {
                 growths = until_then.clone();
             }
-            conclude(catalog, oom, until_then)
+            let is_too_early = end.is_folded_at(oom.at)
+                && history.as_ref().is_some_and(|past| !past.reaches_back_from(oom.at.time_ns));
+            let oom = conclude(catalog, oom, until_then);
+            // Every other verdict says that there was no leak.
+            if is_too_early && oom.verdict != Verdict::Leak {
+                return Oom { verdict: Verdict::Unknown, ..oom };
+            }
+            oom
         };
         let ooms = cases.into_iter().map(conclude).collect();
         (ooms, growths)
@@ -68,9 +92,15 @@ impl<'a> Inquest<'a> {
 
     fn add_last_failures(&mut self, trace: &dyn Trace, end: &Ledger) {
         let pools = end.pools.iter().filter(|pool| pool.failures > FIRST_FAILURES);
-        let chosen: Vec<_> = pools.map(|pool| (pool.id, pool.failures)).collect();
+        // In a digest, the last failure comes straight after the first few.
+        let is_folded = |pool: &PoolLedger| {
+            let mut counts = end.folded().into_iter().flat_map(|folded| &folded.pools);
+            counts.any(|counts| (counts.pool, counts.failures) == (pool.id, pool.failures))
+        };
+        let last = |pool| if is_folded(pool) { FIRST_FAILURES + 1 } else { pool.failures };
+        let chosen: Vec<_> = pools.map(|pool| (pool.id, last(pool))).collect();
         if !chosen.is_empty() {
-            let mut again = Self { chosen: Some(chosen), ..Self::new(self.catalog) };
+            let mut again = Self { chosen: Some(chosen), ..Self::new(self.catalog, end.process) };
             replay(trace, end.process, &mut again);
             self.cases.append(&mut again.cases);
             self.cases.sort_by_key(|case| case.oom.at);
@@ -78,12 +108,25 @@ impl<'a> Inquest<'a> {
     }
 
     fn open(&mut self, oom: Oom, ledger: &Ledger) {
-        let allocated_bytes = allocated_bytes(ledger, oom.pool);
-        self.cases.push(Case { oom, survey: Survey::plan(&self.watch, ledger), allocated_bytes });
+        let coming = self.catalog.folded.get(&ledger.process).filter(|_| ledger.is_in_digest());
+        let earlier = (ledger.pool(oom.pool).failures as usize).saturating_sub(1);
+        self.cases.push(
+            match coming.and_then(|folded| folded.failures_of(oom.pool).nth(earlier)) {
+                Some(FoldedFailure { allocated_bytes, steps, .. }) => {
+                    Case { oom, survey: Survey::default(), allocated_bytes, steps }
+                }
+                None => Case {
+                    survey: Survey::plan(&self.watch, ledger),
+                    allocated_bytes: allocated_bytes(ledger, oom.pool),
+                    steps: self.history.as_ref().map_or(0, History::steps),
+                    oom,
+                },
+            },
+        );
     }
 }
 
-fn allocated_bytes(ledger: &Ledger, pool: PoolId) -> u64 {
+pub(crate) fn allocated_bytes(ledger: &Ledger, pool: PoolId) -> u64 {
     let sites = ledger.sites().iter().filter(|site| site.pool == pool);
     sites.fold(0, |sum, site| sum.saturating_add(site.allocated.bytes))
 }
@@ -100,7 +143,7 @@ fn conclude(catalog: &Catalog, mut oom: Oom, mut growth: Growths) -> Oom {
 
 impl Case {
     fn recovered(&self, catalog: &Catalog, end: &Ledger) -> Option<bool> {
-        let after = allocated_bytes(end, self.oom.pool) - self.allocated_bytes;
+        let after = allocated_bytes(end, self.oom.pool).saturating_sub(self.allocated_bytes);
         match catalog.processes[end.process.index()].ending {
             _ if went_on(self.oom.figures.live_bytes, after) => Some(true),
             ending => ending.map(|ending| matches!(ending, Ending::Exit(0) | Ending::Exec)),
@@ -112,15 +155,18 @@ impl Observer for Inquest<'_> {
     #[inline]
     fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
         self.watch.allocated(ledger, block, cause);
+        self.history.iter_mut().for_each(|history| history.allocated(ledger, block, cause));
     }
 
     #[inline]
     fn freed(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
         self.watch.freed(ledger, block, cause);
+        self.history.iter_mut().for_each(|history| history.freed(ledger, block, cause));
     }
 
     fn event(&mut self, ledger: &Ledger, event: &Event) {
         self.watch.event(ledger, event);
+        self.history.iter_mut().for_each(|history| history.event(ledger, event));
         let EventKind::Failure { pool, .. } = event.kind else { return };
         let number = ledger.pool(pool).failures;
         let is_chosen = match &self.chosen {

@@ -9,8 +9,8 @@ mod verdict;
 use floodmark_format::{PoolId, StackId, TagId};
 use serde::Serialize;
 
-pub(crate) use inquest::Inquest;
 pub use inquest::went_on;
+pub(crate) use inquest::{FIRST_FAILURES, Inquest, allocated_bytes};
 pub use layout::{Layout, PinnedSegment};
 pub use verdict::{Figures, Verdict};
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use floodmark_format::{Allocation, Backing, PoolId, StackId, TagId};
+use floodmark_format::{Allocation, Backing, FoldedMapping, PoolId, StackId, TagId};
 use foldhash::HashMap;
 
 use super::segments::{RangeMap, inside, outside, span};
@@ -31,8 +31,8 @@ struct Mapping {
 
 #[derive(Debug, Default)]
 pub(super) struct AddressSpace {
-    anonymous_pool: Option<PoolId>,
-    file_pool: Option<PoolId>,
+    pub(super) anonymous_pool: Option<PoolId>,
+    pub(super) file_pool: Option<PoolId>,
     mappings: RangeMap<Mapping>,
     /// What each thread's `mremap` has released and not yet placed.
     moving: HashMap<u32, Mapping>,
@@ -44,8 +44,30 @@ fn pages(address: u64, size: u64) -> Range<u64> {
 }
 
 impl AddressSpace {
-    pub(super) fn new(anonymous_pool: Option<PoolId>, file_pool: Option<PoolId>) -> Self {
-        Self { anonymous_pool, file_pool, ..Self::default() }
+    pub(super) fn save(&self) -> Vec<FoldedMapping> {
+        let placed = self.mappings.overlapping(&(0..u64::MAX)).into_iter();
+        let placed = placed.map(|(range, mapping)| (range, mapping, None));
+        let moving = self.moving.iter().map(|(&thread, &mapping)| (0..0, mapping, Some(thread)));
+        let saved = |(range, Mapping { pool, tag, live }, moved_by)| FoldedMapping {
+            pool,
+            tag,
+            is_live: live,
+            range,
+            moved_by,
+        };
+        placed.chain(moving).map(saved).collect()
+    }
+
+    pub(super) fn restore(&mut self, saved: &[FoldedMapping]) {
+        for &FoldedMapping { pool, tag, is_live, ref range, moved_by } in saved {
+            let mapping = Mapping { pool, tag, live: is_live };
+            if let Some(thread) = moved_by {
+                self.moving.insert(thread, mapping);
+            } else {
+                self.mappings.remove(range);
+                self.mappings.insert(range.clone(), mapping);
+            }
+        }
     }
 
     pub(super) fn map(&mut self, thread: u32, new: &Allocation, backing: Backing) -> Vec<Change> {

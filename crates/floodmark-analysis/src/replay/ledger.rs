@@ -1,9 +1,10 @@
 //! The state of one process, and how each event changes it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use floodmark_format::{
-    Allocation, Catalog, Event, EventKind, Gauge, Pool, PoolId, Problem, ProcessId, Summary,
+    Allocation, Catalog, Event, EventKind, Folded, Gauge, Pool, PoolId, Problem, ProcessId, Summary,
 };
 
 use super::address_space::{AddressSpace, Change};
@@ -39,9 +40,13 @@ pub struct Ledger {
     /// Maps a pool's id, less the first pool's, to its position in `pools`.
     pool_positions: Vec<usize>,
     first_pool: usize,
-    sites: Sites,
-    address_space: AddressSpace,
+    pub(super) sites: Sites,
+    pub(super) address_space: AddressSpace,
     forked: bool,
+    pub(super) checkpoint: Option<Arc<Folded>>,
+    pub(super) checkpoint_at: Option<Moment>,
+    /// The id of each of the checkpoint's sites.
+    pub(super) checkpoint_sites: Vec<SiteId>,
 }
 
 impl Ledger {
@@ -50,39 +55,59 @@ impl Ledger {
 
     /// A process before its first event.
     pub fn new(catalog: &Catalog, process: ProcessId) -> Self {
-        let mut devices: Vec<DeviceLedger> = Vec::new();
-        let mut pools = Vec::new();
-        let mut pool_positions = Vec::new();
-        let (mut anonymous_pool, mut file_pool) = (None, None);
-        for (id, pool) in catalog.pools_of(process) {
-            let device = devices.iter().position(|d| d.name == pool.device).unwrap_or_else(|| {
-                devices.push(DeviceLedger { name: pool.device.clone(), live: Level::default() });
-                devices.len() - 1
-            });
-            match pool.name.as_str() {
-                Pool::MMAP => anonymous_pool = anonymous_pool.or(Some(id)),
-                Pool::FILE_MAP => file_pool = file_pool.or(Some(id)),
-                _ => {}
-            }
-            pools.push(PoolLedger::new(id, pool, device));
-            pool_positions.resize(id.index() - pools[0].id.index() + 1, pools.len() - 1);
-        }
         let mut ledger = Self {
             process,
             now: Moment::default(),
-            first_pool: pools.first().map_or(0, |pool| pool.id.index()),
-            pools,
-            devices,
+            first_pool: 0,
+            pools: Vec::new(),
+            devices: Vec::new(),
             gauges: BTreeMap::new(),
             problems: Vec::new(),
-            pool_positions,
+            pool_positions: Vec::new(),
             sites: Sites::default(),
-            address_space: AddressSpace::new(anonymous_pool, file_pool),
-            forked: catalog.processes[process.index()].forked,
+            address_space: AddressSpace::default(),
+            forked: false,
+            checkpoint: catalog.folded.get(&process).cloned(),
+            checkpoint_at: None,
+            checkpoint_sites: Vec::new(),
         };
+        ledger.meet_pools(catalog);
+        ledger.expect_checkpoint();
         let own = |summary: &&Summary| catalog.pools[summary.pool.index()].process == process;
         catalog.summaries.iter().filter(own).for_each(|summary| ledger.take_summary(summary));
         ledger
+    }
+
+    /// Takes in what a growing catalog has learned of the process and its pools.
+    pub fn meet_pools(&mut self, catalog: &Catalog) {
+        self.forked = catalog.processes[self.process.index()].forked;
+        for (index, (id, pool)) in catalog.pools_of(self.process).enumerate() {
+            if index == self.pools.len() {
+                self.add_pool(id, pool);
+            }
+            let known = &mut self.pools[index];
+            known.coverage = pool.coverage;
+            if pool.parent.is_some() && !std::mem::replace(&mut known.nested, true) {
+                self.devices[known.device].live.lower(known.live.bytes);
+            }
+        }
+    }
+
+    fn add_pool(&mut self, id: PoolId, pool: &Pool) {
+        let devices = &mut self.devices;
+        let device = devices.iter().position(|d| d.name == pool.device).unwrap_or_else(|| {
+            devices.push(DeviceLedger { name: pool.device.clone(), live: Level::default() });
+            devices.len() - 1
+        });
+        let space = &mut self.address_space;
+        match pool.name.as_str() {
+            Pool::MMAP => space.anonymous_pool = space.anonymous_pool.or(Some(id)),
+            Pool::FILE_MAP => space.file_pool = space.file_pool.or(Some(id)),
+            _ => {}
+        }
+        self.pools.push(PoolLedger::new(id, pool, device));
+        self.first_pool = self.pools[0].id.index();
+        self.pool_positions.resize(id.index() - self.first_pool + 1, self.pools.len() - 1);
     }
 
     /// A summarised pool is the only one on its device, and no event changes it.
@@ -213,6 +238,7 @@ impl Ledger {
             EventKind::Gauge { gauge: Gauge::Capacity, pool: Some(pool), value } => {
                 self.pool_mut(pool).capacity_bytes = Some(value);
             }
+            EventKind::Checkpoint => self.pass_checkpoint(),
             _ => {}
         }
         for change in changes {

@@ -2,6 +2,7 @@
 
 mod address_space;
 mod blocks;
+mod checkpoint;
 mod ledger;
 mod measure;
 mod peak;
@@ -12,12 +13,13 @@ mod sites;
 
 use std::ops::ControlFlow;
 
-use floodmark_format::{Event, ProcessId, Trace};
+use floodmark_format::{Event, Problem, ProcessId, Trace};
 
 pub use ledger::{DeviceLedger, Ledger};
 pub use measure::Measure;
 pub use peak::Level;
 pub use pool::{Block, PoolLedger};
+pub(crate) use segments::{RangeMap, outside, span};
 pub use segments::{Segment, Segments};
 pub use sites::{Held, Site, SiteId};
 
@@ -109,9 +111,15 @@ impl<A: Observer, B: Observer> Observer for (A, B) {
 }
 
 /// Replays a whole process and returns the ledger at its end.
-pub fn replay(trace: &dyn Trace, process: ProcessId, mut observer: impl Observer) -> Ledger {
+pub fn replay(trace: &dyn Trace, process: ProcessId, observer: impl Observer) -> Ledger {
     let mut ledger = Ledger::new(trace.catalog(), process);
-    ledger.problems = trace.read(process, &mut |events| {
+    ledger.problems = resume(trace, &mut ledger, observer);
+    ledger
+}
+
+/// Applies all of the events that `trace` has for the ledger's process, and returns the damage met.
+pub fn resume(trace: &dyn Trace, ledger: &mut Ledger, mut observer: impl Observer) -> Vec<Problem> {
+    trace.read(ledger.process, &mut |events| {
         for run in events.chunks(Ledger::RUN) {
             ledger.prepare_for(run);
             for event in run {
@@ -120,8 +128,7 @@ pub fn replay(trace: &dyn Trace, process: ProcessId, mut observer: impl Observer
         }
         observer.progressed(events.len() as u64);
         ControlFlow::Continue(())
-    });
-    ledger
+    })
 }
 
 /// Shows `visit` the ledger at each distinct one of `moments`, in order, in one pass that

@@ -7,7 +7,7 @@ use floodmark_format::{Allocation, StackId, TagId};
 
 /// Disjoint ranges, each with a value. Cutting one leaves the value on both sides.
 #[derive(Clone, Debug)]
-pub(super) struct RangeMap<T>(BTreeMap<u64, (u64, T)>);
+pub(crate) struct RangeMap<T>(BTreeMap<u64, (u64, T)>);
 
 impl<T> Default for RangeMap<T> {
     fn default() -> Self {
@@ -17,14 +17,14 @@ impl<T> Default for RangeMap<T> {
 
 impl<T: Copy> RangeMap<T> {
     /// Adds a range that overlaps none.
-    pub(super) fn insert(&mut self, range: Range<u64>, value: T) {
+    pub(crate) fn insert(&mut self, range: Range<u64>, value: T) {
         if !range.is_empty() {
             self.0.insert(range.start, (range.end, value));
         }
     }
 
     /// The whole of each range that overlaps `range`, in order.
-    pub(super) fn overlapping(&self, range: &Range<u64>) -> Vec<(Range<u64>, T)> {
+    pub(crate) fn overlapping(&self, range: &Range<u64>) -> Vec<(Range<u64>, T)> {
         let before_end = self.0.range(..range.end).rev();
         let mut found: Vec<_> = before_end
             .take_while(|(_, (end, _))| !range.is_empty() && *end > range.start)
@@ -35,7 +35,7 @@ impl<T: Copy> RangeMap<T> {
     }
 
     /// Removes `cut`, and returns the whole of each range that it touched.
-    pub(super) fn remove(&mut self, cut: &Range<u64>) -> Vec<(Range<u64>, T)> {
+    pub(crate) fn remove(&mut self, cut: &Range<u64>) -> Vec<(Range<u64>, T)> {
         let touched = self.overlapping(cut);
         for (range, value) in &touched {
             self.0.remove(&range.start);
@@ -48,7 +48,7 @@ impl<T: Copy> RangeMap<T> {
 }
 
 /// The parts of `range` on either side of `cut`, which overlaps it.
-pub(super) fn outside(range: &Range<u64>, cut: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
+pub(crate) fn outside(range: &Range<u64>, cut: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
     [range.start..cut.start, cut.end..range.end].into_iter().filter(|rest| !rest.is_empty())
 }
 
@@ -56,7 +56,7 @@ pub(super) fn inside(range: &Range<u64>, cut: &Range<u64>) -> Range<u64> {
     range.start.max(cut.start)..range.end.min(cut.end)
 }
 
-pub(super) fn span(address: u64, size: u64) -> Range<u64> {
+pub(crate) fn span(address: u64, size: u64) -> Range<u64> {
     address..address.saturating_add(size)
 }
 

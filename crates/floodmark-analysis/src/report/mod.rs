@@ -157,7 +157,7 @@ impl ProcessReport {
             exit_code,
             signal,
             replaced_by_exec: process.ending == Some(Ending::Exec),
-            events: answers.ledger.now.events,
+            events: answers.ledger.event_count(),
             peak_rss_bytes: answers.peak_rss_bytes(),
             cgroup_limit_bytes: answers.ledger.gauge(Gauge::CgroupLimit),
             steps: answers.growth.steps.map(|steps| StepsReport::new(catalog, steps)),

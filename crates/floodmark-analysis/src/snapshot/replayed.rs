@@ -74,7 +74,8 @@ pub fn findings_of(trace: &dyn Trace, end: &Ledger) -> Vec<Finding> {
                     worst.insert(key, finding);
                 }
             }
-            if moment == end.now {
+            // Lifetimes and accesses do not survive a fold.
+            if moment == end.now && end.folded().is_none() {
                 findings.extend(pool.history_findings(snapshot.time_ns));
             }
         }
@@ -129,6 +130,7 @@ impl Observer for Detail<'_> {
                 self.touch(ledger, from_pool, from, Touch::Copy { inward: false, bytes, transfer });
                 self.touch(ledger, to_pool, to, Touch::Copy { inward: true, bytes, transfer });
             }
+            EventKind::Checkpoint => self.steps = ledger.folded().map_or(0, |folded| folded.steps),
             EventKind::Step => {
                 self.steps += 1;
                 self.step_ends_ns = [self.step_ends_ns[1], Some(event.time_ns)];

@@ -12,6 +12,7 @@ use std::slice;
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
+use floodmark_analysis::Nanos;
 use floodmark_analysis::replay::Measure;
 use floodmark_format::{Pool, Trace};
 use floodmark_interop::export::{self, DatasetTable, Selection, Table, TableFormat, Window};
@@ -159,7 +160,30 @@ impl Args {
         trace: &dyn Trace,
         write: impl FnOnce(&dyn Trace) -> Result<T>,
     ) -> Result<T> {
-        match self.from.unwrap_or(0)..=self.until.unwrap_or(u64::MAX) {
+        let unfolded_ns = trace.catalog().unfolded_from_ns();
+        let has_timeline = matches!(self.to, Format::Perfetto | Format::TorchSnapshot);
+        if self.from.or(self.until).is_some_and(|time_ns| time_ns < unfolded_ns) {
+            bail!(
+                "its first {} were folded away; choose a later range, such as --from {}ms",
+                Nanos(unfolded_ns),
+                unfolded_ns.div_ceil(1_000_000)
+            );
+        }
+        let is_cut = has_timeline || self.until.is_some();
+        if unfolded_ns > 0 && self.from.is_none() {
+            let folded = Nanos(unfolded_ns);
+            if is_cut {
+                output::note(format_args!("this begins at {folded}, where the folded part ends"));
+            } else if matches!(self.to, Format::Csv | Format::Parquet) {
+                output::note(format_args!(
+                    "of the blocks freed in the first {folded}, only those live at a peak or a \
+                     failure have rows: sums at the peak and the end are exact, but counts are low"
+                ));
+            }
+        }
+        match self.from.unwrap_or(if is_cut { unfolded_ns } else { 0 })
+            ..=self.until.unwrap_or(u64::MAX)
+        {
             range if range == (0..=u64::MAX) => write(trace),
             range => write(&Window::new(trace, range)?),
         }

@@ -15,6 +15,7 @@ use std::{env, fs, thread};
 
 use anyhow::{Context, Result};
 use floodmark_collect::{Collector, Options, Outcome};
+use floodmark_live::SizeLimit;
 use floodmark_symbols::LocalFiles;
 
 use crate::input::Input;
@@ -34,6 +35,9 @@ pub struct Args {
     /// Stop recording before the disk has less than this free [default: 5% of it, at most 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     min_free: Option<u64>,
+    /// Keep the file within this, by folding older events into a checkpoint
+    #[arg(long, value_name = "SIZE", value_parser = size_limit)]
+    max_size: Option<SizeLimit>,
     /// Keep no stack for smaller blocks of the heap and mappings; totals stay exact
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     min_size: Option<u64>,
@@ -47,6 +51,10 @@ pub struct Args {
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+}
+
+fn size_limit(text: &str) -> Result<SizeLimit, String> {
+    SizeLimit::new(size::parse(text)?)
 }
 
 /// A command that has been run.
@@ -66,6 +74,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     };
     let options = Options {
         min_free_bytes: args.min_free,
+        max_size: args.max_size,
         min_size_bytes: args.min_size.unwrap_or(0),
         checks_stacks: args.check_stacks,
     };

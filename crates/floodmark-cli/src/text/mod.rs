@@ -72,13 +72,15 @@ pub fn report(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
 }
 
 pub fn problems(page: &mut Page, problems: &[Problem]) {
-    if problems.iter().any(|problem| problem.lost_events) {
+    if problems.iter().any(Problem::is_of_progress) {
+        page.section().line(CAUTION.bold(), "In progress: these are the figures so far.");
+    } else if problems.iter().any(|problem| problem.lost_events) {
         page.section().line(
             CAUTION.bold(),
             "Incomplete: events are missing, so these figures cover only what is there.",
         );
     }
-    for problem in problems {
+    for problem in problems.iter().filter(|problem| problem.message != Problem::IN_PROGRESS) {
         page.sentence(CAUTION, "warning: ", &problem.message);
     }
 }

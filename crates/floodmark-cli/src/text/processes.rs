@@ -74,11 +74,13 @@ pub(super) fn introduce(page: &mut Page, Subject { catalog, process, answers, ..
             format!("killed by {} after {duration}", signal_name(signal))
         }
         Some(Ending::Exec) => format!("became another program after {duration}"),
+        None if catalog.is_in_progress => format!("last seen after {duration}"),
         None if duration.0 == 0 => "how it ended is unknown".to_owned(),
         None => format!("last seen after {duration}; how it ended is unknown"),
     };
     let pid = process.pid.map(|pid| format!("pid {pid}"));
-    let events = (now.events > 0).then(|| format!("{} events", Count(now.events)));
+    let events =
+        (now.events > 0).then(|| format!("{} events", Count(answers.ledger.event_count())));
     let facts: Vec<String> = [pid, Some(ending), events].into_iter().flatten().collect();
     page.line(DIM, facts.join(" · "));
 }

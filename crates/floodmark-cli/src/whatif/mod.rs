@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use floodmark_analysis::Nanos;
+use floodmark_interop::export::Window;
 use floodmark_whatif::{Conf, Question, Study};
 
 use crate::input::Input;
@@ -35,7 +37,17 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let mut study = Study::default();
     for input in Input::open_all(std::slice::from_ref(&args.path))? {
         let _progress = output::progress("Replaying", None);
-        study.add(&*input.trace, &question)?;
+        match input.trace.catalog().unfolded_from_ns() {
+            0 => study.add(&*input.trace, &question)?,
+            from_ns => {
+                study.add(&Window::new(&*input.trace, from_ns..=u64::MAX)?, &question)?;
+                study.warnings.push(format!(
+                    "only the events after {} are replayed, from the state that the folded ones \
+                     left; every figure here, the peak included, is of that part alone",
+                    Nanos(from_ns)
+                ));
+            }
+        }
     }
     if study.pools.is_empty() {
         let which = question.pool.map_or(String::new(), |name| format!(" named {name}"));

@@ -9,6 +9,7 @@ mod counting;
 mod cuda;
 mod diagnosis;
 mod exporting;
+mod flight;
 mod header;
 mod importing;
 mod joining;

@@ -1,8 +1,9 @@
 //! The names behind the ids in events.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::{Pool, PoolId, Process, ProcessId, Stacks, Summary, TagId, Tags};
+use super::{Folded, Pool, PoolId, Process, ProcessId, Stacks, Summary, TagId, Tags};
 
 /// Everything in a trace but its events.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +22,10 @@ pub struct Catalog {
     pub views: BTreeMap<TagId, u64>,
     /// The figures of pools that have no events.
     pub summaries: Vec<Summary>,
+    /// The checkpoint of each process whose older events have been folded away.
+    pub folded: BTreeMap<ProcessId, Arc<Folded>>,
+    /// Whether the source was still being written when it was opened.
+    pub is_in_progress: bool,
     /// What was found wrong on opening the source.
     pub problems: Vec<Problem>,
 }
@@ -48,6 +53,11 @@ impl Catalog {
         self.processes[self.processes[process.index()].helps.unwrap_or(process).index()].rank
     }
 
+    /// The time from which every process has all of its events.
+    pub fn unfolded_from_ns(&self) -> u64 {
+        self.folded.values().map(|folded| folded.until_ns.saturating_add(1)).max().unwrap_or(0)
+    }
+
     /// The pools of one process.
     pub fn pools_of(&self, process: ProcessId) -> impl Iterator<Item = (PoolId, &Pool)> {
         (0..).map(PoolId).zip(&self.pools).filter(move |(_, pool)| pool.process == process)
@@ -64,6 +74,14 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// What a source says that is still being written.
+    pub const IN_PROGRESS: &str = "the recording is in progress";
+
+    /// Whether it says that, and perhaps more.
+    pub fn is_of_progress(&self) -> bool {
+        self.message.contains(Self::IN_PROGRESS)
+    }
+
     /// A problem that lost events.
     pub fn loss(message: impl Into<String>) -> Self {
         Self { message: message.into(), lost_events: true }

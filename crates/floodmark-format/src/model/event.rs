@@ -69,6 +69,8 @@ pub enum EventKind {
     ScopeEnter { tag: TagId },
     /// The thread left the scope that the tag names.
     ScopeExit { tag: TagId },
+    /// The digest of a [folded](super::Folded) process is over. A reader adds it; no file holds it.
+    Checkpoint,
 }
 
 coded_enum! {

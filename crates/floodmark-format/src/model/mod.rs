@@ -2,6 +2,7 @@
 
 mod catalog;
 mod event;
+mod folded;
 mod ids;
 mod pool;
 mod process;
@@ -12,6 +13,9 @@ mod trace;
 
 pub use catalog::{Catalog, Problem};
 pub use event::{AccessMode, Allocation, Backing, Event, EventKind, Gauge};
+pub use folded::{
+    Floor, Folded, FoldedFailure, FoldedMapping, FoldedPool, FoldedSite, Outline, Outlined,
+};
 pub use ids::{FrameId, PoolId, ProcessId, StackId, TagId};
 pub use pool::{Coverage, MemoryKind, Pool};
 pub use process::{Ending, Process, signal_name};

@@ -1,19 +1,23 @@
-//! Builds the catalog from a file's definitions.
+//! Builds the catalog from a file's definitions, all at once or as they come.
 
 use std::collections::BTreeMap;
+use std::mem::take;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::endings::{Endings, Note};
-use super::frames::{FrameTable, StoredStack, text};
-use super::index::Index;
+use super::backlog::Backlog;
+use super::defined::Defined;
+use super::endings::Endings;
+use super::frames::FrameTable;
 use super::ranks::{self, Claim};
 use super::revisions::Revisions;
-use super::source::{SectionReader, Source};
-use crate::wire::{IdMap, NO_PROCESS, TagFields, TickRate};
+use super::source::Source;
+use super::writers::Writing;
+use crate::wire::{Header, IdMap, NO_PROCESS, TickRate};
 use crate::{
-    Catalog, Definition, Ending, MemoryKind, Module, Pool, PoolId, Problem, Process, ProcessId,
-    StackId, Symbol, Symbolizer, Tag, TagId,
+    Catalog, Coverage, Definition, Ending, Folded, MemoryKind, Pool, PoolId, Problem, Process,
+    ProcessId, StackId, Symbolizer, TagId,
 };
 
 /// The catalog's id for each of one process's own.
@@ -22,7 +26,8 @@ pub(super) struct ProcessIds {
     /// The process's number in the file.
     pub(super) number: u32,
     pub(super) revisions: Revisions,
-    pools: HashMap<u32, PoolId>,
+    pub(super) checkpoint_ns: Option<u64>,
+    pub(super) pools: HashMap<u32, PoolId>,
     stacks: Vec<StackId>,
     tags: HashMap<u32, TagId>,
 }
@@ -42,205 +47,184 @@ impl IdMap for ProcessIds {
     }
 }
 
-/// One process's definitions, in its own ids.
-#[derive(Default)]
-struct Defined {
-    process: Process,
-    claim: Option<Claim>,
-    pools: BTreeMap<PoolId, Pool>,
-    properties: Vec<(PoolId, String, String)>,
-    stacks: Vec<StoredStack>,
-    /// Each has its order, its block's pool, address and time, and its tag.
-    revisions: Vec<(u64, PoolId, u64, u64, TagId)>,
-    views: Vec<(TagId, u64)>,
-    tags: HashMap<u32, TagId>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// There is one load.
+    Whole,
+    /// Each load adds to the catalog.
+    Growing,
+    /// There is one load, which leaves stacks and tags as the process's own ids.
+    OwnIds,
 }
 
-struct Loader {
-    rate: TickRate,
-    catalog: Catalog,
-    frames: FrameTable,
-    endings: Endings,
-}
-
-pub(super) fn load(
-    source: &Source,
-    index: &Index,
-    symbolizer: &mut dyn Symbolizer,
-) -> (Catalog, Vec<ProcessIds>) {
-    let mut loader = Loader {
-        rate: index.header.tick_rate,
-        catalog: Catalog {
-            start_unix_ns: index.header.start_unix_ns,
-            problems: index.problems.clone(),
-            ..Catalog::default()
-        },
-        frames: FrameTable::default(),
-        endings: Endings::default(),
-    };
-    let mut defined = loader.read_definitions(source, index);
-    defined.remove(&NO_PROCESS);
-
-    // In a cut file, a module may have lost some of its names.
-    if index.is_finished {
-        loader.frames.mark_symbolized(NO_PROCESS);
-    }
-    let stacks =
-        defined.iter().flat_map(|(&n, process)| process.stacks.iter().map(move |s| (n, s)));
-    let problems = loader.frames.symbolize_rest(stacks, symbolizer);
-    loader.catalog.problems.extend(problems);
-
-    let mut processes: Vec<_> =
-        defined.values_mut().map(|d| std::mem::take(&mut d.process)).collect();
-    let unrecorded = std::mem::take(&mut loader.endings).apply(&mut processes);
-    if loader.catalog.problems.iter().all(|problem| !problem.lost_events) {
-        loader.catalog.problems.extend(unrecorded);
-    }
-
-    let (mut ids, mut claims) = (Vec::new(), Vec::new());
-    for (process, (number, mut defined)) in processes.into_iter().zip(defined) {
-        // A shell forks only to run a program, and the copy in between is not worth a line.
-        let is_launcher = process.forked && process.ending == Some(Ending::Exec);
-        if !(is_launcher && defined.stacks.is_empty()) {
-            claims.push((defined.claim.take(), index.event_count(number)));
-            ids.push(loader.add_process(number, process, defined));
-        }
-    }
-    ranks::assign(&mut loader.catalog, claims);
-    (loader.catalog, ids)
+pub(super) struct Loader {
+    pub(super) mode: Mode,
+    pub(super) rate: TickRate,
+    /// The events before this have been read, so revisions of them come too late.
+    pub(super) taken_tick: u64,
+    pub(super) catalog: Catalog,
+    /// Indexed by [`ProcessId`], as `claims` is.
+    pub(super) ids: Vec<ProcessIds>,
+    claims: Vec<Option<Claim>>,
+    /// By number.
+    defined: BTreeMap<u32, Defined>,
+    pub(super) frames: FrameTable,
+    pub(super) endings: Endings,
 }
 
 impl Loader {
-    fn read_definitions(&mut self, source: &Source, index: &Index) -> BTreeMap<u32, Defined> {
-        let mut defined: BTreeMap<u32, Defined> = BTreeMap::new();
-        let mut sections = SectionReader::new(source);
-        let mut bytes = Vec::new();
-        let mut damage = None;
-        for (lane, chunks) in &index.lanes {
-            let into = defined.entry(lane.process).or_default();
-            for chunk in chunks {
-                match sections.read(&chunk.definitions, &mut bytes) {
-                    Ok(()) => Definition::decode_all(&bytes)
-                        .for_each(|d| self.define(lane.process, into, d)),
-                    Err(cause) => damage = damage.or(Some(cause)),
-                }
-            }
+    pub(super) fn new(header: &Header, mode: Mode) -> Self {
+        Self {
+            mode,
+            rate: header.tick_rate,
+            taken_tick: 0,
+            catalog: Catalog { start_unix_ns: header.start_unix_ns, ..Catalog::default() },
+            ids: Vec::new(),
+            claims: Vec::new(),
+            defined: BTreeMap::new(),
+            frames: FrameTable::default(),
+            endings: Endings::default(),
         }
-        self.catalog.problems.extend(damage.map(|cause| {
+    }
+
+    /// Adds the definitions that the backlog has gained.
+    pub(super) fn load(
+        &mut self,
+        backlog: &mut Backlog,
+        source: &Source,
+        names: &mut dyn Symbolizer,
+    ) {
+        self.rate = backlog.header.tick_rate;
+        let damage = backlog.define(source, |number, bytes| self.add(number, bytes));
+        self.note(damage.map(|cause| {
             Problem::loss(format!(
                 "the file is damaged, with {cause}; some stacks or names are missing"
             ))
         }));
-        defined
+        // In a cut file, a module may have lost some of its names.
+        if backlog.is_finished() {
+            self.frames.mark_symbolized(NO_PROCESS);
+        }
+        let stacks = self.defined.iter().flat_map(|(&n, d)| d.stacks.iter().map(move |s| (n, s)));
+        let problems = self.frames.symbolize_rest(stacks, names);
+        self.note(problems);
+
+        let unrecorded = self.endings.apply(|number, end| {
+            if let Some(Defined { process, .. }) = self.defined.get_mut(&number) {
+                (process.ending, process.end_ns) = end.unzip();
+            }
+        });
+        let is_whole = self.catalog.problems.iter().all(|problem| !problem.lost_events);
+        self.note(unrecorded.filter(|_| is_whole && backlog.writing == Writing::Over));
+        self.publish();
+
+        let folded = |id| self.catalog.folded.get(&id).map_or(0, |folded| folded.events);
+        let events = |(id, ids): (_, &ProcessIds)| {
+            backlog.event_count(ids.number).saturating_add(folded(id))
+        };
+        let events = self.catalog.process_ids().zip(&self.ids).map(events);
+        let facts = self.claims.iter().copied().zip(events).collect();
+        ranks::assign(&mut self.catalog, facts);
     }
 
-    fn define(&mut self, number: u32, into: &mut Defined, definition: Definition<'_>) {
-        match definition {
-            Definition::Process { pid, parent_pid, forked, tick, host, command, membership } => {
-                into.claim = Claim::of(membership);
-                let arguments = command.split_inclusive(|&byte| byte == 0);
-                let command = arguments.map(|a| text(a.strip_suffix(&[0]).unwrap_or(a))).collect();
-                let (host, start_ns) = (host.map(text), self.rate.nanos(tick));
-                into.process = Process {
-                    pid,
-                    parent_pid,
-                    command,
-                    host,
-                    job: membership.job.map(text),
-                    forked,
-                    start_ns,
-                    ..Process::default()
-                };
-            }
-            Definition::Pool { id, parent, name, device, kind, coverage } => {
-                let pool = Pool::new(ProcessId::default(), &text(name), &text(device), kind);
-                // A pool is defined again when its coverage grows, perhaps in another lane.
-                let coverage =
-                    into.pools.get(&id).map_or(coverage, |old| old.coverage.with(coverage));
-                into.pools.insert(id, Pool { parent, coverage, ..pool });
-            }
-            Definition::Property { pool, key, value } => {
-                into.properties.push((pool, text(key), text(value)))
-            }
-            Definition::Module { id, path, build_id } => {
-                let module = Module { path: path.to_vec(), build_id: build_id.to_vec() };
-                self.frames.add_module(number, id, module);
-            }
-            Definition::Stack { id, callers, top } => {
-                let top = self.frames.top(top, &mut self.catalog.stacks);
-                into.stacks.push(StoredStack { id, callers, top });
-            }
-            Definition::Tag { id, fields } => {
-                let mut tag = owned(fields);
-                // A tag is defined again when more is learned, perhaps in another lane.
-                if let Some(old) = into.tags.get(&id.0).map(|&old| &self.catalog.tags[old]) {
-                    tag.label = tag.label.or_else(|| old.label.clone());
-                    tag.operation = tag.operation.or_else(|| old.operation.clone());
-                }
-                into.tags.insert(id.0, self.catalog.tags.intern(tag));
-            }
-            Definition::Symbol { module, offset, function, file, line } => {
-                let symbol = Symbol { function: function.map(text), file: file.map(text), line };
-                self.frames.add_symbol(number, module, offset, symbol);
-            }
-            Definition::Ended { pid, tick, ending } => {
-                self.endings.note(pid, self.rate.nanos(tick), Note::Ended(ending));
-            }
-            Definition::Launch { pid, tick, path } => {
-                self.endings.note(pid, self.rate.nanos(tick), Note::Launch(path.map(text)));
-            }
-            Definition::Revision { pool, address, tick, order, tag } => {
-                into.revisions.push((order, pool, address, self.rate.nanos(tick), tag));
-            }
-            Definition::View { tag, bytes } => into.views.push((tag, bytes)),
-            Definition::Problem { message, lost_events } => {
-                self.catalog.problems.push(Problem { message: text(message), lost_events });
+    pub(super) fn add(&mut self, number: u32, definitions: &[u8]) {
+        let mut into = self.defined.remove(&number).unwrap_or_default();
+        Definition::decode_all(definitions).for_each(|d| self.define(number, &mut into, d));
+        self.defined.extend((number != NO_PROCESS).then_some((number, into)));
+    }
+
+    fn note(&mut self, problems: impl IntoIterator<Item = Problem>) {
+        for problem in problems {
+            if !self.catalog.problems.contains(&problem) {
+                self.catalog.problems.push(problem);
             }
         }
     }
 
-    fn add_process(&mut self, number: u32, process: Process, mut defined: Defined) -> ProcessIds {
-        let process = self.catalog.add_process(process);
-        if defined.pools.is_empty() && !defined.stacks.is_empty() {
-            // The first chunk is lost, and most events in the others belong to pool 0.
-            defined
-                .pools
-                .insert(PoolId(0), Pool::new(process, "unknown", "unknown", MemoryKind::Host));
-        }
-        for (pool, key, value) in defined.properties {
-            if let Some(pool) = defined.pools.get_mut(&pool) {
-                pool.properties.insert(key, value);
+    /// Drops what only the process's further events would need, and returns its number.
+    pub(super) fn forget(&mut self, process: ProcessId) -> u32 {
+        let number = self.ids[process.index()].number;
+        self.ids[process.index()] = ProcessIds { number, ..ProcessIds::default() };
+        self.defined.remove(&number);
+        self.frames.forget(number);
+        number
+    }
+
+    /// Puts into the catalog what has been defined since the last time.
+    pub(super) fn publish(&mut self) {
+        for (number, mut defined) in take(&mut self.defined) {
+            // A shell forks only to run a program, and the copy in between is not worth a line.
+            let is_launcher = defined.process.forked
+                && defined.process.ending == Some(Ending::Exec)
+                && defined.stacks.is_empty();
+            if !(is_launcher && self.mode == Mode::Whole) {
+                self.publish_process(number, &mut defined);
             }
+            self.defined.extend((self.mode == Mode::Growing).then_some((number, defined)));
         }
-        let mut ids = ProcessIds { number, tags: defined.tags, ..ProcessIds::default() };
-        for (id, pool) in super::nesting::nested(defined.pools) {
-            let parent = pool.parent.and_then(|parent| ids.pool(parent.0));
-            ids.pools.insert(id.0, self.catalog.add_pool(Pool { process, parent, ..pool }));
-        }
+    }
+
+    fn publish_process(&mut self, number: u32, defined: &mut Defined) {
+        let id = *defined.id.get_or_insert_with(|| {
+            self.ids.push(ProcessIds { number, ..ProcessIds::default() });
+            self.claims.push(None);
+            self.catalog.add_process(Process::default())
+        });
+        self.catalog.processes[id.index()].clone_from(&defined.process);
+        self.claims[id.index()] = defined.claim;
+        let mut ids = take(&mut self.ids[id.index()]);
+        self.publish_pools(id, defined, &mut ids);
+        ids.tags.extend(defined.new_tags.drain(..).map(|tag| (tag, defined.tags[&tag])));
+
+        ids.revisions = Revisions::default();
+        defined.revisions.retain(|&(_, _, _, tick, _)| tick >= self.taken_tick);
         defined.revisions.sort_unstable();
-        for (_, pool, address, time_ns, tag) in defined.revisions {
+        for &(_, pool, address, tick, tag) in &defined.revisions {
             if let Some(pool) = ids.pool(pool.0) {
-                ids.revisions.add(pool, address, time_ns, ids.tag(tag.0));
+                ids.revisions.add(pool, address, self.rate.nanos(tick), ids.tag(tag.0));
             }
         }
-        for (tag, bytes) in defined.views {
+        for (tag, bytes) in defined.views.drain(..) {
             self.catalog.views.insert(ids.tag(tag.0), bytes);
         }
-        ids.stacks = self.frames.intern(number, defined.stacks, &mut self.catalog.stacks);
-        ids
+        if self.mode == Mode::OwnIds {
+            let limit = FrameTable::id_limit(defined.stack_count).min(defined.stack_limit as usize);
+            ids.stacks = (0..limit as u32).map(StackId).collect();
+        } else {
+            let (stored, stacks) = (take(&mut defined.stacks), &mut self.catalog.stacks);
+            self.frames.intern(number, stored, &mut defined.interned, &mut ids.stacks, stacks);
+        }
+        if !defined.checkpoint.is_empty() {
+            let mut folded = Folded::default();
+            for (kind, fields) in take(&mut defined.checkpoint) {
+                folded.decode(kind, &fields, &ids, self.rate);
+            }
+            ids.checkpoint_ns = Some(folded.until_ns);
+            self.catalog.folded.insert(id, Arc::new(folded));
+        }
+        self.ids[id.index()] = ids;
     }
-}
 
-fn owned(fields: TagFields<'_>) -> Tag {
-    Tag {
-        scope: fields.scope.map(text),
-        label: fields.label.map(text),
-        role: fields.role,
-        operation: fields.operation.map(text),
-        shape: fields.shape.map(Into::into),
-        dtype: fields.dtype.map(text),
-        stream: fields.stream,
-        arena: fields.arena.map(text),
-        size_class: None,
+    fn publish_pools(&mut self, process: ProcessId, defined: &mut Defined, ids: &mut ProcessIds) {
+        if defined.pools.is_empty() && !defined.stacks.is_empty() {
+            // The first chunk is lost, and most events in the others belong to pool 0.
+            let unknown = Pool::new(process, "unknown", "unknown", MemoryKind::Host);
+            defined.pools.insert(PoolId(0), unknown);
+        }
+        defined.properties.retain(|(pool, key, value)| {
+            let pool = defined.pools.get_mut(pool);
+            pool.map(|pool| pool.properties.insert(key.clone(), value.clone())).is_none()
+        });
+        let is_folded = ids.checkpoint_ns.is_some() || !defined.checkpoint.is_empty();
+        for (own, mut pool) in super::nesting::nested(defined.pools.clone()) {
+            (pool.process, pool.parent) = (process, pool.parent.and_then(|id| ids.pool(id.0)));
+            if is_folded {
+                pool.coverage = pool.coverage.without(Coverage::ACCESSES);
+            }
+            match ids.pool(own.0) {
+                Some(id) => self.catalog.pools[id.index()] = pool,
+                None => ids.pools.extend([(own.0, self.catalog.add_pool(pool))]),
+            }
+        }
     }
 }

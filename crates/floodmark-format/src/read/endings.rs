@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Ending, Problem, Process};
+use crate::{Ending, Problem};
 
 /// Something said about a pid.
 pub(super) enum Note {
@@ -12,30 +12,48 @@ pub(super) enum Note {
 }
 
 enum Step {
-    /// The process at this index began.
-    Began(usize),
+    /// The process with this number began.
+    Began(u32),
     Noted(Note),
 }
 
 #[derive(Default)]
-pub(super) struct Endings(BTreeMap<u32, Vec<(u64, Step)>>);
+pub(super) struct Endings {
+    steps: BTreeMap<u32, Vec<(u64, Step)>>,
+    /// The pids with steps that have not been applied.
+    changed: BTreeSet<u32>,
+}
 
 impl Endings {
     pub(super) fn note(&mut self, pid: u32, time_ns: u64, note: Note) {
-        self.0.entry(pid).or_default().push((time_ns, Step::Noted(note)));
+        self.add(pid, time_ns, Step::Noted(note));
     }
 
-    /// Sets each process's ending, and names the programs that started and never reported.
-    pub(super) fn apply(mut self, processes: &mut [Process]) -> Option<Problem> {
-        for (index, process) in processes.iter().enumerate() {
-            if let Some(pid) = process.pid {
-                self.0.entry(pid).or_default().push((process.start_ns, Step::Began(index)));
-            }
-        }
+    pub(super) fn begin(&mut self, pid: Option<u32>, time_ns: u64, number: u32) {
+        pid.into_iter().for_each(|pid| self.add(pid, time_ns, Step::Began(number)));
+    }
+
+    fn add(&mut self, pid: u32, time_ns: u64, step: Step) {
+        self.steps.entry(pid).or_default().push((time_ns, step));
+        self.changed.insert(pid);
+    }
+
+    /// Tells `set` how and when processes ended, where there is news. Names the programs that
+    /// started and never reported.
+    pub(super) fn apply(
+        &mut self,
+        mut set: impl FnMut(u32, Option<(Ending, u64)>),
+    ) -> Option<Problem> {
         let mut unrecorded = BTreeSet::new();
-        for mut steps in self.0.into_values() {
-            steps.sort_by_key(|(time_ns, _)| *time_ns);
-            follow_pid(steps, processes, &mut unrecorded);
+        for pid in std::mem::take(&mut self.changed) {
+            let steps = self.steps.entry(pid).or_default();
+            steps.sort_by_key(|(time_ns, step)| (*time_ns, matches!(step, Step::Began(_))));
+            let ends = follow_pid(steps, &mut unrecorded);
+            for (_, step) in steps {
+                if let Step::Began(number) = *step {
+                    set(number, ends.get(&number).copied());
+                }
+            }
         }
         let first = unrecorded.first()?;
         let others = match unrecorded.len() - 1 {
@@ -50,26 +68,26 @@ impl Endings {
 }
 
 fn follow_pid(
-    steps: Vec<(u64, Step)>,
-    processes: &mut [Process],
+    steps: &[(u64, Step)],
     unrecorded: &mut BTreeSet<String>,
-) {
-    let mut current: Option<usize> = None;
+) -> BTreeMap<u32, (Ending, u64)> {
+    let mut ends = BTreeMap::new();
+    let mut current: Option<u32> = None;
     let mut launching: Option<(u64, String)> = None;
-    let mut end = |index: Option<usize>, time_ns, ending, overrule: bool| {
-        let Some(process) = index.map(|index| &mut processes[index]) else { return };
-        if overrule || process.ending.is_none() {
-            process.ending = Some(ending);
-            process.end_ns = Some(time_ns);
+    let mut end = |number: Option<u32>, time_ns, ending, overrule: bool| {
+        if let Some(number) = number.filter(|number| overrule || !ends.contains_key(number)) {
+            ends.insert(number, (ending, time_ns));
         }
     };
-    for (time_ns, step) in steps {
-        match step {
-            Step::Began(index) => {
+    for &(time_ns, ref step) in steps {
+        match *step {
+            Step::Began(number) => {
                 let exec_ns = launching.take().map_or(time_ns, |(launch_ns, _)| launch_ns);
-                end(current.replace(index), exec_ns, Ending::Exec, false);
+                end(current.replace(number), exec_ns, Ending::Exec, false);
             }
-            Step::Noted(Note::Launch(path)) => launching = path.map(|path| (time_ns, path)),
+            Step::Noted(Note::Launch(ref path)) => {
+                launching = path.clone().map(|path| (time_ns, path))
+            }
             Step::Noted(Note::Ended(ending)) => match launching.take() {
                 Some((launch_ns, path)) => {
                     end(current.take(), launch_ns, Ending::Exec, false);
@@ -84,4 +102,5 @@ fn follow_pid(
         end(current, launch_ns, Ending::Exec, false);
         unrecorded.insert(path);
     }
+    ends
 }

@@ -24,6 +24,13 @@ pub(super) enum Top {
     Interpreted { native: StackId },
 }
 
+/// What the interning of one process's stacks carries from one batch to the next.
+#[derive(Default)]
+pub(super) struct Interned {
+    count: usize,
+    merger: Merger,
+}
+
 /// The distinct modules of a recording, and the names of their frames.
 #[derive(Default)]
 pub(super) struct FrameTable {
@@ -91,6 +98,7 @@ impl FrameTable {
                 && let Some(&index) = self.process_modules.get(&(process, module))
                 && !self.symbolized.contains(&index)
                 && !self.symbols.contains_key(&(index, offset))
+                && !self.expanded.contains_key(&(Some(index), offset))
             {
                 wanted.entry(index).or_default().push(offset);
             }
@@ -109,19 +117,29 @@ impl FrameTable {
         problems
     }
 
-    /// Interns one process's stacks, and returns the catalog's id for each of its own.
+    pub(super) fn forget(&mut self, process: u32) {
+        self.process_modules.retain(|&(owner, _), _| owner != process);
+    }
+
+    /// Writers hand out ids in runs of at most 64, which bounds a table by the file's size.
+    pub(super) fn id_limit(stack_count: usize) -> usize {
+        64 * (stack_count + 1024)
+    }
+
+    /// Interns more of one process's stacks, and notes in `ids` the catalog's id for each.
     pub(super) fn intern(
         &mut self,
         process: u32,
         mut stored: Vec<StoredStack>,
+        Interned { count, merger }: &mut Interned,
+        ids: &mut Vec<StackId>,
         stacks: &mut Stacks,
-    ) -> Vec<StackId> {
-        // Writers hand out ids in runs of at most 64, which bounds the table by the file's size.
-        let id_limit = 64 * (stored.len() + 1024);
-        stored.retain(|stack| (1..id_limit).contains(&stack.id.index()));
+    ) {
+        *count += stored.len();
+        stored.retain(|stack| (1..Self::id_limit(*count)).contains(&stack.id.index()));
         stored.sort_unstable_by_key(|stack| stack.id);
-        let mut ids = vec![StackId::EMPTY; stored.last().map_or(0, |last| last.id.index() + 1)];
-        let mut merger = Merger::default();
+        let len = stored.last().map_or(0, |last| last.id.index() + 1).max(ids.len());
+        ids.resize(len, StackId::EMPTY);
         for StoredStack { id, callers, top } in stored {
             let mut stack = ids.get(callers.index()).copied().unwrap_or_default();
             if stack == StackId::EMPTY && callers != StackId::EMPTY {
@@ -146,7 +164,6 @@ impl FrameTable {
             };
             ids[id.index()] = frames.iter().fold(stack, |stack, &frame| stacks.push(stack, frame));
         }
-        ids
     }
 
     fn expand(

@@ -1,15 +1,26 @@
 //! Opens a recording. Damage yields what is readable and a list of problems, never an error.
 
+mod backlog;
 mod catalog;
+mod defined;
 mod endings;
+mod folding;
 mod frames;
 mod index;
 mod interpreted;
 mod merge;
 mod nesting;
+mod portion;
+mod problems;
+mod queue;
 mod ranks;
 mod revisions;
+mod scan;
+mod settled;
+mod slots;
 mod source;
+mod tail;
+mod writers;
 
 use std::fs::File;
 use std::path::Path;
@@ -17,9 +28,14 @@ use std::{fmt, io};
 
 use crate::wire::MAJOR_VERSION;
 use crate::{Catalog, EventSink, Problem, ProcessId, Symbolizer, Trace};
-use catalog::ProcessIds;
-use index::Index;
+use backlog::Backlog;
+use catalog::{Loader, Mode, ProcessIds};
+pub use folding::{Encoded, Folding, OwnTrace};
+use portion::Portion;
+use settled::Settled;
 use source::Source;
+pub use tail::{Advance, Tail};
+pub use writers::Writing;
 
 /// Why a file could not be opened at all.
 #[derive(Debug)]
@@ -66,8 +82,8 @@ impl From<io::Error> for OpenError {
 /// A recording, whose events are read from its file as they are needed.
 #[derive(Debug)]
 pub struct Recording {
-    source: Source,
-    index: Index,
+    source: Settled,
+    portion: Portion,
     catalog: Catalog,
     /// Indexed by [`ProcessId`].
     processes: Vec<ProcessIds>,
@@ -86,9 +102,15 @@ impl Recording {
     }
 
     fn load(source: Source, symbolizer: &mut dyn Symbolizer) -> Result<Self, OpenError> {
-        let index = Index::scan(&source)?;
-        let (catalog, processes) = catalog::load(&source, &index, symbolizer);
-        Ok(Self { source, index, catalog, processes })
+        let (mut backlog, mut source) = (Backlog::new(&source)?, Settled::new(source));
+        while !source.look(&mut backlog)? {}
+        let mut loader = Loader::new(&backlog.header, Mode::Whole);
+        loader.catalog.problems.extend(backlog.writing.problem());
+        loader.catalog.problems.extend(backlog.problems(&source.file));
+        loader.catalog.is_in_progress = backlog.writing != Writing::Over;
+        loader.load(&mut backlog, source.chunks(), symbolizer);
+        let portion = backlog.take(source.chunks(), backlog.watermark);
+        Ok(Self { source, portion, catalog: loader.catalog, processes: loader.ids })
     }
 }
 
@@ -98,15 +120,15 @@ impl Trace for Recording {
     }
 
     fn read(&self, process: ProcessId, sink: &mut EventSink<'_>) -> Vec<Problem> {
-        merge::read(&self.source, &self.index, &self.processes[process.index()], 0, sink)
+        self.portion.read(self.source.chunks(), &self.processes[process.index()], 0, sink)
     }
 
     fn read_near(&self, process: ProcessId, time_ns: u64, sink: &mut EventSink<'_>) -> bool {
-        merge::read(&self.source, &self.index, &self.processes[process.index()], time_ns, sink);
+        self.portion.read(self.source.chunks(), &self.processes[process.index()], time_ns, sink);
         true
     }
 
     fn event_count(&self, process: ProcessId) -> Option<u64> {
-        Some(self.index.event_count(self.processes[process.index()].number))
+        Some(self.portion.event_count(&self.processes[process.index()]))
     }
 }

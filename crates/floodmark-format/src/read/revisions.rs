@@ -20,6 +20,10 @@ impl Revisions {
         self.tags.insert((pool, address, time_ns), tag);
     }
 
+    pub(super) fn concern(&self, pool: PoolId) -> bool {
+        self.pools.contains(&pool)
+    }
+
     pub(super) fn apply(&self, events: &mut [Event]) {
         if self.pools.is_empty() {
             return;

@@ -1,6 +1,6 @@
 //! Reads ranges of a file, and the sections of chunks.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::{Mutex, PoisonError};
 
@@ -10,16 +10,21 @@ use crate::wire::{Codec, MAX_SECTION_BYTES, Section};
 /// an error and not a signal.
 #[derive(Debug)]
 pub(super) enum Source {
-    File { file: Mutex<File>, len: u64, is_being_written: bool },
+    File { file: Mutex<File>, len: u64 },
     Bytes(Vec<u8>),
 }
 
 impl Source {
     pub(super) fn file(file: File) -> io::Result<Self> {
-        // `floodmark run` holds an exclusive lock for as long as it lives.
-        let is_being_written = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        let _ = file.unlock();
-        Ok(Self::File { len: file.metadata()?.len(), file: Mutex::new(file), is_being_written })
+        Ok(Self::File { len: file.metadata()?.len(), file: Mutex::new(file) })
+    }
+
+    /// Notices how far the file has grown.
+    pub(super) fn measure(&mut self) -> io::Result<()> {
+        if let Self::File { file, len } = self {
+            *len = file.get_mut().unwrap_or_else(PoisonError::into_inner).metadata()?.len();
+        }
+        Ok(())
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -29,8 +34,10 @@ impl Source {
         }
     }
 
-    pub(super) fn is_being_written(&self) -> bool {
-        matches!(self, Self::File { is_being_written: true, .. })
+    /// Whether it is a file that passes `test`.
+    pub(super) fn with_file(&self, test: impl FnOnce(&File) -> bool) -> bool {
+        let Self::File { file, .. } = self else { return false };
+        test(&file.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Replaces `out` with `len` bytes from `offset`, or as many as the file has.

@@ -11,6 +11,8 @@
 //! 60  the stored definitions, then the stored events
 //! ```
 
+use std::ops::RangeInclusive;
+
 use super::{put, u32_at, u64_at};
 
 /// No section is longer, so a forged length cannot reserve much memory.
@@ -23,6 +25,20 @@ pub struct LaneId {
     pub process: u32,
     /// The lane's number in the process.
     pub lane: u32,
+}
+
+impl LaneId {
+    pub(crate) fn all_of(process: u32) -> RangeInclusive<Self> {
+        Self { process, lane: 0 }..=Self { process, lane: u32::MAX }
+    }
+}
+
+/// The length of a chunk's header.
+pub const CHUNK_HEADER_BYTES: usize = ChunkHeader::BYTES;
+
+/// The time that an encoded chunk's first event is counted from.
+pub fn chunk_first_tick(chunk: &[u8]) -> u64 {
+    ChunkHeader::decode(chunk).map_or(0, |header| header.first_tick)
 }
 
 /// The uncompressed contents of a chunk.

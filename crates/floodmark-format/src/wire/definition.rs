@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use super::checkpoint::record::{LAST, MANIFEST};
 use super::fields::{FieldReader, FieldWriter};
 use crate::{
     Coverage, Ending, FrameKind, Membership, MemoryKind, Pool, PoolId, Role, StackId, Tag, TagId,
@@ -61,6 +62,8 @@ pub enum Definition<'a> {
     View { tag: TagId, bytes: u64 },
     /// Something to tell the user.
     Problem { message: &'a [u8], lost_events: bool },
+    /// One of the records that only a checkpoint holds, with its fields still encoded.
+    Checkpoint { kind: u64, fields: &'a [u8] },
 }
 
 /// The innermost frame of a stack.
@@ -215,6 +218,10 @@ impl<'a> Definition<'a> {
                 f.text(message).int(lost_events);
                 record::PROBLEM
             }
+            Self::Checkpoint { kind, fields } => {
+                f.raw(fields);
+                kind
+            }
         }
     }
 
@@ -292,6 +299,7 @@ impl<'a> Definition<'a> {
             },
             record::VIEW => Self::View { tag: TagId(f.id()), bytes: f.int() },
             record::PROBLEM => Self::Problem { message: f.text(), lost_events: f.flag() },
+            MANIFEST..=LAST => Self::Checkpoint { kind, fields: f.0 },
             _ => return None,
         })
     }

@@ -15,6 +15,23 @@ pub(crate) trait IdMap {
     fn tag(&self, id: u32) -> TagId;
 }
 
+/// Leaves ids as they are.
+pub(crate) struct OwnIds;
+
+impl IdMap for OwnIds {
+    fn pool(&self, id: u32) -> Option<PoolId> {
+        Some(PoolId(id))
+    }
+
+    fn stack(&self, id: u32) -> StackId {
+        StackId(id)
+    }
+
+    fn tag(&self, id: u32) -> TagId {
+        TagId(id)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct EventDecoder {
     pub(crate) tick: u64,
@@ -30,6 +47,11 @@ pub(crate) struct EventDecoder {
 impl EventDecoder {
     pub(crate) fn new(first_tick: u64, ids: &impl IdMap) -> Self {
         Self { tick: first_tick, pool: ids.pool(0), ..Self::default() }
+    }
+
+    /// How many bytes have been used.
+    pub(crate) fn position(&self) -> usize {
+        self.at
     }
 
     /// The next event of `padded`, which ends in [`READ_AHEAD`] spare bytes.

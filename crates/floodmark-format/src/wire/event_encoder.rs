@@ -230,6 +230,7 @@ impl EventEncoder {
             EventKind::Step => long(out, record::STEP, |f| f),
             EventKind::ScopeEnter { tag } => long(out, record::SCOPE_ENTER, |f| f.int(tag.0)),
             EventKind::ScopeExit { tag } => long(out, record::SCOPE_EXIT, |f| f.int(tag.0)),
+            EventKind::Checkpoint => 0,
         }
     }
 }

@@ -13,7 +13,7 @@ impl<'a> FieldWriter<'a> {
         Self { out, len: 0 }
     }
 
-    fn raw(&mut self, bytes: &[u8]) {
+    pub(super) fn raw(&mut self, bytes: &[u8]) {
         if let Some(place) = self.out.get_mut(self.len..self.len + bytes.len()) {
             place.copy_from_slice(bytes);
         }

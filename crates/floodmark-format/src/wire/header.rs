@@ -3,7 +3,7 @@
 //! ```text
 //!  0  magic          89 'F' 'M' 'K' 0d 0a 1a 0a
 //!  8  major, minor   u16 each
-//! 12  flags          u32; bit 0: the file is a spool
+//! 12  flags          u32; bit 0: the file is a spool; bit 1: a bounded one
 //! 16  start          u64, nanoseconds since 1970; 0 if unknown
 //! 24  tick rate      u64, nanoseconds per 2^32 ticks
 //! 32  checksum       u32, CRC-32 of the bytes before it
@@ -44,6 +44,8 @@ pub struct Header {
     pub tick_rate: TickRate,
     /// Whether programs wrote straight into the file; see [`spool`](super::spool).
     pub is_spool: bool,
+    /// Whether the spool keeps its chunks in [cells](super::CellHeader), which it reuses.
+    pub is_bounded: bool,
 }
 
 pub(crate) enum HeaderError {
@@ -58,7 +60,7 @@ impl Header {
 
     /// The header of an ordinary file whose times are nanoseconds.
     pub fn new(start_unix_ns: Option<u64>) -> Self {
-        Self { start_unix_ns, tick_rate: TickRate::NANOSECONDS, is_spool: false }
+        Self { start_unix_ns, tick_rate: TickRate::NANOSECONDS, is_spool: false, is_bounded: false }
     }
 
     /// Whether a file that begins with these bytes is a recording.
@@ -72,12 +74,18 @@ impl Header {
         put(&mut bytes, 0, MAGIC);
         put(&mut bytes, 8, MAJOR_VERSION.to_le_bytes());
         put(&mut bytes, 10, MINOR_VERSION.to_le_bytes());
-        put(&mut bytes, 12, u32::from(self.is_spool).to_le_bytes());
+        let flags = u32::from(self.is_spool) | (u32::from(self.is_bounded) << 1);
+        put(&mut bytes, 12, flags.to_le_bytes());
         put(&mut bytes, 16, self.start_unix_ns.unwrap_or(0).to_le_bytes());
         put(&mut bytes, 24, self.tick_rate.0.to_le_bytes());
         let checksum = crc32fast::hash(&bytes[..32]);
         put(&mut bytes, 32, checksum.to_le_bytes());
         bytes
+    }
+
+    /// The header that these bytes begin with, if they do.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        Self::decode(bytes).ok().map(|(header, _)| header)
     }
 
     /// The header, and whether its checksum holds.
@@ -97,6 +105,7 @@ impl Header {
             start_unix_ns: Some(u64_at(bytes, 16)).filter(|&start| start != 0),
             tick_rate: TickRate(u64_at(bytes, 24)),
             is_spool: u32_at(bytes, 12) & 1 != 0,
+            is_bounded: u32_at(bytes, 12) & 3 == 3,
         };
         Ok((header, crc32fast::hash(&bytes[..32]) == u32_at(bytes, 32)))
     }

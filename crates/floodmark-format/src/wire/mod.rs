@@ -3,6 +3,8 @@
 //! A file is a [`Header`] and then chunks. A chunk holds a run of one lane's definitions and
 //! events, and decodes on its own. Ids in both belong to the chunk's process.
 
+mod cell;
+mod checkpoint;
 mod chunk;
 mod definition;
 mod event_decoder;
@@ -11,10 +13,13 @@ mod fields;
 mod header;
 pub mod spool;
 
-pub use chunk::{ChunkData, LaneId};
+pub use cell::{CellHeader, Commit};
+pub use checkpoint::CHECKPOINT_LANE;
+pub(crate) use checkpoint::{Cut, Manifest};
+pub use chunk::{CHUNK_HEADER_BYTES, ChunkData, LaneId, chunk_first_tick};
 pub(crate) use chunk::{ChunkHeader, ChunkKind, Codec, MAX_SECTION_BYTES, Section};
 pub use definition::{Definition, StackTop, TagFields};
-pub(crate) use event_decoder::{EventDecoder, IdMap, READ_AHEAD};
+pub(crate) use event_decoder::{EventDecoder, IdMap, OwnIds, READ_AHEAD};
 pub use event_encoder::{EventBytes, EventEncoder};
 pub use header::{Header, TickRate};
 pub(crate) use header::{HeaderError, MAJOR_VERSION};

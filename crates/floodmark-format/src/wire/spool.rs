@@ -4,7 +4,7 @@
 //! uncompressed chunks that are still being filled. A record in a slot counts once the slot's
 //! length covers it, so a kill at any instruction leaves the file readable.
 
-use super::{ChunkHeader, ChunkKind, Codec, LaneId, Section, TickRate, u32_at, u64_at};
+use super::{ChunkHeader, ChunkKind, Codec, Commit, LaneId, Section, TickRate, u32_at, u64_at};
 use crate::Problem;
 
 /// Slots start on a multiple of this, and the first chunk or slot starts at it.
@@ -13,6 +13,12 @@ pub const PAGE_BYTES: usize = 4096;
 /// Where the control block's stored fields lie in the file; each is a `u64`.
 /// The rest of the page is private to one version of the recorder.
 pub mod control {
+    /// In a bounded spool, the [`Commit`](crate::wire::Commit).
+    pub const COMMIT: usize = 40;
+    /// In any other, where the last chunk that has been written whole ends.
+    pub const CHUNKS_END: usize = 48;
+    /// The collector's latest reading of the clock, or 0 if there never was a collector.
+    pub const BEAT_TICK: usize = 56;
     /// The latest measure of the tick rate, which replaces the header's.
     pub const TICK_RATE: usize = 64;
     /// The file is at least this long unless it has been cut.
@@ -21,6 +27,8 @@ pub mod control {
     pub const STOPPED_AT: usize = 80;
     /// How many events were dropped.
     pub const DROPPED_EVENTS: usize = 88;
+    /// In a bounded spool, the ticks that threads have waited for a fold, added up.
+    pub const HELD_BACK_TICKS: usize = 96;
 }
 
 /// The layout of a slot.
@@ -31,6 +39,8 @@ pub mod control {
 ///     8  process, lane, sequence, definitions length      u32 each
 ///    24  first tick   u64
 ///    32  events length, event count      u32 each, stored together
+///    40  pid          u32, or 0
+///    48  the tick of a release that has begun and is not yet recorded, or 0
 ///    64  definitions
 /// 16384  events
 /// ```
@@ -45,9 +55,16 @@ pub mod slot {
     pub const EVENTS: usize = 16 << 10;
     /// A bit of the state: it holds records that may be in no chunk.
     pub const HOLDS_RECORDS: u32 = 1;
+    /// A bit of the state: no record will be added.
+    pub const FULL: u32 = 1 << 1;
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Control {
+    pub(crate) commit: Option<Commit>,
+    pub(crate) chunks_end: u64,
+    pub(crate) beat_tick: u64,
+    pub(crate) held_back_ticks: u64,
     pub(crate) tick_rate: TickRate,
     pub(crate) length: u64,
     pub(crate) stopped_at: Option<u64>,
@@ -55,8 +72,12 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    pub(crate) fn decode(page: &[u8]) -> Self {
+    pub(crate) fn decode(page: &[u8], is_bounded: bool) -> Self {
         Self {
+            commit: is_bounded.then(|| Commit::decode(u64_at(page, control::COMMIT))),
+            chunks_end: u64_at(page, control::CHUNKS_END),
+            beat_tick: u64_at(page, control::BEAT_TICK),
+            held_back_ticks: if is_bounded { u64_at(page, control::HELD_BACK_TICKS) } else { 0 },
             tick_rate: TickRate(u64_at(page, control::TICK_RATE)),
             length: u64_at(page, control::LENGTH),
             stopped_at: Some(u64_at(page, control::STOPPED_AT)).filter(|&tick| tick != 0),
@@ -65,24 +86,41 @@ impl Control {
     }
 }
 
-/// Reads a slot's header as that of a plain chunk, if it holds records.
-pub(crate) fn decode_slot(bytes: &[u8]) -> Option<ChunkHeader> {
-    let section = |len: u32, room: usize| {
-        (len as usize <= room).then_some(Section { stored_len: len, raw_len: len, checksum: 0 })
-    };
-    if u32_at(bytes, 4) & slot::HOLDS_RECORDS == 0 {
-        return None;
+/// The header of a slot that holds records.
+pub(crate) struct SlotHeader {
+    /// It reads as a plain chunk.
+    pub(crate) chunk: ChunkHeader,
+    pub(crate) is_full: bool,
+    pub(crate) pid: Option<u32>,
+    pub(crate) releasing_since: Option<u64>,
+}
+
+impl SlotHeader {
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let section = |len: u32, room: usize| {
+            (len as usize <= room).then_some(Section { stored_len: len, raw_len: len, checksum: 0 })
+        };
+        let state = u32_at(bytes, 4);
+        if !bytes.starts_with(&slot::MAGIC) || state & slot::HOLDS_RECORDS == 0 {
+            return None;
+        }
+        let chunk = ChunkHeader {
+            kind: ChunkKind::Data,
+            codec: Codec::Plain,
+            lane: LaneId { process: u32_at(bytes, 8), lane: u32_at(bytes, 12) },
+            sequence: u32_at(bytes, 16),
+            definitions: section(u32_at(bytes, 20), slot::EVENTS - slot::DEFINITIONS)?,
+            first_tick: u64_at(bytes, 24),
+            events: section(u32_at(bytes, 32), slot::BYTES - slot::EVENTS)?,
+            event_count: u32_at(bytes, 36),
+        };
+        Some(Self {
+            chunk,
+            is_full: state & slot::FULL != 0,
+            pid: Some(u32_at(bytes, 40)).filter(|&pid| pid != 0),
+            releasing_since: Some(u64_at(bytes, 48)).filter(|&tick| tick != 0),
+        })
     }
-    Some(ChunkHeader {
-        kind: ChunkKind::Data,
-        codec: Codec::Plain,
-        lane: LaneId { process: u32_at(bytes, 8), lane: u32_at(bytes, 12) },
-        sequence: u32_at(bytes, 16),
-        definitions: section(u32_at(bytes, 20), slot::EVENTS - slot::DEFINITIONS)?,
-        first_tick: u64_at(bytes, 24),
-        events: section(u32_at(bytes, 32), slot::BYTES - slot::EVENTS)?,
-        event_count: u32_at(bytes, 36),
-    })
 }
 
 /// What the control block's counts mean for the user.

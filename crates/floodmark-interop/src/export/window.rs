@@ -1,5 +1,6 @@
 //! A stretch of a trace, as if it had been recorded alone.
 
+use std::borrow::Cow;
 use std::ops::{ControlFlow, RangeInclusive};
 
 use floodmark_analysis::replay::{Block, Cause, Ledger};
@@ -13,6 +14,8 @@ use super::{ExportError, Result};
 /// The events of a trace within a range of times, after the state in which that range began.
 pub struct Window<'a> {
     trace: &'a dyn Trace,
+    /// The trace's own, less any checkpoints.
+    catalog: Cow<'a, Catalog>,
     range_ns: RangeInclusive<u64>,
 }
 
@@ -25,7 +28,16 @@ impl<'a> Window<'a> {
                 "this input has no times, so no range can be cut from it",
             ));
         }
-        let window = Self { trace, range_ns };
+        if *range_ns.start() < catalog.unfolded_from_ns() {
+            return Err(ExportError::Unsupported(
+                "that range begins in the part of the recording that was folded away",
+            ));
+        }
+        let mut catalog = Cow::Borrowed(catalog);
+        if !catalog.folded.is_empty() {
+            catalog.to_mut().folded.clear();
+        }
+        let window = Self { trace, catalog, range_ns };
         let has_events = |process| {
             let mut any = false;
             window.read(process, &mut |_| {
@@ -34,7 +46,7 @@ impl<'a> Window<'a> {
             });
             any
         };
-        if !catalog.process_ids().any(has_events) {
+        if !window.catalog.process_ids().any(has_events) {
             return Err(ExportError::Unsupported(
                 "nothing was recorded in that range of times, which count from the start of the trace",
             ));
@@ -105,11 +117,11 @@ fn lowered(ledger: &Ledger, change: Change<'_>) -> Option<EventKind> {
 
 impl Trace for Window<'_> {
     fn catalog(&self) -> &Catalog {
-        self.trace.catalog()
+        &self.catalog
     }
 
     fn read(&self, process: ProcessId, sink: &mut EventSink<'_>) -> Vec<Problem> {
-        let mut ledger = Ledger::new(self.catalog(), process);
+        let mut ledger = Ledger::new(self.trace.catalog(), process);
         let mut out = Vec::new();
         let mut is_open = false;
         let problems = self.trace.read(process, &mut |events| {

@@ -52,10 +52,9 @@ fn reallocate(
         return allocate(size, caller, call);
     }
     // Another thread may be given `old` before the call returns.
-    let released_at = Lane::enter().map(|mut lane| lane.now());
+    let released_at = Lane::enter().map(|mut lane| lane.begin_release(Lane::now));
     let block = in_allocator(call);
-    let is_freed = !block.is_null() || size == 0;
-    record_outcome(released_at.filter(|_| is_freed).map(|tick| (old, tick)), block, size, caller);
+    record_outcome(released_at.map(|tick| (old, tick)), block, size, caller);
     block
 }
 
@@ -76,10 +75,11 @@ fn release(block: Pointer, caller: Caller, call: impl FnOnce()) {
 }
 
 #[inline(always)]
-fn record_outcome(freed: Option<(Pointer, u64)>, block: Pointer, size: usize, caller: Caller) {
+fn record_outcome(resized: Option<(Pointer, u64)>, block: Pointer, size: usize, caller: Caller) {
     let Some(mut lane) = Lane::enter() else { return };
-    if let Some((old, tick)) = freed {
-        lane.event(tick, &EventKind::Free { pool: HEAP, address: old as u64 });
+    if let Some((old, tick)) = resized {
+        let free = EventKind::Free { pool: HEAP, address: old as u64 };
+        lane.end_release(tick, (!block.is_null() || size == 0).then_some(free));
     }
     if block.is_null() {
         if size > 0 && crate::real::errno() != libc::EINVAL {

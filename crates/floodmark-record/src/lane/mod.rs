@@ -144,6 +144,23 @@ impl Lane {
         self.ring.event(tick, self.thread, kind);
     }
 
+    /// Announces a release that can be recorded only after the real call. Until
+    /// [`Lane::end_release`], no reader goes past it to another thread's reuse of that memory.
+    /// Returns its time, which `now` gives.
+    #[inline(always)]
+    pub fn begin_release(&mut self, now: fn(&mut Self) -> u64) -> u64 {
+        let tick = now(self);
+        self.ring.promise(tick);
+        tick
+    }
+
+    /// Records the release, if it happened.
+    #[inline(always)]
+    pub fn end_release(&mut self, tick: u64, release: Option<EventKind>) {
+        release.iter().for_each(|kind| self.event(tick, kind));
+        self.ring.promise(0);
+    }
+
     /// Records a definition and returns true, unless it is over 16 KiB or there is no room.
     pub fn define(&mut self, definition: &Definition<'_>) -> bool {
         self.ring.define(definition)

@@ -12,7 +12,12 @@ use crate::{Clock, sys};
 /// What all the processes of a recording share. All zeros is its initial state.
 #[repr(C)]
 pub struct Control {
-    header: [AtomicU64; 8],
+    header: [AtomicU64; 5],
+    commit: AtomicU64,
+    /// See [`control::CHUNKS_END`].
+    pub chunks_end: AtomicU64,
+    /// See [`control::BEAT_TICK`].
+    pub beat_tick: AtomicU64,
     /// See [`control::TICK_RATE`].
     pub tick_rate: AtomicU64,
     length: AtomicU64,
@@ -20,6 +25,8 @@ pub struct Control {
     pub stopped_at: AtomicU64,
     /// See [`control::DROPPED_EVENTS`].
     pub dropped_events: AtomicU64,
+    /// See [`control::HELD_BACK_TICKS`].
+    pub held_back_ticks: AtomicU64,
 
     /// Tells this recording from a later one at the same path.
     pub key: AtomicU64,
@@ -27,6 +34,8 @@ pub struct Control {
     pub end: AtomicU64,
     /// The file does not grow if that would leave less free on its disk.
     pub min_free_bytes: AtomicU64,
+    /// The file is never longer than this, unless it is 0.
+    pub max_bytes: AtomicU64,
     /// The collector's pid namespace.
     pub pid_namespace: AtomicU64,
     /// How many stacks were compared with libgcc's.
@@ -37,6 +46,10 @@ pub struct Control {
     pub min_size_bytes: AtomicU64,
     /// Whether to compare every stack with libgcc's.
     pub checks_stacks: AtomicBool,
+    /// Set while full slots wait for a fold.
+    pub waits_for_fold: AtomicBool,
+    /// Set when threads should make do with the slots that they have.
+    pub is_short_of_slots: AtomicBool,
     /// The last process number handed out.
     pub(crate) processes: AtomicU32,
     /// Changes, and is woken, when the collector is wanted before its next beat.
@@ -53,6 +66,10 @@ pub struct Control {
 }
 
 const _: () = {
+    assert!(offset_of!(Control, commit) == control::COMMIT);
+    assert!(offset_of!(Control, chunks_end) == control::CHUNKS_END);
+    assert!(offset_of!(Control, beat_tick) == control::BEAT_TICK);
+    assert!(offset_of!(Control, held_back_ticks) == control::HELD_BACK_TICKS);
     assert!(offset_of!(Control, tick_rate) == control::TICK_RATE);
     assert!(offset_of!(Control, length) == control::LENGTH);
     assert!(offset_of!(Control, stopped_at) == control::STOPPED_AT);
@@ -106,10 +123,21 @@ impl Control {
                 .is_none_or(|limit| end + PAGE_BYTES as u64 <= limit - limit / 8)
     }
 
+    /// As [`Control::claim`], at the start of a page and only if there is room.
+    pub fn claim_pages(&self, fd: i32, len: u64) -> Option<u64> {
+        let offset = self.has_room(fd, len).then(|| self.claim(len, PAGE_BYTES as u64))?;
+        (!self.is_bounded() || offset + len <= self.max_bytes.load(Relaxed)).then_some(offset)
+    }
+
+    /// Whether the file has a greatest size.
+    pub fn is_bounded(&self) -> bool {
+        self.max_bytes.load(Relaxed) != 0
+    }
+
     /// Adds a slot to the file and returns its offset, if there is room.
     pub fn add_slot(&self, fd: i32) -> Option<u64> {
         let len = slot::BYTES as u64;
-        let offset = self.has_room(fd, len).then(|| self.claim(len, PAGE_BYTES as u64))?;
+        let offset = self.claim_pages(fd, len)?;
         allocate_slot(fd, offset).then(|| self.note_length(offset + len))?;
         Some(offset)
     }

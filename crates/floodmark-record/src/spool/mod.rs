@@ -7,6 +7,7 @@
 mod control;
 mod ring;
 mod slot;
+mod wait;
 
 pub use control::Control;
 pub(crate) use ring::Ring;

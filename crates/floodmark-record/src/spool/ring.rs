@@ -3,11 +3,11 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
 
 use floodmark_format::wire::LaneId;
 use floodmark_format::{Definition, EventKind};
 
+use super::wait::{Verdict, Wait};
 use super::{Control, Slot, SlotState, SlotWriter};
 use crate::process::{PROCESS, Recording};
 use crate::sys::{self, Descriptor};
@@ -15,8 +15,6 @@ use crate::sys::{self, Descriptor};
 const MAX_WAITING: usize = 16;
 /// Bounds the RSS that a process's full slots add, to 6 MiB.
 const MAX_WAITING_IN_PROCESS: u32 = 48;
-const PATIENCE: Duration = Duration::from_millis(100);
-const PAUSE: Duration = Duration::from_micros(200);
 
 pub(crate) struct Ring {
     recording: &'static Recording,
@@ -54,6 +52,15 @@ impl Ring {
         }
     }
 
+    /// See [`SlotWriter::promise`]. The event will fit the slot that holds the promise.
+    #[inline(always)]
+    pub(crate) fn promise(&mut self, tick: u64) {
+        if tick != 0 && !self.writer.as_ref().is_some_and(SlotWriter::has_room) {
+            self.advance();
+        }
+        self.writer.iter().for_each(|writer| writer.promise(tick));
+    }
+
     /// Returns whether the definition was stored.
     pub(crate) fn define(&mut self, definition: &Definition<'_>) -> bool {
         self.writer.as_mut().is_some_and(|writer| writer.define(definition))
@@ -61,13 +68,16 @@ impl Ring {
                 && self.advance().is_some_and(|writer| writer.define(definition)))
     }
 
+    #[cold]
     fn advance(&mut self) -> Option<&mut SlotWriter> {
         if let Some(writer) = self.writer.take() {
             self.tick = writer.tick();
             self.add_waiting(writer.finish());
         }
         let slot = self.empty_slot()?;
-        if PROCESS.waiting_slots.load(Relaxed) > MAX_WAITING_IN_PROCESS {
+        if PROCESS.waiting_slots.load(Relaxed) > MAX_WAITING_IN_PROCESS
+            || self.recording.control.is_short_of_slots.load(Relaxed)
+        {
             self.release_oldest();
         }
         let writer = slot.begin(self.lane, self.sequence, self.tick, PROCESS.pid_for_collector());
@@ -102,13 +112,16 @@ impl Ring {
     fn empty_slot(&mut self) -> Option<Slot> {
         let control = self.recording.control;
         let mut can_map = true;
-        let mut beat = control.heartbeat.load(Relaxed);
-        let mut waited = Duration::ZERO;
+        let mut wait = Wait::new(self.recording);
         while !control.is_closed() {
             if self.waiting[0].as_ref().is_some_and(|oldest| oldest.state() == SlotState::Drained) {
                 return self.take_oldest();
             }
-            if can_map && let Some(offset) = take_offer(control) {
+            let must_reuse = self.waiting[0].is_some() && control.is_short_of_slots.load(Relaxed);
+            if can_map
+                && !must_reuse
+                && let Some(offset) = take_offer(control)
+            {
                 match self.map(offset) {
                     Some(slot) => return Some(slot),
                     None => can_map = false,
@@ -117,15 +130,11 @@ impl Ring {
             if !can_map && self.waiting[0].is_none() {
                 return None;
             }
-            if waited >= PATIENCE || PROCESS.stalled_beat.load(Relaxed) == u64::from(beat) + 1 {
-                PROCESS.stalled_beat.store(u64::from(beat) + 1, Relaxed);
-                return can_map.then(|| self.grow_file())?;
+            match wait.pause(self.waiting[0].is_some()) {
+                Verdict::TryAgain => {}
+                Verdict::CollectorIsGone => return can_map.then(|| self.grow_file())?,
+                Verdict::GiveUp => control.stop_for_want_of_room(),
             }
-            control.call_collector();
-            sys::wait(&control.heartbeat, beat, PAUSE);
-            let latest = control.heartbeat.load(Relaxed);
-            waited = if latest == beat { waited + PAUSE } else { Duration::ZERO };
-            beat = latest;
         }
         None
     }

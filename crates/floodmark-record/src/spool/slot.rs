@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use floodmark_format::wire::spool::slot::{BYTES, DEFINITIONS, EVENTS, HOLDS_RECORDS, MAGIC};
+use floodmark_format::wire::spool::slot::{BYTES, DEFINITIONS, EVENTS, FULL, HOLDS_RECORDS, MAGIC};
 use floodmark_format::wire::{ChunkData, EventBytes, EventEncoder, LaneId};
 use floodmark_format::{Definition, EventKind};
 
@@ -23,9 +23,9 @@ struct SlotHeader {
     /// The event count in the high half and their length in the low.
     progress: AtomicU64,
     pid: AtomicU32,
+    releasing_since: AtomicU64,
 }
 
-const FULL: u32 = 1 << 1;
 const OWNED: u32 = 1 << 2;
 const RELEASED: u32 = 1 << 3;
 
@@ -118,8 +118,9 @@ impl Slot {
         self.header().state.fetch_and(!(FULL | HOLDS_RECORDS), AcqRel);
     }
 
-    /// Makes it fit to offer again.
+    /// Makes it fit to offer.
     pub fn mark_unowned(&self) {
+        self.header().magic.store(u32::from_le_bytes(MAGIC), Relaxed);
         self.header().state.store(0, Release);
     }
 
@@ -145,6 +146,7 @@ impl Slot {
         header.first_tick.store(first_tick, Relaxed);
         header.progress.store(0, Relaxed);
         header.pid.store(pid.unwrap_or(0), Relaxed);
+        header.releasing_since.store(0, Relaxed);
         header.state.store(OWNED | HOLDS_RECORDS, Release);
         SlotWriter {
             slot: self,
@@ -178,10 +180,10 @@ impl SlotWriter {
     #[inline(always)]
     #[must_use]
     pub fn event(&mut self, tick: u64, thread: u32, kind: &EventKind) -> bool {
-        let at = EVENTS + self.progress as u32 as usize;
-        if at > BYTES - size_of::<EventBytes>() {
+        if !self.has_room() {
             return false;
         }
+        let at = EVENTS + self.progress as u32 as usize;
         // SAFETY: the bytes are inside the slot, and past any that the collector may read.
         let out = unsafe { self.slot.0.add(at).cast::<EventBytes>().as_mut() };
         self.progress += (1 << 32) + self.encoder.encode(out, tick, thread, kind) as u64;
@@ -202,6 +204,18 @@ impl SlotWriter {
             self.slot.header().definitions_len.store(self.definitions_len as u32, Release);
         }
         len <= room.len()
+    }
+
+    /// Whether it can take one more event.
+    #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        EVENTS + self.progress as u32 as usize <= BYTES - size_of::<EventBytes>()
+    }
+
+    /// Tells readers that an event of this tick is still to come or, with 0, that none is.
+    #[inline(always)]
+    pub(super) fn promise(&self, tick: u64) {
+        self.slot.header().releasing_since.store(tick, Release);
     }
 
     /// The time of the last event.

@@ -1,0 +1,128 @@
+//! Gathers each process's definitions, in its own ids.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::catalog::{Loader, Mode};
+use super::endings::Note;
+use super::frames::{Interned, StoredStack, text};
+use super::ranks::Claim;
+use crate::wire::TagFields;
+use crate::{Definition, Module, Pool, PoolId, Problem, Process, ProcessId, Symbol, Tag, TagId};
+
+#[derive(Default)]
+pub(super) struct Defined {
+    /// Set once it is in the catalog.
+    pub(super) id: Option<ProcessId>,
+    pub(super) process: Process,
+    pub(super) claim: Option<Claim>,
+    pub(super) pools: BTreeMap<PoolId, Pool>,
+    pub(super) properties: Vec<(PoolId, String, String)>,
+    /// Those that are not in the catalog yet.
+    pub(super) stacks: Vec<StoredStack>,
+    pub(super) interned: Interned,
+    /// Each has its order, its block's pool, address and tick, and its tag.
+    pub(super) revisions: Vec<(u64, PoolId, u64, u64, TagId)>,
+    pub(super) views: Vec<(TagId, u64)>,
+    pub(super) tags: HashMap<u32, TagId>,
+    /// The ids of those that have changed since they were last put in the catalog.
+    pub(super) new_tags: Vec<u32>,
+    /// The type and fields of each of its checkpoint's records.
+    pub(super) checkpoint: Vec<(u64, Vec<u8>)>,
+    /// One more than its greatest stack id.
+    pub(super) stack_limit: u32,
+    pub(super) stack_count: usize,
+}
+
+impl Loader {
+    pub(super) fn define(&mut self, number: u32, into: &mut Defined, definition: Definition<'_>) {
+        match definition {
+            Definition::Process { pid, parent_pid, forked, tick, host, command, membership } => {
+                into.claim = Claim::of(membership);
+                let arguments = command.split_inclusive(|&byte| byte == 0);
+                let command = arguments.map(|a| text(a.strip_suffix(&[0]).unwrap_or(a))).collect();
+                let (host, start_ns) = (host.map(text), self.rate.nanos(tick));
+                self.endings.begin(pid, start_ns, number);
+                into.process = Process {
+                    pid,
+                    parent_pid,
+                    command,
+                    host,
+                    job: membership.job.map(text),
+                    forked,
+                    start_ns,
+                    ..Process::default()
+                };
+            }
+            Definition::Pool { id, parent, name, device, kind, coverage } => {
+                let pool = Pool::new(ProcessId::default(), &text(name), &text(device), kind);
+                // A pool is defined again when its coverage grows, perhaps in another lane.
+                let coverage =
+                    into.pools.get(&id).map_or(coverage, |old| old.coverage.with(coverage));
+                into.pools.insert(id, Pool { parent, coverage, ..pool });
+            }
+            Definition::Property { pool, key, value } => {
+                into.properties.push((pool, text(key), text(value)))
+            }
+            Definition::Module { id, path, build_id } => {
+                let module = Module { path: path.to_vec(), build_id: build_id.to_vec() };
+                self.frames.add_module(number, id, module);
+            }
+            Definition::Stack { id, .. } if self.mode == Mode::OwnIds => {
+                into.stack_limit = into.stack_limit.max(id.0.saturating_add(1));
+                into.stack_count += 1;
+            }
+            Definition::Tag { id, .. } if self.mode == Mode::OwnIds => {
+                into.tags.insert(id.0, id);
+                into.new_tags.push(id.0);
+            }
+            Definition::Stack { id, callers, top } => {
+                let top = self.frames.top(top, &mut self.catalog.stacks);
+                into.stacks.push(StoredStack { id, callers, top });
+            }
+            Definition::Tag { id, fields } => {
+                let mut tag = owned(fields);
+                // A tag is defined again when more is learned, perhaps in another lane.
+                if let Some(old) = into.tags.get(&id.0).map(|&old| &self.catalog.tags[old]) {
+                    tag.label = tag.label.or_else(|| old.label.clone());
+                    tag.operation = tag.operation.or_else(|| old.operation.clone());
+                }
+                into.tags.insert(id.0, self.catalog.tags.intern(tag));
+                into.new_tags.push(id.0);
+            }
+            Definition::Symbol { module, offset, function, file, line } => {
+                let symbol = Symbol { function: function.map(text), file: file.map(text), line };
+                self.frames.add_symbol(number, module, offset, symbol);
+            }
+            Definition::Ended { pid, tick, ending } => {
+                self.endings.note(pid, self.rate.nanos(tick), Note::Ended(ending));
+            }
+            Definition::Launch { pid, tick, path } => {
+                self.endings.note(pid, self.rate.nanos(tick), Note::Launch(path.map(text)));
+            }
+            Definition::Revision { pool, address, tick, order, tag } => {
+                into.revisions.push((order, pool, address, tick, tag));
+            }
+            Definition::Checkpoint { kind, fields } => into.checkpoint.push((kind, fields.into())),
+            Definition::View { tag, bytes } => into.views.push((tag, bytes)),
+            Definition::Problem { message, lost_events } => {
+                self.catalog.problems.push(Problem { message: text(message), lost_events });
+            }
+        }
+    }
+}
+
+fn owned(fields: TagFields<'_>) -> Tag {
+    Tag {
+        scope: fields.scope.map(text),
+        label: fields.label.map(text),
+        role: fields.role,
+        operation: fields.operation.map(text),
+        shape: fields.shape.map(Into::into),
+        dtype: fields.dtype.map(text),
+        stream: fields.stream,
+        arena: fields.arena.map(text),
+        size_class: None,
+    }
+}

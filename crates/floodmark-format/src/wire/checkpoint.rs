@@ -1,0 +1,228 @@
+//! The definitions that only a checkpoint holds. All their fields are integers.
+
+use super::fields::{FieldReader, FieldWriter, unzigzag, zigzag};
+use super::{Definition, IdMap, LaneId, TickRate};
+use crate::{
+    Amount, Floor, Folded, FoldedFailure, FoldedMapping, FoldedPool, FoldedSite, Outline, Outlined,
+    PoolId,
+};
+
+/// The lane that holds a process's digest and all its earlier definitions. That of
+/// [`NO_PROCESS`](super::NO_PROCESS) holds the [`Manifest`].
+pub const CHECKPOINT_LANE: u32 = u32::MAX - 1;
+
+/// No reader need keep more stretches, buckets or classes of size than this.
+const MOST_ITEMS: u64 = 4096;
+
+pub(super) mod record {
+    pub const MANIFEST: u64 = 32;
+    pub const CUT: u64 = 33;
+    pub const PROCESS: u64 = 34;
+    pub const POOL: u64 = 35;
+    pub const SITE: u64 = 36;
+    pub const MAPPING: u64 = 37;
+    pub const COPIES: u64 = 38;
+    pub const OUTLINE: u64 = 39;
+    pub const FAILURE: u64 = 40;
+    pub const LAST: u64 = 47;
+}
+
+/// A place in a lane: a chunk, and a number of bytes into one of its sections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cut {
+    pub(crate) sequence: u32,
+    pub(crate) offset: usize,
+}
+
+/// What a checkpoint says about the whole recording.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Manifest {
+    /// How many chunks the processes' checkpoint lanes have in all.
+    pub(crate) chunks: Option<u64>,
+    pub(crate) until_tick: u64,
+    pub(crate) folds: u64,
+    /// How many ended processes were left out for want of room, and the greatest of their peaks.
+    pub(crate) dropped_processes: u64,
+    pub(crate) dropped_peak_bytes: u64,
+    /// Where each lane's unfolded events begin.
+    pub(crate) cuts: Vec<(LaneId, Cut)>,
+}
+
+type Define<'a> = dyn FnMut(&Definition<'_>) + 'a;
+
+fn emit(define: &mut Define<'_>, kind: u64, values: impl IntoIterator<Item = u64>) {
+    let mut fields = Vec::new();
+    for value in values {
+        let mut bytes = [0; 10];
+        let len = FieldWriter::new(&mut bytes).int(value).len;
+        fields.extend_from_slice(&bytes[..len]);
+    }
+    define(&Definition::Checkpoint { kind, fields: &fields });
+}
+
+/// Each of the remaining fields.
+fn rest(mut f: FieldReader<'_>) -> impl Iterator<Item = u64> {
+    std::iter::from_fn(move || (!f.0.is_empty()).then(|| f.int())).take(MOST_ITEMS as usize)
+}
+
+fn amount(f: &mut FieldReader<'_>) -> Amount {
+    Amount { bytes: f.int(), blocks: f.int() }
+}
+
+impl Manifest {
+    pub(crate) fn encode(&self, define: &mut Define<'_>) {
+        for &(LaneId { process, lane }, Cut { sequence, offset }) in &self.cuts {
+            let place = [process, lane, sequence].map(u64::from);
+            emit(define, record::CUT, place.into_iter().chain([offset as u64]));
+        }
+        // Last, so that a manifest that has it is whole.
+        let counts = [self.chunks.unwrap_or(0), self.until_tick, self.folds];
+        let dropped = [self.dropped_processes, self.dropped_peak_bytes];
+        emit(define, record::MANIFEST, counts.into_iter().chain(dropped));
+    }
+
+    pub(crate) fn decode(&mut self, definitions: &[u8]) {
+        for definition in Definition::decode_all(definitions) {
+            let Definition::Checkpoint { kind, fields } = definition else { continue };
+            let f = &mut FieldReader(fields);
+            if kind == record::CUT {
+                let lane = LaneId { process: f.id(), lane: f.id() };
+                self.cuts.push((lane, Cut { sequence: f.id(), offset: f.id() as usize }));
+            } else if kind == record::MANIFEST {
+                (self.chunks, self.until_tick, self.folds) = (Some(f.int()), f.int(), f.int());
+                (self.dropped_processes, self.dropped_peak_bytes) = (f.int(), f.int());
+            }
+        }
+    }
+}
+
+impl Folded {
+    /// A tick is `tick_ns` long, and `own` gives the process's own id for a pool.
+    pub(crate) fn encode(
+        &self,
+        tick_ns: u64,
+        own: impl Fn(PoolId) -> PoolId,
+        define: &mut Define<'_>,
+    ) {
+        let id = |pool| u64::from(own(pool).0);
+        let head = [self.until_ns / tick_ns, self.events, self.steps, self.stretch_ns / tick_ns];
+        emit(define, record::PROCESS, head.iter().chain(&self.stretch_steps).copied());
+        for p in &self.pools {
+            let head =
+                [id(p.pool), p.allocations, p.frees, p.failures, p.unmatched_frees, p.overwritten];
+            emit(define, record::POOL, head.iter().chain(&p.size_histogram).copied());
+        }
+        for &FoldedFailure { pool, allocated_bytes, steps } in &self.failures {
+            emit(define, record::FAILURE, [id(pool), allocated_bytes, steps]);
+        }
+        for site in &self.sites {
+            let FoldedSite { allocated, live, .. } = site;
+            let key = [id(site.pool), site.stack.0.into(), site.tag.0.into()];
+            let sums = [allocated.bytes, allocated.blocks, live.bytes, live.blocks];
+            let head = key.into_iter().chain(sums).chain([site.first_stretch as u64]);
+            emit(define, record::SITE, head.chain(differences(&site.floors)));
+        }
+        for FoldedMapping { pool, tag, is_live, range, moved_by } in &self.mappings {
+            let head = [id(*pool), tag.0.into(), (*is_live).into(), range.start, range.end];
+            let mover = [moved_by.is_some().into(), moved_by.unwrap_or(0).into()];
+            emit(define, record::MAPPING, head.into_iter().chain(mover));
+        }
+        for (ends, sum) in &self.copies {
+            let [from, to] = ends.map(|end| end.map_or(0, |pool| id(pool) + 1));
+            emit(define, record::COPIES, [from, to, sum.bytes, sum.blocks]);
+        }
+        for outline in &self.outlines {
+            let [of, pool] = match outline.of {
+                Outlined::Pool(pool) => [1, id(pool)],
+                Outlined::Device(pool) => [2, id(pool)],
+                Outlined::Rss => [3, 0],
+            };
+            let head = [of, pool, outline.start_ns / tick_ns, outline.bucket_ns.div_ceil(tick_ns)];
+            emit(define, record::OUTLINE, head.iter().chain(&outline.maxima).copied());
+        }
+    }
+
+    /// Adds a record, unless it is of a later version or names a pool that was never defined.
+    pub(crate) fn decode(
+        &mut self,
+        kind: u64,
+        fields: &[u8],
+        ids: &impl IdMap,
+        rate: TickRate,
+    ) -> Option<()> {
+        let mut f = FieldReader(fields);
+        match kind {
+            record::PROCESS => {
+                (self.until_ns, self.events, self.steps) = (rate.nanos(f.int()), f.int(), f.int());
+                self.stretch_ns = rate.nanos(f.int());
+                self.stretch_steps = rest(f).collect();
+            }
+            record::POOL => self.pools.push(FoldedPool {
+                pool: ids.pool(f.id())?,
+                allocations: f.int(),
+                frees: f.int(),
+                failures: f.int(),
+                unmatched_frees: f.int(),
+                overwritten: f.int(),
+                size_histogram: rest(f).collect(),
+            }),
+            record::FAILURE => self.failures.push(FoldedFailure {
+                pool: ids.pool(f.id())?,
+                allocated_bytes: f.int(),
+                steps: f.int(),
+            }),
+            record::SITE => self.sites.push(FoldedSite {
+                pool: ids.pool(f.id())?,
+                stack: ids.stack(f.id()),
+                tag: ids.tag(f.id()),
+                allocated: amount(&mut f),
+                live: amount(&mut f),
+                first_stretch: f.int().min(MOST_ITEMS) as usize,
+                floors: floors(f),
+            }),
+            record::MAPPING => self.mappings.push(FoldedMapping {
+                pool: ids.pool(f.id())?,
+                tag: ids.tag(f.id()),
+                is_live: f.flag(),
+                range: f.int()..f.int(),
+                moved_by: f.optional().map(|thread| thread as u32),
+            }),
+            record::COPIES => {
+                let ends = [f.id(), f.id()].map(|end| ids.pool(end.checked_sub(1)?));
+                self.copies.push((ends, amount(&mut f)));
+            }
+            record::OUTLINE => self.outlines.push(Outline {
+                of: match (f.int(), ids.pool(f.id())) {
+                    (1, pool) => Outlined::Pool(pool?),
+                    (2, pool) => Outlined::Device(pool?),
+                    (3, _) => Outlined::Rss,
+                    _ => return None,
+                },
+                start_ns: rate.nanos(f.int()),
+                bucket_ns: rate.nanos(f.int()),
+                maxima: rest(f).collect(),
+            }),
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// Each floor's three figures less those of the one before, so a steady site is all zeros.
+fn differences(floors: &[Floor]) -> impl Iterator<Item = u64> {
+    let figures = floors.iter().map(|f| [f.held.bytes, f.held.blocks, f.allocations]);
+    let before = std::iter::once([0; 3]).chain(figures.clone());
+    figures.zip(before).flat_map(|(now, before)| {
+        [0, 1, 2].map(|at| zigzag(now[at].wrapping_sub(before[at]) as i64))
+    })
+}
+
+fn floors(f: FieldReader<'_>) -> Vec<Floor> {
+    let differences: Vec<u64> = rest(f).collect();
+    let mut figures = [0u64; 3];
+    let floor = |three: &[u64]| {
+        figures = [0, 1, 2].map(|at| figures[at].wrapping_add(unzigzag(three[at])));
+        Floor { held: Amount { bytes: figures[0], blocks: figures[1] }, allocations: figures[2] }
+    };
+    differences.chunks_exact(3).map(floor).collect()
+}

@@ -1,0 +1,84 @@
+//! How long a thread waits for an empty slot. It never waits for ever.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::process::{PROCESS, Recording};
+use crate::sys;
+
+const PAUSE: Duration = Duration::from_micros(200);
+/// The rest count pauses, so that a program that is stopped loses no patience.
+const PAUSES_IN_A_SECOND: u32 = 5000;
+/// Without a heartbeat.
+const PATIENCE: u32 = PAUSES_IN_A_SECOND / 10;
+/// The same in a bounded spool, whose little room a hiccup of the collector's must not use up.
+const BOUNDED_PATIENCE: u32 = 10 * PAUSES_IN_A_SECOND;
+/// For a first slot, when a bounded spool has none left.
+const LONGEST_SHORTAGE: u32 = 5 * PAUSES_IN_A_SECOND;
+/// For anything in a bounded spool.
+const LONGEST_WAIT: u32 = 60 * PAUSES_IN_A_SECOND;
+
+pub(super) enum Verdict {
+    TryAgain,
+    CollectorIsGone,
+    GiveUp,
+}
+
+pub(super) struct Wait {
+    recording: &'static Recording,
+    beat: u32,
+    pauses: u32,
+    silent_pauses: u32,
+    slotless_pauses: u32,
+}
+
+impl Wait {
+    pub(super) fn new(recording: &'static Recording) -> Self {
+        let beat = recording.control.heartbeat.load(Relaxed);
+        Self { recording, beat, pauses: 0, silent_pauses: 0, slotless_pauses: 0 }
+    }
+
+    /// `has_full_slot` says that the lane will get a slot back once it has been drained.
+    pub(super) fn pause(&mut self, has_full_slot: bool) -> Verdict {
+        let control = self.recording.control;
+        let stalled_beat = u64::from(self.beat) + 1;
+        if PROCESS.stalled_beat.load(Relaxed) == stalled_beat || self.has_lost_patience() {
+            PROCESS.stalled_beat.store(stalled_beat, Relaxed);
+            return Verdict::CollectorIsGone;
+        }
+        if control.is_bounded()
+            && (self.pauses >= LONGEST_WAIT || self.slotless_pauses >= LONGEST_SHORTAGE)
+        {
+            return Verdict::GiveUp;
+        }
+        let since = control.clock.now();
+        control.call_collector();
+        sys::wait(&control.heartbeat, self.beat, PAUSE);
+        if control.waits_for_fold.load(Relaxed) {
+            control.held_back_ticks.fetch_add(control.clock.now().saturating_sub(since), Relaxed);
+        } else if !has_full_slot && control.is_short_of_slots.load(Relaxed) {
+            self.slotless_pauses += 1;
+        }
+        let latest = control.heartbeat.load(Relaxed);
+        self.silent_pauses = if latest == self.beat { self.silent_pauses + 1 } else { 0 };
+        (self.beat, self.pauses) = (latest, self.pauses.saturating_add(1));
+        Verdict::TryAgain
+    }
+
+    fn has_lost_patience(&self) -> bool {
+        self.silent_pauses > 0
+            && self.silent_pauses.is_multiple_of(PATIENCE)
+            && (!self.recording.control.is_bounded()
+                || self.silent_pauses >= BOUNDED_PATIENCE
+                || !self.collector_lives())
+    }
+
+    /// The kernel drops the collector's lock on the file when it dies.
+    fn collector_lives(&self) -> bool {
+        let operation = (libc::LOCK_SH | libc::LOCK_NB) as usize;
+        self.recording.open().is_none_or(|file| {
+            // SAFETY: takes no pointer. Closing the descriptor undoes it.
+            unsafe { sys::syscall(libc::SYS_flock, [file.0 as usize, operation]) }.is_err()
+        })
+    }
+}
