@@ -23,5 +23,6 @@ mod stacks;
 mod stored;
 mod support;
 mod symbols;
+mod torch;
 mod viewing;
 mod vulkan;

@@ -1,0 +1,33 @@
+/* A PyTorch whose private functions have changed. With -DCORE it is libc10, with -DOPERATIONS
+ * libtorch_cpu, and otherwise a program that makes 300 tensors of 1,000 floats.
+ * The allocator reports to the old function only with -DREPORTS, and has it only with -DHAS_IT. */
+#include <stdlib.h>
+
+#define REPORT _ZN3c1025ProfiledCPUMemoryReporter3NewEPvm
+#define EMPTY _ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE
+enum { CPU = 1, FLOAT = 6 };
+
+void *storage(size_t size);
+void EMPTY(void **out, long *sizes, long rank, void *allocator, long keys, long dtype);
+
+#if defined CORE
+#ifdef HAS_IT
+void REPORT(void *reporter, void *block, size_t size) {}
+#endif
+void *storage(size_t size) {
+    void *block = malloc(size);
+#ifdef REPORTS
+    REPORT(NULL, block, size);
+#endif
+    return block;
+}
+#elif defined OPERATIONS
+void EMPTY(void **out, long *sizes, long rank, void *allocator, long keys, long dtype) {
+    *out = storage(4 * sizes[0]);
+}
+#else
+int main(void) {
+    void *tensor;
+    for (int i = 0; i < 300; i++) EMPTY(&tensor, (long[]){1000}, 1, NULL, CPU, FLOAT);
+}
+#endif

@@ -1,0 +1,34 @@
+//! PyTorch's private hooks may go or fall silent. `.ci/run.d/torch.sh` checks the real ones.
+
+use crate::support::{Report, Sandbox, items, succeed};
+
+const WARNING: &str = "tensors on the CPU are not recorded";
+
+fn record(core: &[&str]) -> Report {
+    let sandbox = Sandbox::new();
+    let build =
+        |output, flags: &[&[&str]]| sandbox.compile("future_torch.c", output, &flags.concat());
+    let shared = &["-shared", "-fPIC"][..];
+    build("libc10.so", &[shared, &["-DCORE"], core]);
+    build("libtorch_cpu.so", &[shared, &["-DOPERATIONS", "./libc10.so"]]);
+    build("program", &[&["./libtorch_cpu.so", "./libc10.so"]]);
+    succeed(&mut sandbox.run(&["./program"]));
+    sandbox.report()
+}
+
+#[test]
+fn a_hook_that_fires_gives_tensors_and_no_warning() {
+    let report = record(&["-DHAS_IT", "-DREPORTS"]);
+    assert_eq!(report.pool("torch")["peak_bytes"], 300 * 4000);
+    assert!(!report.warnings().contains(WARNING), "{}", report.warnings());
+}
+
+#[test]
+fn a_missing_or_silent_hook_gives_a_warning_and_no_empty_pool() {
+    for core in [&[][..], &["-DHAS_IT"]] {
+        let report = record(core);
+        assert!(report.warnings().contains(WARNING), "{core:?}: {}", report.warnings());
+        assert!(items(&report.0["pools"]).iter().all(|pool| pool["name"] != "torch"));
+        assert_eq!(report.pool("heap")["peak_bytes"], 300 * 4000);
+    }
+}
