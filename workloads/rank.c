@@ -1,5 +1,6 @@
-/* One rank of a job: `rank STEPS [TROUBLE RANK]`. Each holds 10 MiB of weights, forks a worker
- * that holds more than it does, and loops. The rank named has the trouble. */
+/* One rank of a job: `rank STEPS [TROUBLE RANK [VARIABLE]]`. It holds weights, forks a worker
+ * that holds more than it does, and loops. It has the trouble if the variable gives that rank.
+ * With WAIT set, it then keeps one more block for each byte of its input. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,7 +29,7 @@ SITE static void load_batches(int steps, int leaks) {
 
 int main(int argc, char **argv) {
     int steps = atoi(argv[1]);
-    const char *rank = getenv("RANK");
+    const char *rank = getenv(argc > 4 ? argv[4] : "RANK");
     const char *trouble = argc > 3 && rank && !strcmp(rank, argv[3]) ? argv[2] : "";
     load_weights();
     if (!fork()) load_batches(steps, !strcmp(trouble, "worker-leak"));
@@ -41,5 +42,7 @@ int main(int argc, char **argv) {
     wait(0);
     if (!strcmp(trouble, "oom")) ask_too_much();
     if (!strcmp(trouble, "leak-and-kill")) raise(SIGKILL);
+    char byte;
+    while (getenv("WAIT") && read(0, &byte, 1) > 0) keep_result();
     return 0;
 }

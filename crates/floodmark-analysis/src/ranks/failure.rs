@@ -11,8 +11,8 @@ use crate::{Bytes, Nanos};
 
 /// SIGHUP, SIGINT and SIGTERM, with which launchers and people stop a job.
 const STOP_SIGNALS: [i32; 3] = [1, 2, 15];
-/// A recorded process that lives is sampled far more often than this.
-const SILENCE_NS: u64 = 10_000_000_000;
+/// The recording of a process that lives is never this far behind, even as a copy over a network.
+const SILENCE_NS: u64 = 30_000_000_000;
 /// The clocks of two hosts are trusted to agree this well.
 const CLOCK_SKEW_NS: u64 = 100_000_000;
 
@@ -58,7 +58,7 @@ impl Fate {
             (None, Some(Ending::Signal(signal))) if !is_stop(signal) => {
                 ended(Reason::Failed, format!("it was killed by {}", signal_name(signal)))
             }
-            (None, None) if profile.is_complete() && ledger.gauge(Gauge::Rss).is_some() => ended(
+            (None, None) if !profile.catalog.is_in_progress && ledger.gauge(Gauge::Rss).is_some() => ended(
                 Reason::Vanished,
                 "its recording stops without an ending, as when a node is lost or a whole \
                  control group is killed"
@@ -110,11 +110,13 @@ impl Failure {
 
 pub(super) fn first(ranks: &[Rank]) -> Option<Suspect> {
     let last_seen_ns = ranks.iter().map(|rank| rank.fate.last_seen_ns).max()?;
-    let has_an_ending = ranks.iter().any(|rank| rank.ending.is_some());
-    // When a whole job is killed at once, no rank vanishes before the others.
+    let went_down = ranks.iter().any(|rank| rank.ending.is_some_and(|e| e != Ending::Exit(0)));
+    // A short silence may be a whole job killed at once, or a copy that lags. It is the likely
+    // cause only if the job went down, and not for want of memory.
+    let is_silence_telling = went_down && !ranks.iter().any(Rank::has_run_out);
     let counts = |failure: &&Failure| {
         failure.reason != Reason::Vanished
-            || has_an_ending
+            || is_silence_telling
             || failure.at_ns.saturating_add(SILENCE_NS) < last_seen_ns
     };
     let mut failures: Vec<_> = (ranks.iter().enumerate())

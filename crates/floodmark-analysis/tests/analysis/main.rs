@@ -3,5 +3,6 @@
 mod growth;
 mod oom;
 mod program;
+mod ranks;
 mod replay;
 mod steady;

@@ -13,7 +13,7 @@ pub const MIB: u64 = 1 << 20;
 pub const POOL: PoolId = PoolId(0);
 
 pub struct Program {
-    trace: MemoryTrace,
+    pub trace: MemoryTrace,
     marks_steps: bool,
     blocks: u64,
     time_ns: u64,
