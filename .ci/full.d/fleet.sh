@@ -4,7 +4,7 @@ set -euo pipefail
 shopt -s inherit_errexit
 source .ci/common.sh
 
-need_packages default-jre-headless gcc mpich openmpi-bin prometheus time tmux
+need_packages bindfs default-jre-headless gcc mpich openmpi-bin prometheus time tmux
 torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 sql=$(need_python sql 'duckdb==2.0.*' 'pyspark==4.3.*')
 cargo build --quiet --release -p floodmark-cli
@@ -14,6 +14,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 python3 validation/fleet/metrics.py "$floodmark" "$scratch"
 python3 validation/fleet/top.py "$floodmark" "$scratch"
+python3 validation/fleet/relay.py "$floodmark" "$scratch"
 python3 validation/fleet/launchers.py "$floodmark" "$torch/torchrun" "$scratch"
 "$sql/python" validation/fleet/queries.py "$floodmark" "$scratch" "$scratch/torchrun.fmk"
 python3 bench/ranks.py "$floodmark"

@@ -40,7 +40,9 @@ class Pane:
         self.tmux("resize-window", "-x", str(columns), "-y", str(rows))
 
     def start(self, floodmark: str) -> int:
-        self.keys(f"clear; echo earlier $((6 * 7)); sh -c 'echo $$ > pid; exec {floodmark} top job'")
+        self.keys(
+            f"clear; echo earlier $((6 * 7)); sh -c 'echo $$ > pid; exec {floodmark} top job'"
+        )
         self.keys("Enter")
         self.expect("q quit")
         return int((self.folder / "pid").read_text())

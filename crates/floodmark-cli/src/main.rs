@@ -8,7 +8,10 @@ mod diff;
 #[cfg(can_record)]
 mod doctor;
 mod export;
+mod http;
 mod input;
+#[cfg(can_record)]
+mod metrics;
 mod output;
 mod report;
 #[cfg(can_record)]
@@ -16,6 +19,7 @@ mod run;
 mod size;
 mod symbols;
 mod text;
+mod top;
 mod view;
 mod whatif;
 
@@ -43,6 +47,8 @@ enum Command {
     Report(report::Args),
     /// Look at a run in the browser: its timeline, flame graphs, blocks and segments
     View(view::Args),
+    /// Watch a recording in progress, in the terminal
+    Top(top::Args),
     /// Show what changed between two runs, by pool, scope and site
     Diff(diff::Args),
     /// Fail when a run breaks a memory budget, as a gate in CI
@@ -69,6 +75,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Report(args) => report::main(&args),
         Command::View(args) => view::main(&args),
+        Command::Top(args) => top::main(&args),
         Command::Diff(args) => diff::main(&args),
         Command::Check(args) => check::main(&args),
         Command::Export(args) => export::main(&args),

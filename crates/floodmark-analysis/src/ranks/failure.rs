@@ -58,12 +58,16 @@ impl Fate {
             (None, Some(Ending::Signal(signal))) if !is_stop(signal) => {
                 ended(Reason::Failed, format!("it was killed by {}", signal_name(signal)))
             }
-            (None, None) if !profile.catalog.is_in_progress && ledger.gauge(Gauge::Rss).is_some() => ended(
-                Reason::Vanished,
-                "its recording stops without an ending, as when a node is lost or a whole \
+            (None, None)
+                if !profile.catalog.is_in_progress && ledger.gauge(Gauge::Rss).is_some() =>
+            {
+                ended(
+                    Reason::Vanished,
+                    "its recording stops without an ending, as when a node is lost or a whole \
                  control group is killed"
-                    .to_owned(),
-            ),
+                        .to_owned(),
+                )
+            }
             _ => None,
         };
         Self { last_seen_ns, failure }

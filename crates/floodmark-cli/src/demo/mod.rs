@@ -7,11 +7,10 @@ mod training;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use floodmark_collect::Options;
 
 use crate::input::Input;
 use crate::output;
-use crate::run::{self, Destination};
+use crate::run::{self, Destination, Settings};
 use crate::text::{self, DIM, Detail, Page};
 
 #[derive(clap::Args)]
@@ -38,8 +37,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
     let program = std::env::current_exe().context("cannot find this executable")?;
     let arguments = ["floodmark", "demo", "--train"].map(Into::into);
-    let destination = Destination { output, force: args.force };
-    let recorded = run::record(&program, &arguments, &destination, Options::default(), &[], true)?;
+    let destination = Destination { output, force: args.force, spool: None };
+    let recorded = run::record(&program, &arguments, &destination, Settings::default())?;
     ensure!(recorded.status == 0, "the demo's training ended with status {}", recorded.status);
 
     let input = Input::open(&recorded.path)?;

@@ -13,11 +13,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
-use floodmark_collect::Options;
 
 use crate::input::Input;
 use crate::output;
-use crate::run::{self, Destination};
+use crate::run::{self, Destination, Settings};
 use crate::text::{BOLD, CAUTION, DIM, PLAIN, Page};
 use notes::{Found, Notes};
 
@@ -129,8 +128,9 @@ fn record(program: &Path, scratch: &Path, device: &str) -> Result<(Input, Notes)
     let notes = scratch.join(device).with_extension("json");
     let words = ["floodmark", "doctor", "--probe", device, "--notes"].map(OsString::from);
     let arguments: Vec<_> = words.into_iter().chain([notes.clone().into()]).collect();
-    let destination = Destination { output: Some(notes.with_extension("fmk")), force: false };
-    let recorded = run::record(program, &arguments, &destination, Options::default(), &[], true)?;
+    let destination =
+        Destination { output: Some(notes.with_extension("fmk")), force: false, spool: None };
+    let recorded = run::record(program, &arguments, &destination, Settings::default())?;
     ensure!(recorded.status == 0, "the test program ended with status {}", recorded.status);
     Ok((Input::open(&recorded.path)?, serde_json::from_slice(&fs::read(notes)?)?))
 }

@@ -2,17 +2,18 @@
 //! else can go wrong.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use floodmark_format::Membership;
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
-use crate::output::names_a_folder;
+use super::network;
+use crate::output::{self, names_a_folder};
 
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Destination {
     /// The file to write, or a FOLDER/ that launchers can share [default: floodmark-PROGRAM-PID.fmk]
     #[arg(short, long, value_name = "PATH")]
@@ -20,6 +21,9 @@ pub struct Destination {
     /// Replace the file if it exists
     #[arg(long)]
     pub force: bool,
+    /// Record in this local folder, and copy to PATH [default: a temporary one if PATH is remote]
+    #[arg(long, value_name = "FOLDER")]
+    pub spool: Option<PathBuf>,
 }
 
 /// A file that is removed unless it is committed.
@@ -39,7 +43,37 @@ enum OnClash {
 }
 
 impl Destination {
-    pub(super) fn create(&self, program: &Path) -> Result<(File, NewFile)> {
+    /// The file to record in and, if that is only a local spool, the one to relay it to.
+    pub(super) fn create(&self, program: &Path) -> Result<(File, NewFile, Option<NewFile>)> {
+        let (file, new) = self.create_output(program)?;
+        let Some(folder) = self.spool_folder(&new.path) else { return Ok((file, new, None)) };
+        // Joining nothing adds the slash that marks a folder.
+        let local = Self { output: Some(folder.join("")), ..Self::default() };
+        let (file, spool) = local.create_output(program).with_context(|| {
+            format!("cannot record in {}; choose another folder with --spool", folder.display())
+        })?;
+        // The folder may be everyone's.
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        Ok((file, spool, Some(new)))
+    }
+
+    fn spool_folder(&self, output: &Path) -> Option<PathBuf> {
+        if let Some(folder) = &self.spool {
+            let is_outputs =
+                fs::canonicalize(folder).ok() == fs::canonicalize(folder_of(output)).ok();
+            return (!is_outputs).then(|| folder.clone());
+        }
+        let (remote, local) = (network::file_system_of(output)?, network::local_folder());
+        if local.is_none() {
+            output::warning(format_args!(
+                "{} is on {remote}, so the program may wait on it; give --spool a local folder",
+                output.display()
+            ));
+        }
+        local
+    }
+
+    fn create_output(&self, program: &Path) -> Result<(File, NewFile)> {
         let (path, on_clash) = match &self.output {
             Some(folder) if names_a_folder(folder) => {
                 fs::create_dir_all(folder).with_context(|| unwritable(folder))?;
@@ -51,12 +85,8 @@ impl Destination {
         if on_clash != OnClash::AddNumber && path.symlink_metadata().is_ok() {
             self.check_replaceable(&path)?;
         }
-        let folder =
-            path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".floodmark-").permissions(Permissions::from_mode(0o666));
-        let file = builder.tempfile_in(folder).map_err(|error| std::io::Error::from(error.kind()));
-        let (file, temporary) = file.with_context(|| unwritable(&path))?.into_parts();
+        let (file, temporary) =
+            draft_beside(&path).with_context(|| unwritable(&path))?.into_parts();
         Ok((file, NewFile { temporary, path, on_clash }))
     }
 
@@ -113,6 +143,23 @@ impl NewFile {
     }
 }
 
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+}
+
+/// A hidden file that can take the place of `path`.
+pub(super) fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".floodmark-").permissions(Permissions::from_mode(0o666));
+    builder.tempfile_in(folder_of(path)).map_err(|error| error.kind().into())
+}
+
+/// This machine's name, without its domain.
+pub(super) fn host() -> String {
+    let name = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    name.chars().take_while(|&c| c.is_ascii_alphanumeric() || c == '-').collect()
+}
+
 fn unwritable(path: &Path) -> String {
     format!("cannot write {} (choose another place with -o)", path.display())
 }
@@ -122,9 +169,7 @@ fn stem(program: &Path, is_shared: bool) -> String {
     let mut stem = format!("floodmark-{}", program.file_name().unwrap_or_default().display());
     let rank = Membership::with_own(|own| own.rank);
     if is_shared || rank.is_some() {
-        let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let is_plain = |c: &char| c.is_ascii_alphanumeric() || *c == '-';
-        stem.extend(['-'].into_iter().chain(host.chars().take_while(is_plain)));
+        stem = format!("{stem}-{}", host());
     }
     stem.extend(rank.map(|rank| format!("-rank{rank}")));
     format!("{stem}-{}", std::process::id())

@@ -5,10 +5,12 @@ mod devices;
 mod library;
 mod network;
 mod program;
+mod relay;
 mod supervisor;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs, thread};
@@ -19,10 +21,12 @@ use floodmark_live::SizeLimit;
 use floodmark_symbols::LocalFiles;
 
 use crate::input::Input;
+use crate::metrics::{Address, Exporter};
 use crate::text::{self, DIM, Detail, Page};
 use crate::{output, size};
 pub use destination::Destination;
 use devices::Limit;
+use relay::Relay;
 use supervisor::Supervisor;
 
 #[derive(clap::Args)]
@@ -41,6 +45,9 @@ pub struct Args {
     /// Keep no stack for smaller blocks of the heap and mappings; totals stay exact
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     min_size: Option<u64>,
+    /// Serve Prometheus metrics on this PORT of loopback, range of ports, or HOST:PORT
+    #[arg(long, value_name = "ADDR", value_parser = Address::parse)]
+    metrics: Option<Address>,
     /// Make a GPU look smaller and fail as a smaller one would, as in cuda:0=8GiB
     #[arg(long, value_name = "DEVICE=SIZE", value_parser = Limit::parse)]
     limit: Vec<Limit>,
@@ -55,6 +62,15 @@ pub struct Args {
 
 fn size_limit(text: &str) -> Result<SizeLimit, String> {
     SizeLimit::new(size::parse(text)?)
+}
+
+/// How to record. The default is to do so plainly and in silence.
+#[derive(Default)]
+pub struct Settings<'a> {
+    options: Options,
+    limits: &'a [Limit],
+    metrics: Option<TcpListener>,
+    is_talkative: bool,
 }
 
 /// A command that has been run.
@@ -78,8 +94,12 @@ pub fn main(args: Args) -> Result<ExitCode> {
         min_size_bytes: args.min_size.unwrap_or(0),
         checks_stacks: args.check_stacks,
     };
-    let recorded =
-        record(&program, &args.command, &args.destination, options, &args.limit, args.quiet)?;
+    let metrics = args.metrics.as_ref().map(Address::bind).transpose()?;
+    if let Some(listener) = metrics.as_ref().filter(|_| !args.quiet) {
+        output::note(format_args!("metrics are at http://{}/metrics", listener.local_addr()?));
+    }
+    let settings = Settings { options, limits: &args.limit, metrics, is_talkative: !args.quiet };
+    let recorded = record(&program, &args.command, &args.destination, settings)?;
     devices::warn_of_unused(&args.limit, &recorded.path);
 
     // The command's status is what scripts need, whatever became of the recording.
@@ -101,13 +121,11 @@ pub fn record(
     program: &Path,
     arguments: &[OsString],
     destination: &Destination,
-    options: Options,
-    limits: &[Limit],
-    quiet: bool,
+    Settings { options, limits, metrics, is_talkative }: Settings<'_>,
 ) -> Result<Recorded> {
     program::check_preloadable(program)?;
     let supervisor = Supervisor::new();
-    let (file, new) = destination.create(program)?;
+    let (file, new, remote) = destination.create(program)?;
     let mut collector = Collector::new(file, new.path(), options).with_context(|| {
         format!(
             "cannot record to {}; free some space, or choose another place with -o",
@@ -119,12 +137,15 @@ pub fn record(
     devices::prepare(&mut command, &library, limits)?;
     let path = new.commit()?;
     collector.note_renamed(&path)?;
-    if collector.is_in_memory() && !quiet {
+    if collector.is_in_memory() && is_talkative {
         output::warning(format_args!(
             "{} is on tmpfs, so the recording itself takes memory",
             path.display()
         ));
     }
+
+    let relay = remote.map(|remote| Relay::start(&path, remote)).transpose();
+    let relay = relay.inspect_err(|_| drop(fs::remove_file(&path)))?;
 
     let (name, value) = collector.variable();
     command
@@ -135,15 +156,23 @@ pub fn record(
     command.env("ASAN_OPTIONS", joined("verify_asan_link_order=0".into(), "ASAN_OPTIONS"));
     let handle = collector.handle();
     let launched_at = handle.now();
-    let pid = supervisor.spawn(&mut command, &arguments[0]).map_err(|error| {
-        let _ = fs::remove_file(&path);
-        anyhow::Error::new(error).context(format!("cannot start {}", program.display()))
-    })?;
+    let pid = match supervisor.spawn(&mut command, &arguments[0]) {
+        Ok(pid) => pid,
+        Err(error) => {
+            relay.into_iter().for_each(Relay::abandon);
+            let _ = fs::remove_file(&path);
+            return Err(error).context(format!("cannot start {}", program.display()));
+        }
+    };
     collector.note_launch(pid, launched_at, program);
 
     let ended = thread::scope(|scope| {
         // Without this thread the program tends the file itself, as it would if we were killed.
         let _collecting = thread::Builder::new().spawn_scoped(scope, || collector.run());
+        let _exporter = metrics.map(|listener| {
+            Exporter::start(listener, &path)
+                .map_err(|error| output::error(format_args!("{error:#}")))
+        });
         let ended = supervisor.wait(pid, handle);
         handle.close();
         ended
@@ -152,8 +181,9 @@ pub fn record(
         collector.note_ending(pid, tick, ending);
     }
 
-    let progress = (!quiet).then(|| output::progress("Finding symbols", None));
+    let progress = is_talkative.then(|| output::progress("Finding symbols", None));
     let outcome = collector.finish(ended.has_survivors, &mut LocalFiles::default());
+    let path = relay.map_or(path, Relay::finish);
     drop(progress);
     Ok(Recorded { path, status: ended.status, outcome })
 }

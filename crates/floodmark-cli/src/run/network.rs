@@ -1,8 +1,9 @@
 //! Tells network file systems from local ones.
 
+use std::env;
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The numbers by which `statfs` knows them.
 const NETWORK_FILE_SYSTEMS: [(u32, &str); 12] = [
@@ -23,14 +24,28 @@ const NETWORK_FILE_SYSTEMS: [(u32, &str); 12] = [
 
 /// The name of the network file system that holds `path`, or would if it were made.
 pub(super) fn file_system_of(path: &Path) -> Option<&'static str> {
+    let magic = magic(path)?;
+    NETWORK_FILE_SYSTEMS.into_iter().find(|&(other, _)| other == magic).map(|(_, name)| name)
+}
+
+/// A temporary folder of this host's own: on a disk if there is one, and otherwise in memory.
+pub(super) fn local_folder() -> Option<PathBuf> {
+    let folders = env::var_os("TMPDIR").into_iter().chain(["/var/tmp".into(), "/tmp".into()]);
+    let works = |folder: &PathBuf| {
+        file_system_of(folder).is_none() && tempfile::tempfile_in(folder).is_ok()
+    };
+    let is_in_memory = |folder: &PathBuf| magic(folder) == Some(libc::TMPFS_MAGIC as u32);
+    folders.map(PathBuf::from).filter(works).min_by_key(is_in_memory)
+}
+
+fn magic(path: &Path) -> Option<u32> {
     let path = std::path::absolute(path).ok()?;
     let folder =
         path.ancestors().filter(|path| path.is_dir()).find_map(|path| File::open(path).ok())?;
     // SAFETY: the struct is plain integers, which the call fills in or leaves zero.
-    let magic = unsafe {
+    unsafe {
         let mut status: libc::statfs = std::mem::zeroed();
         libc::fstatfs(folder.as_raw_fd(), &raw mut status);
-        status.f_type as u32
-    };
-    NETWORK_FILE_SYSTEMS.into_iter().find(|&(other, _)| other == magic).map(|(_, name)| name)
+        Some(status.f_type as u32)
+    }
 }

@@ -18,6 +18,7 @@ use floodmark_analysis::{ProcessProfile, Profile};
 use floodmark_format::{Catalog, Problem, Process};
 
 pub use page::{ACCENT, BOLD, CAUTION, DIM, PLAIN, Page, or_unknown, printable, shortened};
+pub use processes::{command, ending};
 
 /// How much to say.
 #[derive(Clone, Copy)]

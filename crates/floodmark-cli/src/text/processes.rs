@@ -85,7 +85,7 @@ pub(super) fn introduce(page: &mut Page, Subject { catalog, process, answers, ..
     page.line(DIM, facts.join(" · "));
 }
 
-pub(super) fn ending(ending: Option<Ending>) -> String {
+pub fn ending(ending: Option<Ending>) -> String {
     match ending {
         Some(Ending::Exit(code)) => format!("exit {code}"),
         Some(Ending::Signal(signal)) => signal_name(signal),
@@ -94,7 +94,7 @@ pub(super) fn ending(ending: Option<Ending>) -> String {
     }
 }
 
-fn command(catalog: &Catalog, process: &Process) -> String {
+pub fn command(catalog: &Catalog, process: &Process) -> String {
     let helped = process.helps.and_then(|lead| catalog.rank_of(lead));
     let role = match (process.rank, helped, process.forked) {
         (Some(rank), ..) => format!("(rank {rank}) "),

@@ -1,6 +1,5 @@
 //! `floodmark view`
 
-mod http;
 mod routes;
 
 use std::io::{self, IsTerminal, Write};
@@ -16,6 +15,7 @@ use anyhow::{Context, Result, bail};
 use floodmark_view::{Cache, Options, Source, Viewer};
 
 use self::routes::{Desk, Job};
+use crate::http;
 use crate::input::{Input, STANDARD_STREAM};
 use crate::symbols;
 

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use floodmark_view::{Query, page};
 use serde_json::{Value, json};
 
-use super::http::{Request, Response};
+use crate::http::{Request, Response};
 
 /// Work for the thread that holds the recordings.
 pub enum Job {

@@ -23,6 +23,8 @@ const LONGEST_RELEASE_NS: u64 = 10_000_000_000;
 /// A collector whose clock stands still for this many milliseconds is not waited for.
 const PATIENCE_MS: usize = 200;
 
+const MANIFEST_LANE: LaneId = LaneId { process: NO_PROCESS, lane: CHECKPOINT_LANE };
+
 pub(super) struct Backlog {
     pub(super) header: Header,
     pub(super) is_header_intact: bool,
@@ -125,10 +127,14 @@ impl Backlog {
         self.header.tick_rate = self.control.map_or(self.header.tick_rate, |c| c.tick_rate);
         let is_first = self.scan.cell.is_none();
         self.scan.run(source, self.control.as_ref(), is_tended)?;
+        // A replica is no spool, but repeats a chunk as it grows and may hold a checkpoint.
+        let is_plain = !self.header.is_spool;
         for (lane, chunk) in self.scan.found.drain(..) {
-            self.lanes.entry(lane).or_default().add(chunk, is_tended);
+            self.lanes.entry(lane).or_default().add(chunk, is_tended || is_plain);
         }
-        if is_first && self.commit().is_some_and(|commit| commit.generation != 0) {
+        let is_folded = self.commit().is_some_and(|commit| commit.generation != 0)
+            || (is_plain && self.lanes.contains_key(&MANIFEST_LANE));
+        if is_first && is_folded {
             self.start_at_checkpoint(source);
         }
         Ok(())
@@ -136,8 +142,7 @@ impl Backlog {
 
     fn start_at_checkpoint(&mut self, source: &Source) {
         let mut manifest = Manifest::default();
-        let lane = LaneId { process: NO_PROCESS, lane: CHECKPOINT_LANE };
-        let mut own = self.lanes.remove(&lane).unwrap_or_default();
+        let mut own = self.lanes.remove(&MANIFEST_LANE).unwrap_or_default();
         let damage = own.define(true, &mut SectionReader::new(source), |all| manifest.decode(all));
         for &(lane, cut) in &manifest.cuts {
             self.lanes.entry(lane).or_default().start_at(cut);

@@ -40,6 +40,10 @@ pub(super) fn assign(catalog: &mut Catalog, facts: Vec<(Option<Claim>, u64)>) {
     let (mut claims, events): (Vec<_>, Vec<_>) = facts.into_iter().unzip();
     let family = Family::of(&catalog.processes);
     share_job(&mut catalog.processes);
+    // A recording in progress is judged again as it grows.
+    for process in &mut catalog.processes {
+        (process.rank, process.rank_count, process.helps) = (None, None, None);
+    }
     let mut launchers = HashSet::default();
     for &index in &family.oldest_first {
         let inherited = family.parents[index].and_then(|parent| claims[parent]);

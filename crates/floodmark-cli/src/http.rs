@@ -1,4 +1,4 @@
-//! As much HTTP as one page on loopback needs: one request to a connection.
+//! As much HTTP as the viewer and the metrics need: one request to a connection.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
