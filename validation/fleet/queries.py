@@ -53,7 +53,8 @@ def expected(found: Any) -> list[Rows]:
         if any(not oom["recovered"] for oom in pool["ooms"] or []):
             ran_out.add(process["id"])
         for site in pool["growth"]:
-            growth[job, rank, pool["name"], *leading(site["stack"])] += site["bytes_per_step"]
+            file, line = leading(site["stack"])
+            growth[job, rank, pool["name"], file, line] += site["bytes_per_step"]
         for site in pool["sites"]:
             is_under_main = any(frame["function"] == "main" for frame in site["stack"])
             if rank is not None and is_under_main and site["blocks_at_peak"]:
