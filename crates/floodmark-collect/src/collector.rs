@@ -192,6 +192,10 @@ impl Collector {
     /// Records how a process ended.
     pub fn note_ending(&mut self, pid: u32, tick: u64, ending: Ending) {
         self.notes.define(&Definition::Ended { pid, tick, ending });
+        if self.notes.is_full() {
+            // A failure leaves a gap in the lane, which a reader reports.
+            let _ = self.notes.flush(&mut self.slots.writer);
+        }
     }
 
     /// Stores what is left, adds symbols and closes the file. If that fails, it still opens.

@@ -29,3 +29,19 @@ fn a_spool_of_version_1_0() {
     assert_eq!(report.pool("heap")["allocations"], 42_000);
     assert_eq!(report.pool("heap")["peak_bytes"], 42_000 * 64);
 }
+
+/// A made-up loop that leaks 4 KiB a step, folded 27 times. The figures are those of its events
+/// read whole.
+#[test]
+fn a_folded_recording_of_version_1_0() {
+    let report = open("1.0-folded.fmk.gz");
+    assert!(report.0["complete"] == true && report.warnings().contains("27 folds"));
+    assert_eq!(report.0["processes"][0]["events"], 52_828);
+    let heap = report.pool("heap");
+    let figures =
+        ["allocations", "frees", "failures", "peak_bytes", "end_bytes"].map(|key| &heap[key]);
+    assert_eq!(figures, [26_424, 25_106, 1, 1_075_819_578, 5_760_058]);
+    assert!(heap["growth"][0]["bytes_per_step"] == 4096 && heap["growth"][0]["steps"] == 1204);
+    assert_eq!(heap["ooms"][0]["verdict"], "too-big");
+    assert_eq!(report.pool("torch")["fragmentation"]["free_bytes"], 45_095);
+}

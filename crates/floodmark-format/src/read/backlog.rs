@@ -173,6 +173,7 @@ impl Backlog {
             if !is_tended && (header.is_full || self.writing == Writing::Over) {
                 queue.add(slots::in_place(&header, start), true);
             } else if queue.wants(header.chunk.sequence, !is_tended)
+                && !queue.is_up_to_date(&header)
                 && let Some(chunk) = slots::copy(source, start, &header)?
             {
                 queue.add(chunk, !is_tended);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::index::Chunk;
 use super::source::{SectionReader, Stored};
+use crate::wire::spool::SlotHeader;
 use crate::wire::{Cut, EventBytes, EventDecoder, EventEncoder, OwnIds, READ_AHEAD};
 
 #[derive(Default)]
@@ -39,6 +40,15 @@ impl Queue {
             && (overrules || self.chunks.get(&sequence).is_none_or(|known| known.is_open))
     }
 
+    /// Whether it has a copy of all that a slot holds, so that an idle thread costs nothing.
+    pub(super) fn is_up_to_date(&self, slot: &SlotHeader) -> bool {
+        self.chunks.get(&slot.chunk.sequence).is_some_and(|known| {
+            !slot.is_full
+                && is_open_at(known, &known.events, slot.chunk.events.raw_len as usize)
+                && is_open_at(known, &known.definitions, slot.chunk.definitions.raw_len as usize)
+        })
+    }
+
     /// About how many events it has had.
     pub(super) fn event_count(&self) -> u64 {
         self.taken_events + self.chunks.values().map(|c| u64::from(c.event_count)).sum::<u64>()
@@ -64,6 +74,9 @@ impl Queue {
                 break;
             }
             let start = if sequence == self.defined.sequence { self.defined.offset } else { 0 };
+            if may_grow && is_open_at(chunk, &chunk.definitions, start) {
+                break;
+            }
             match sections.read(&chunk.definitions, &mut bytes) {
                 Ok(()) => visit(bytes.get(start..).unwrap_or_default()),
                 Err(cause) => damage = damage.or(Some(cause)),
@@ -89,6 +102,9 @@ impl Queue {
                 break;
             }
             let start = if sequence == self.taken.sequence { self.taken.offset } else { 0 };
+            if may_grow && is_open_at(chunk, &chunk.events, start) {
+                break;
+            }
             let next_tick = self.chunks.values().nth(1).map_or(u64::MAX, |next| next.first_tick);
             let is_whole = start == 0 && next_tick <= horizon && !chunk.is_open;
             // A damaged chunk is passed on whole, for the merge to report.
@@ -107,6 +123,11 @@ impl Queue {
     }
 }
 
+/// Whether one of a chunk's sections is this long so far, and may grow.
+fn is_open_at(chunk: &Chunk, section: &Stored, len: usize) -> bool {
+    chunk.is_open && matches!(section, Stored::Copied(bytes) if bytes.len() == len)
+}
+
 /// A chunk's events from byte `start` up to `horizon`, and where the rest begin if there can be any.
 fn part(
     chunk: &Chunk,
@@ -116,12 +137,11 @@ fn part(
 ) -> Option<(Chunk, Option<usize>)> {
     let mut bytes = Vec::new();
     sections.read(&chunk.events, &mut bytes).ok()?;
-    let has_news = bytes.len() > start;
     bytes.extend([0; READ_AHEAD]);
     let mut decoder = EventDecoder::new(chunk.first_tick, &OwnIds);
     let (mut encoder, mut out) = (EventEncoder::new(chunk.first_tick), Vec::new());
     let (mut event_count, mut end, mut has_more) = (0, start, chunk.is_open);
-    while has_news && let Some(kind) = decoder.next(&bytes, &OwnIds) {
+    while let Some(kind) = decoder.next(&bytes, &OwnIds) {
         if decoder.position() <= start {
             continue;
         } else if decoder.tick > horizon {

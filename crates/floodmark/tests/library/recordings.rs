@@ -215,3 +215,34 @@ fn a_short_history_starts_with_the_segments_of_its_time() {
         ["dropped  1", "reserve 0x1000 4096", "reserve 0x2000 8192", "release 0x1000 4096"]
     );
 }
+
+#[test]
+fn a_bounded_recording_keeps_its_size_and_the_live_figures() {
+    let (folder, (profiler, pool)) = (tempfile::tempdir().unwrap(), device_pool(Level::Blocks));
+    let path = folder.path().join("bounded.fmk");
+    let refusal = profiler.record_within(&path, MIB).unwrap_err();
+    assert!(refusal.to_string().contains("too small") && !path.exists());
+
+    let recording = profiler.record_within(&path, 16 * MIB).unwrap();
+    let open = || Recording::open(&path, &mut NoSymbols).unwrap();
+    assert!(open().catalog().is_in_progress);
+    let (mut random, mut live) = (1u64, std::collections::VecDeque::new());
+    for call in 0..700_000 {
+        random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        live.push_back(pool.alloc(if call == 5000 { 1 << 50 } else { random >> 24 }));
+        live.drain(..live.len().saturating_sub(100));
+    }
+    let stats = pool.stats();
+    recording.finish().unwrap();
+
+    assert!(std::fs::metadata(&path).unwrap().len() <= 16 * MIB);
+    let trace = open();
+    let profile = Profile::of(&trace);
+    let ledger = &profile.processes[0].ledger;
+    assert!(profile.is_complete() && ledger.folded().is_some());
+    let found = &ledger.pools[0];
+    assert_eq!(
+        (found.allocations, found.frees, found.live.peak_bytes, found.live.bytes),
+        (stats.allocations, stats.frees, stats.peak_bytes, stats.live_bytes)
+    );
+}
