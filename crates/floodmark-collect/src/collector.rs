@@ -241,10 +241,11 @@ impl Collector {
         (checked, differed): (u64, u64),
     ) {
         let rate = self.slots.file().calibrate();
+        let is_unexplained = stopped_at.is_some() && self.problems.is_empty();
         let dropped = self.control.dropped_events.load(Relaxed);
         self.problems.extend(spool::losses(stopped_at.map(|tick| rate.nanos(tick)), dropped));
         let flight = self.slots.file().flight.as_ref();
-        if stopped_at.is_some() && flight.is_some_and(|flight| flight.is_out_of_slots()) {
+        if is_unexplained && flight.is_some_and(|flight| flight.is_out_of_slots()) {
             self.problems.push(Problem::warning(
                 "the program's threads had used up their third of the size limit, at 128 KiB \
                  each; allow the recording more",

@@ -131,6 +131,16 @@ impl Lives {
     }
 }
 
+/// Most of the host's readings, which come many times a second, are no new peak.
+fn may_be_key(ledger: &Ledger, gauge: Gauge, pool: Option<PoolId>) -> bool {
+    let level = match pool.map(|pool| ledger.pool(pool)) {
+        Some(pool) if ledger.devices[pool.device_index()].name != Pool::CPU => return true,
+        Some(pool) => pool.reserved,
+        None => ledger.gauges.get(&gauge).copied(),
+    };
+    level.is_some_and(|level| level.peak_at == ledger.now)
+}
+
 impl Observer for Lives {
     #[inline]
     fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
@@ -173,6 +183,9 @@ impl Observer for Lives {
             EventKind::Gauge { gauge, pool, .. } => {
                 let last = self.readings.insert((gauge, pool), *event);
                 self.ended.extend(last.map(|last| Life::new(last, Some(now))));
+                if !may_be_key(ledger, gauge, pool) {
+                    return;
+                }
             }
             EventKind::ScopeEnter { tag } => {
                 return self.scopes.entry((event.thread, tag)).or_default().push(*event);

@@ -91,7 +91,8 @@ impl Backlog {
         ))];
         notes.extend(self.control.filter(|control| control.held_back_ticks > 0).map(|control| {
             Problem::warning(format!(
-                "folding fell behind, and held the program's threads back for {:.3} s in all",
+                "folding fell behind, and held the program's threads back for {:.3} s, summed \
+                 over the threads",
                 seconds(control.held_back_ticks)
             ))
         }));
