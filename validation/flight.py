@@ -94,9 +94,10 @@ def long_run() -> None:
     folds = re.search(r"in (\d+) folds", notes)
     require(folds is not None and int(folds[1]) >= 20, notes)
     require(most <= size, f"at most {most / MIB:.1f} MiB on disk")
-    for name, early, late in zip(["floodmark", "the program"], memory[0], memory[2], strict=True):
+    leaked = {"floodmark": 0, "the program": known["leaked_bytes"] * 2 // 3}
+    for name, early, late in zip(leaked, memory[0], memory[2], strict=True):
         claim = f"{name}: RSS of {early / MIB:.1f} MiB after a third, and {late / MIB:.1f} in all"
-        require(late <= early * 1.1 + 4 * MIB, claim)
+        require(late - leaked[name] <= early * 1.1, f"{claim}; {leaked[name] / MIB:.1f} leaked")
 
     own = ("replace", "resize", "spike", "leak", "end_step", "idle")
     names = {"allocations": "allocations", "peak_bytes": "bytes_at_peak", "end_bytes": "bytes_at_end"}

@@ -12,7 +12,7 @@ pub struct Catalog {
     pub start_unix_ns: Option<u64>,
     /// Indexed by [`ProcessId`].
     pub processes: Vec<Process>,
-    /// Indexed by [`PoolId`].
+    /// Indexed by [`PoolId`]. Only [`Catalog::add_pool`] may add to it.
     pub pools: Vec<Pool>,
     /// The frames and stacks.
     pub stacks: Stacks,
@@ -28,6 +28,8 @@ pub struct Catalog {
     pub is_in_progress: bool,
     /// What was found wrong on opening the source.
     pub problems: Vec<Problem>,
+    /// The pools of each process, since a recording may have very many of both.
+    process_pools: BTreeMap<ProcessId, Vec<PoolId>>,
 }
 
 impl Catalog {
@@ -39,8 +41,10 @@ impl Catalog {
 
     /// Adds a pool.
     pub fn add_pool(&mut self, pool: Pool) -> PoolId {
+        let id = PoolId(self.pools.len() as u32);
+        self.process_pools.entry(pool.process).or_default().push(id);
         self.pools.push(pool);
-        PoolId(self.pools.len() as u32 - 1)
+        id
     }
 
     /// The id of every process.
@@ -60,7 +64,11 @@ impl Catalog {
 
     /// The pools of one process.
     pub fn pools_of(&self, process: ProcessId) -> impl Iterator<Item = (PoolId, &Pool)> {
-        (0..).map(PoolId).zip(&self.pools).filter(move |(_, pool)| pool.process == process)
+        self.process_pools
+            .get(&process)
+            .into_iter()
+            .flatten()
+            .map(|&id| (id, &self.pools[id.index()]))
     }
 }
 

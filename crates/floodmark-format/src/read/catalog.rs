@@ -74,11 +74,13 @@ pub(super) struct Loader {
 
 impl Loader {
     pub(super) fn new(header: &Header, mode: Mode) -> Self {
+        let mut catalog = Catalog::default();
+        catalog.start_unix_ns = header.start_unix_ns;
         Self {
             mode,
             rate: header.tick_rate,
             taken_tick: 0,
-            catalog: Catalog { start_unix_ns: header.start_unix_ns, ..Catalog::default() },
+            catalog,
             ids: Vec::new(),
             claims: Vec::new(),
             defined: BTreeMap::new(),

@@ -227,9 +227,9 @@ fn a_bounded_recording_keeps_its_size_and_the_live_figures() {
     let open = || Recording::open(&path, &mut NoSymbols).unwrap();
     assert!(open().catalog().is_in_progress);
     let (mut random, mut live) = (1u64, std::collections::VecDeque::new());
-    for call in 0..700_000 {
+    for call in 0..1_300_000 {
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        live.push_back(pool.alloc(if call == 5000 { 1 << 50 } else { random >> 24 }));
+        live.push_back(pool.alloc(if call == 5000 { 1 << 50 } else { random >> 24 }, "request"));
         live.drain(..live.len().saturating_sub(100));
     }
     let stats = pool.stats();
@@ -239,7 +239,8 @@ fn a_bounded_recording_keeps_its_size_and_the_live_figures() {
     let trace = open();
     let profile = Profile::of(&trace);
     let ledger = &profile.processes[0].ledger;
-    assert!(profile.is_complete() && ledger.folded().is_some());
+    assert!(profile.is_complete(), "{:?}", profile.problems);
+    assert!(ledger.folded().is_some());
     let found = &ledger.pools[0];
     assert_eq!(
         (found.allocations, found.frees, found.live.peak_bytes, found.live.bytes),

@@ -48,7 +48,8 @@ fn build(root: Value, heap: Heap, mut condenser: Condenser) -> Result<SnapshotTr
     let (mut entries, stacks, tags) = condenser.finish();
     drop(heap);
 
-    let mut catalog = Catalog { stacks, tags, ..Catalog::default() };
+    let mut catalog = Catalog::default();
+    (catalog.stacks, catalog.tags) = (stacks, tags);
     let process = catalog.add_process(Process::default());
     let start_us = trace::rebase_times(&mut entries, &devices);
     catalog.start_unix_ns = start_us.map(|start_us| start_us.saturating_mul(1000));
