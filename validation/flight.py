@@ -51,7 +51,8 @@ def report() -> Json:
 
 
 def heap(found: Json) -> Json:
-    return next(pool for pool in found["pools"] if pool["name"] == "heap")
+    pools: list[Json] = found["pools"]
+    return next(pool for pool in pools if pool["name"] == "heap")
 
 
 def total(found: Json, figure: str, *functions: str) -> int:
@@ -100,7 +101,11 @@ def long_run() -> None:
         require(late - leaked[name] <= early * 1.1, f"{claim}; {leaked[name] / MIB:.1f} leaked")
 
     own = ("replace", "resize", "spike", "leak", "end_step", "idle")
-    names = {"allocations": "allocations", "peak_bytes": "bytes_at_peak", "end_bytes": "bytes_at_end"}
+    names = {
+        "allocations": "allocations",
+        "peak_bytes": "bytes_at_peak",
+        "end_bytes": "bytes_at_end",
+    }
     for figure, of_site in names.items():
         # The C library allocates once for each thread.
         others = sum(site[of_site] for site in heap(found)["sites"]) - total(found, of_site, *own)

@@ -167,10 +167,10 @@ impl Observer for Lives {
     fn event(&mut self, ledger: &Ledger, event: &Event) {
         let now = (event.time_ns, event.thread);
         match event.kind {
-            EventKind::FreeRequested { pool, address } => {
-                if ledger.pool(pool).block(address).is_some() {
-                    self.requested.entry((pool, address)).or_insert(now);
-                }
+            EventKind::FreeRequested { pool, address }
+                if ledger.pool(pool).block(address).is_some() =>
+            {
+                self.requested.entry((pool, address)).or_insert(now);
             }
             EventKind::Reserve(new) | EventKind::ExistingSegment(new) => {
                 let range = span(new.address, new.size);
