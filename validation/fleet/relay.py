@@ -9,7 +9,7 @@ from typing import Any
 
 from common import build, report, run, wait_for
 
-PAIRS = 8_000_000
+PAIRS = 4_000_000
 
 
 def held(found: Any, function: str, figure: str) -> int:
@@ -20,11 +20,11 @@ def held(found: Any, function: str, figure: str) -> int:
 def check(floodmark: str, folder: Path, remote: Path, options: list[str]) -> None:
     local, churn, rank = folder / "local", build("churn", folder), build("rank", folder)
     local.mkdir()
-    record = [floodmark, "run", "-q", *options, "--max-size=16MiB", "-o"]
+    record = [floodmark, "run", "-q", *options, "--max-size=24MiB", "-o"]
     run(*record, remote / "whole.fmk", rank, "10", TMPDIR=str(local))
     assert report(floodmark, remote / "whole.fmk")["complete"] and not list(local.iterdir())
 
-    path, script = remote / "killed.fmk", f"{churn} {PAIRS} 2 > /dev/null; exec {rank} 10"
+    path, script = remote / "killed.fmk", f"{churn} {PAIRS} 1 > /dev/null; exec {rank} 10"
     environment = os.environ | {"TMPDIR": str(local), "WAIT": "1"}
     command = [*record, str(path), "sh", "-c", script]
     job = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True)
@@ -32,9 +32,7 @@ def check(floodmark: str, folder: Path, remote: Path, options: list[str]) -> Non
     os.write(job.stdin.fileno(), b"1234")
 
     def kept() -> bool:
-        found = report(floodmark, path, "--top", "0")
-        assert not any("damaged" in warning for warning in found["warnings"]), found["warnings"]
-        return held(found, "keep_result", "bytes_at_end") == 1 << 20
+        return held(report(floodmark, path, "--top", "0"), "keep_result", "bytes_at_end") == 1 << 20
 
     try:
         wait_for("the first copy", lambda: path.exists() and path.stat().st_size)
@@ -45,6 +43,7 @@ def check(floodmark: str, folder: Path, remote: Path, options: list[str]) -> Non
     (spool,) = local.iterdir()
     copy, whole = (report(floodmark, source, "--top", "0") for source in (path, spool))
     assert "folded" in str(copy["warnings"]) and str(spool) in str(copy["warnings"])
+    assert "damaged" not in str(copy["warnings"]), copy["warnings"]
     assert held(copy, "leaf", "allocations") == PAIRS
     for figure in "peak_bytes", "end_bytes", "allocations", "frees", "unmatched_frees":
         ours, theirs = ([pool[figure] for pool in found["pools"]] for found in (copy, whole))

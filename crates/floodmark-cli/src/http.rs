@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -9,6 +10,8 @@ use floodmark_view::page::POLICY;
 
 const MOST_REQUEST_BYTES: usize = 1 << 18;
 const MOST_HEADERS: usize = 100;
+/// Each has a thread, which clients must not be able to take from the job without end.
+const MOST_CONNECTIONS: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Request {
@@ -38,10 +41,16 @@ impl Response {
 }
 
 pub fn serve(listener: &TcpListener, respond: &(dyn Fn(&Request) -> Response + Sync)) {
+    let tickets = Arc::new(());
     thread::scope(|scope| {
-        for connection in listener.incoming() {
+        let has_room = |_: &_| Arc::strong_count(&tickets) <= MOST_CONNECTIONS;
+        for connection in listener.incoming().filter(has_room) {
             let converse = |connection| {
-                thread::Builder::new().spawn_scoped(scope, move || converse(connection, respond))
+                let ticket = Arc::clone(&tickets);
+                thread::Builder::new().spawn_scoped(scope, move || {
+                    let _ticket = ticket;
+                    converse(connection, respond)
+                })
             };
             // Out of descriptors or threads, which will pass.
             if connection.and_then(converse).is_err() {

@@ -2,20 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use floodmark_analysis::Profile;
 use floodmark_analysis::ranks::Roster;
 use floodmark_format::wire::Header;
-use floodmark_format::{Process, Recording, Trace};
+use floodmark_format::{OpenError, Process, Recording, Trace};
 use floodmark_interop::{ImportError, Source};
 
 use crate::output;
 
 /// Stands for standard input or output.
 pub const STANDARD_STREAM: &str = "-";
+const MOST_RETRIES: usize = 10;
+const PAUSE: Duration = Duration::from_millis(150);
 
 /// Takes an input, and whether it is the only one.
 pub type Visit<'a> = dyn FnMut(Input, bool) -> Result<()> + 'a;
@@ -107,7 +111,16 @@ pub fn is_recording(path: &Path) -> bool {
 }
 
 fn open_recording(path: &Path) -> Result<Box<dyn Trace>> {
-    Ok(Box::new(Recording::open(path, &mut *crate::symbols::for_recording(path))?))
+    let open = || Recording::open(path, &mut *crate::symbols::for_recording(path));
+    // Over a network, a growing file's length can run ahead of its bytes, and it can be replaced.
+    let may_pass = [ErrorKind::UnexpectedEof, ErrorKind::StaleNetworkFileHandle];
+    for _ in 0..MOST_RETRIES {
+        match open() {
+            Err(OpenError::Io(error)) if may_pass.contains(&error.kind()) => thread::sleep(PAUSE),
+            opened => return Ok(Box::new(opened?)),
+        }
+    }
+    Ok(Box::new(open()?))
 }
 
 fn read(source: Source<'_>) -> Result<Box<dyn Trace>> {
