@@ -61,6 +61,16 @@ export function processName(process: Process): string {
   return parts.filter(Boolean).join(" · ") || "process";
 }
 
+/** Whether it is a file and a line, and not just a library. */
+export function isLine(location: string | null | undefined): location is string {
+  return /:\d+$/.test(location ?? "");
+}
+
+/** As a shell would take it. */
+export function quoted(word: string): string {
+  return /^[\w:,./=@+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
+
 /** The few words that name a site best. */
 export function title(name: Name | undefined): string {
   return name?.label ?? name?.scope ?? name?.function ?? "no stack";

@@ -1,5 +1,7 @@
 // Six steps of a pretend model in an arena of its own. Each keeps argv[1] bytes of its logits.
-// Its peak comes in step 4, with a block whose label is argv[2].
+// Its peak comes in step 4, with a block whose label is argv[2]. Given argv[3], it waits for a line
+// of input after step 2, and for another at its end.
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "../../include/floodmark.h"
@@ -45,7 +47,7 @@ static void spike(const char *label) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) return 2;
+    if (argc < 3) return 2;
     api = floodmark_open();
     pool = api.pool(&(floodmark_pool){.kind = FLOODMARK_DEVICE, .coverage = FLOODMARK_COVERS_BLOCKS,
                                       .name = floodmark_text_of("arena"),
@@ -62,6 +64,10 @@ int main(int argc, char **argv) {
             compute();
         }
         send(FLOODMARK_STEP, 0, 0, 0);
+        if (argc > 3 && (step == 2 || step == STEPS)) {
+            fputs("waiting\n", stderr);
+            getchar();
+        }
     }
     return 0;
 }

@@ -33,6 +33,9 @@ pub enum Error {
     /// The events are no longer those that were indexed.
     #[error("the file has changed since it was opened; reload the recording")]
     Changed,
+    /// A bounded recording no longer has the events.
+    #[error("these events were folded away; pick the peak, a failure, or a later time")]
+    Folded,
     /// The allocator's model refused the trace.
     #[error("{0}")]
     WhatIf(String),

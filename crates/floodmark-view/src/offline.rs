@@ -31,6 +31,7 @@ const MOST_WHAT_IF_EVENTS: u64 = 10_000_000;
 #[derive(Deserialize)]
 struct Outline {
     range: Range,
+    coarse_until: Option<u64>,
     subjects: Vec<Subject>,
     first_subject: Option<usize>,
     ooms: Vec<Oom>,
@@ -139,7 +140,8 @@ impl Packer<'_, '_> {
         let column = |name| Vec::<u64>::deserialize(&coarse[name]).unwrap_or_default();
         let instants: BTreeSet<_> = column("events").into_iter().zip(column("times")).collect();
         for (event, ns) in instants.into_iter().filter(|&(event, _)| event != subject.peak.event) {
-            if self.bytes <= COMFORTABLE_BYTES {
+            let has_events = part.outline.coarse_until.is_none_or(|until| ns > until);
+            if has_events && self.bytes <= COMFORTABLE_BYTES {
                 self.selection(part, When::Event(event), Some(Instant { event, ns }), SOME_ROWS)?;
             }
         }

@@ -23,14 +23,12 @@ pub struct Source<'a> {
     pub trace: &'a dyn Trace,
     /// The file that it is the whole of, which lets its index be cached.
     pub path: Option<PathBuf>,
-    /// Whether its file is still being written.
-    pub is_in_progress: bool,
 }
 
 impl<'a> Source<'a> {
-    /// A finished trace whose index is not cached.
+    /// A trace whose index is not cached.
     pub fn new(name: String, trace: &'a dyn Trace) -> Self {
-        Self { name, trace, path: None, is_in_progress: false }
+        Self { name, trace, path: None }
     }
 
     /// The events of all its processes, as far as that is known without reading them.
@@ -141,7 +139,7 @@ impl<'a> Viewer<'a> {
             json!({
                 "name": source.name,
                 "complete": summary.is_complete,
-                "in_progress": source.is_in_progress,
+                "in_progress": source.trace.catalog().is_in_progress,
                 "warnings": summary.warnings,
             })
         });

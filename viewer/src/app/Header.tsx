@@ -66,8 +66,8 @@ export function Header({ session, process, scene }: Props): JSX.Element {
         ))}
       </nav>
       <div class="pickers">
-        <ProcessPicker session={session} process={process} />
-        {scene && <SubjectPickers scene={scene} />}
+        {session.state.view !== "diff" && <ProcessPicker session={session} process={process} />}
+        {session.state.view !== "diff" && scene && <SubjectPickers scene={scene} />}
         <button class="icon" aria-label="Switch theme" title="Switch theme" onClick={theme.toggle}>
           <svg viewBox="0 0 16 16" aria-hidden="true">
             <circle cx="8" cy="8" r="6" fill="none" stroke="currentColor" stroke-width="1.5" />
@@ -121,6 +121,10 @@ function SubjectPickers({ scene }: { scene: Scene }) {
   const choose = (subject?: number) => scene.update({ ...FRESH_SUBJECT, subject });
   // On another device, the pool of the same name is the likeliest to be wanted.
   const counterpart = (own: Subject[]) => own.find((s) => s.pool === scene.subject.pool) ?? own[0];
+  const poolName = ({ pool, within, device }: Subject) => {
+    const hasTwin = on(device).filter((other) => other.pool === pool).length > 1;
+    return hasTwin && within ? `${pool} in ${within}` : (pool ?? "all pools");
+  };
   const devices = [...new Set(subjects.map((subject) => subject.device))];
   return (
     <>
@@ -133,7 +137,7 @@ function SubjectPickers({ scene }: { scene: Scene }) {
       <Picker
         label="Pool"
         value={scene.subject.id}
-        options={on(scene.subject.device).map(({ id, pool }) => [id, pool ?? "all pools"])}
+        options={on(scene.subject.device).map((subject) => [subject.id, poolName(subject)])}
         onChange={choose}
       />
     </>

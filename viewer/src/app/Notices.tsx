@@ -17,10 +17,7 @@ interface Props {
 export function Notices({ file, scene, reload }: Props): JSX.Element {
   const [refusal, setRefusal] = useState<Error>();
   const coarseUntil = scene?.overview.coarse_until;
-  const warnings = file.warnings.filter(
-    (text) => !(file.in_progress && /being written/.test(text)),
-  );
-  const [first, ...others] = warnings.map(sentence);
+  const [first, ...others] = file.warnings.map(sentence);
   return (
     <div class="notices">
       {file.in_progress && (
@@ -33,8 +30,9 @@ export function Notices({ file, scene, reload }: Props): JSX.Element {
       )}
       {scene && coarseUntil != null && (
         <p class="notice">
-          <strong>Bounded recording.</strong> Up to {scene.time(coarseUntil)} the timeline is
-          coarse, and only peaks and failures keep what was live. Totals are exact.
+          <strong>Bounded recording.</strong> Up to{" "}
+          {scene.time(coarseUntil, (coarseUntil - scene.whole.from) / 200)} the timeline is coarse,
+          and only peaks and failures keep what was live. Totals are exact.
         </p>
       )}
       {first && (

@@ -8,7 +8,7 @@ export function useKeys(keys: Keys): void {
     const listen = (event: KeyboardEvent) => {
       const isElsewhere = (event.target as Element).closest("input, select, dialog");
       if (isElsewhere || event.ctrlKey || event.metaKey || event.altKey) return;
-      const action = keys[event.key];
+      const action = keys[event.key] ?? keys[event.key.toLowerCase()];
       if (!action || event.defaultPrevented) return;
       event.preventDefault();
       action(event);

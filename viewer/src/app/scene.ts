@@ -69,7 +69,7 @@ export class Scene {
 
   get instant(): Data.Instant {
     const { at } = this;
-    if (at === "end") return { event: this.overview.events, ns: this.whole.to };
+    if (at === "end") return this.overview.end;
     return at === "peak" ? this.subject.peak : at;
   }
 
@@ -86,11 +86,22 @@ export class Scene {
     return !this.hasInstants || (this.state.over === "range" && this.subject.tells_allocated);
   }
 
+  /** Whether the visible range reaches back into what a bounded recording has folded away. */
+  get isCoarse(): boolean {
+    return this.range.from < (this.overview.coarse_until ?? 0);
+  }
+
+  /** The visible range, if it has answers of its own, and else the whole run. */
+  get overRange(): Data.When {
+    const { range } = this.state;
+    return range && this.backend.live && this.subject.has_timeline && !this.isCoarse
+      ? { range }
+      : "run";
+  }
+
   /** What the tables describe. */
   get when(): Data.When {
-    if (!this.isOverRange) return this.atInstant;
-    const { range } = this.state;
-    return range && this.backend.live && this.subject.has_timeline ? { range } : "run";
+    return this.isOverRange ? this.overRange : this.atInstant;
   }
 
   /** Such as "at the peak". */
@@ -123,7 +134,8 @@ export class Scene {
 
   private exactInstants(wanted: Data.Instant): Data.Instant[] | undefined {
     const kept = this.backend.keptInstants?.(this.about);
-    if (kept || wanted.ns >= (this.overview.coarse_until ?? 0)) return kept;
+    const { coarse_until: until } = this.overview;
+    if (kept || until === null || wanted.ns > until) return kept;
     const failures = this.overview.ooms.filter((oom) => oom.subject === this.subject.id);
     return [this.subject.peak, ...failures.map((oom) => oom.at)];
   }

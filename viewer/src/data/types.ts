@@ -90,6 +90,7 @@ export interface Overview {
   range: Range;
   /** Up to this time, a bounded recording has folded its events away. */
   coarse_until: number | null;
+  end: Instant;
   events: number;
   peak_rss_bytes: number | null;
   subjects: Subject[];

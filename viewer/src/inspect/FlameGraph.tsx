@@ -23,12 +23,16 @@ function Graph({ flame }: { flame: Flame }) {
   const [clicked, setClicked] = useState<FlameFrame>();
   const focus = flame.frames.find((frame) => frame === clicked);
   const { offset: start = 0, bytes: width = flame.whole.bytes } = focus ?? {};
+  const [showsOuter, setShowsOuter] = useState(false);
+  // Callers that every stack shares tell nothing apart, so only the last two are kept.
+  const shared = flame.frames.filter((frame) => frame.bytes > (1 - NARROWEST) * flame.whole.bytes);
+  const hidden = showsOuter || shared.length < 4 ? 0 : shared.length - 2;
   const shown = flame.frames.flatMap((frame) => {
     const from = Math.max(0, (frame.offset - start) / width);
     const to = Math.min(1, (frame.offset + frame.bytes - start) / width);
-    return to - from >= NARROWEST ? [{ frame, from, to }] : [];
+    return to - from >= NARROWEST && frame.depth > hidden ? [{ frame, from, to }] : [];
   });
-  const depth = shown.reduce((most, { frame }) => Math.max(most, frame.depth), 0);
+  const depth = shown.reduce((most, { frame }) => Math.max(most, frame.depth - hidden), 0);
   const describe = ({ name, location, bytes, blocks }: FlameFrame) => {
     const held = scene.subject.counts_blocks ? ` in ${counted(blocks, "block")}` : "";
     return `${name} ${location ?? ""}\n${size(bytes)}${held}, ${percent(bytes, flame.whole.bytes)}`;
@@ -41,6 +45,7 @@ function Graph({ flame }: { flame: Flame }) {
     <>
       <p class="summary">
         <Total whole={flame.whole} />. Callers are above; click a frame to widen it.{" "}
+        {hidden > 0 && <button onClick={() => setShowsOuter(true)}>{hidden} outer frames</button>}
         {focus && <button onClick={() => setClicked(undefined)}>Show all</button>}
       </p>
       {shown.length === 0 && <Empty title="Nothing here">Pick another instant or range.</Empty>}
@@ -51,7 +56,7 @@ function Graph({ flame }: { flame: Flame }) {
             style={{
               left: `${100 * from}%`,
               width: `${100 * (to - from)}%`,
-              top: (frame.depth - 1) * ROW,
+              top: (frame.depth - hidden - 1) * ROW,
             }}
             title={describe(frame)}
             aria-pressed={frame === focus}

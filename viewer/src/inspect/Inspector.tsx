@@ -71,6 +71,7 @@ export function Inspector(props: { blocks: Answer<Table<Block>>; paging: Paging 
             type="search"
             aria-label="Search"
             placeholder="Search"
+            onKeyDown={({ key, currentTarget }) => key === "Enter" && currentTarget.blur()}
             value={state.search ?? ""}
             onInput={(event) => update({ search: event.currentTarget.value })}
           />
@@ -89,7 +90,7 @@ export function SelectionPicker({ isInstantOnly }: { isInstantOnly?: boolean }):
   const { subject, fatal, atInstant, instant } = scene;
   const isFatal = typeof atInstant !== "string" && instant.event === fatal?.at.event;
   const named = typeof atInstant === "string" ? atInstant : isFatal ? "failure" : "picked";
-  const inRange = scene.state.range && scene.backend.live ? "this range" : "the run";
+  const inRange = scene.overRange === "run" ? "the run" : "this range";
   const options: ([string, string] | false)[] = [
     named === "picked" && ["picked", `live ${scene.instantWords}`],
     fatal !== undefined && ["failure", "live when it ran out"],

@@ -3,64 +3,28 @@
 import type { JSX } from "preact";
 import { useMemo } from "preact/hooks";
 
-import { useScene } from "../app/scene";
+import { type Scene, useScene } from "../app/scene";
 import type * as Data from "../data/types";
 import type { Answer } from "../data/useAnswer";
-import { count, counted, size, title } from "../format";
+import { count, isLine, size, title } from "../format";
 import { layerVariable, SiteName } from "../ui/figures";
 import { Failure } from "../ui/states";
-import { type Brush, LEFT, TimeAxis, useCanvas, useWidth } from "./canvas";
+import { type Brush, TimeAxis, useCanvas, useWidth } from "./canvas";
 import { type Point, useGestures } from "./gestures";
+import { HEIGHT, place, type Placed } from "./packing";
 import { Brushed, Tooltip } from "./Tooltip";
 
-const HEIGHT = 132;
-const [THINNEST, THICKEST] = [4, 22];
-const SHORTEST = 2;
 /** Layers too dark for black text. */
 const DARK_LAYERS = [0, 7];
 
-interface Placed {
-  block: Data.Block;
-  left: number;
-  right: number;
-  top: number;
-  height: number;
-}
-
-/** Puts each block, largest first, in the lowest gap that takes it. Some find none. */
-function place(blocks: Data.Block[], axis: TimeAxis): Placed[] {
-  const visible = blocks.filter(
-    ({ born, died }) => born <= axis.range.to && (died ?? Infinity) >= axis.range.from,
-  );
-  const isThroughout = ({ born, died }: Data.Block) =>
-    Number(born < axis.range.from && !axis.has(died ?? Infinity));
-  visible.sort((a, b) => isThroughout(a) - isThroughout(b) || b.bytes - a.bytes || a.born - b.born);
-  const largest = Math.max(1, visible[0]?.bytes ?? 1);
-  const placed: Placed[] = [];
-  for (const block of visible) {
-    const left = Math.min(Math.max(LEFT, axis.x(block.born)), LEFT + axis.pixels - SHORTEST);
-    const right = Math.max(
-      left + SHORTEST,
-      Math.min(LEFT + axis.pixels, axis.x(block.died ?? Infinity)),
-    );
-    const scale = Math.min(1, Math.sqrt(block.bytes / largest));
-    const height = Math.max(THINNEST, Math.round(scale * (visible.length > 40 ? 14 : THICKEST)));
-    const crossing = placed.filter((other) => other.left < right && left < other.right);
-    let top = HEIGHT - height;
-    for (const other of crossing.sort((a, b) => b.top - a.top)) {
-      if (other.top < top + height && top < other.top + other.height) top = other.top - height;
-    }
-    if (top >= 0) placed.push({ block, left, right, top, height });
-  }
-  return placed;
-}
-
 function drawBlock(brush: Brush, at: Placed, name: Data.Name | undefined, layer?: number | null) {
   const { context, colour } = brush;
-  const width = Math.max(at.right - at.left - 1, SHORTEST - 0.5);
+  const width = Math.max(at.right - at.left - 1, 1.5);
   context.fillStyle = colour(layerVariable(layer));
   context.fillRect(at.left, at.top + 1, width, at.height - 1);
-  const texts = [`${title(name)}  ${size(at.block.bytes)}`, title(name), size(at.block.bytes)];
+  const called =
+    name?.label ?? name?.scope ?? (isLine(name?.location) ? name.location : title(name));
+  const texts = [`${called}  ${size(at.block.bytes)}`, called, size(at.block.bytes)];
   const text = at.height >= 13 && texts.find((text) => context.measureText(text).width < width - 8);
   if (!text) return;
   const ink = layer == null ? colour("--text") : DARK_LAYERS.includes(layer) ? "#fff" : "#000";
@@ -114,7 +78,7 @@ export function Lifetimes({ answer }: { answer: Answer<Data.Lifetimes> }): JSX.E
   return (
     <div class="plot lifetimes" ref={frame} aria-busy={answer.isLoading}>
       <p class="caption">
-        <b>Blocks</b> {answer.value && caption(placed.length, all)}
+        <b>Blocks</b> {answer.value && caption(scene, placed.length, all)}
       </p>
       {answer.error ? (
         <Failure error={answer.error} />
@@ -145,9 +109,16 @@ export function Lifetimes({ answer }: { answer: Answer<Data.Lifetimes> }): JSX.E
   );
 }
 
-function caption(shown: number, all: number | null): string {
-  if (all === null) return `${count(shown)} of the largest; zoom in for the rest`;
-  if (shown === all)
-    return all === 0 ? "none in this range" : `all ${count(all)}, each as long as it lived`;
-  return `${count(shown)} of ${counted(all, "block")}, each as long as it lived; zoom in for more`;
+function caption(scene: Scene, shown: number, all: number | null): string {
+  if (all === 0) return "none in this range";
+  const which =
+    shown === all
+      ? `all ${count(all)}`
+      : `${count(shown)} of ${all === null ? "the largest" : count(all)}`;
+  const hint = scene.isCoarse
+    ? "; most were folded away"
+    : shown !== all && scene.backend.live
+      ? "; zoom in for others"
+      : "";
+  return `${which}, each as long as it lived${hint}`;
 }

@@ -7,16 +7,15 @@ import { useKeys } from "../app/keys";
 import { type Scene, useScene } from "../app/scene";
 import type { Instant, Stacking, Timeline } from "../data/types";
 import { useAnswer } from "../data/useAnswer";
-import { size } from "../format";
-import { Swatch } from "../ui/figures";
 import { Failure } from "../ui/states";
 import { LEFT, TimeAxis, useCanvas, useWidth } from "./canvas";
-import { drawTimeline, fullestColumns, highest, LINE_STYLES } from "./draw";
+import { drawTimeline, fullestColumns, highest } from "./draw";
 import { useGestures } from "./gestures";
+import { Legend, Readout } from "./Legend";
 import { Brushed, Tooltip } from "./Tooltip";
 
-/** A line this many times higher than the layers would flatten them, so it starts hidden. */
-const HIGHEST_LINE = 3;
+/** A line this many times higher than the peak would flatten the layers, so it starts hidden. */
+const HIGHEST_LINE = { own: 4, other: 1.6 };
 
 interface Props {
   height: number;
@@ -36,21 +35,34 @@ export function Plot({ height, by, isPreview, subject }: Props): JSX.Element {
   const answer = useAnswer(
     width ? { ask: "timeline", ...about, by, range, columns: axis.pixels } : null,
   );
-  const timeline = answer.value;
+  const timeline = useMemo(() => withCapacity(answer.value, scene), [answer.value]);
   const columns = useMemo(
     () => (timeline ? fullestColumns(timeline, axis) : new Int32Array()),
     [timeline, range.from, range.to, width],
   );
 
   const [toggled, setToggled] = useState<Record<string, boolean>>({});
-  const isShown = ({ name, bytes }: Timeline["lines"][number]) =>
-    toggled[name] ?? highest(bytes, columns) <= HIGHEST_LINE * (scene.subject.peak_bytes ?? 0);
+  const isShown = ({ name, bytes }: Timeline["lines"][number]) => {
+    const isOwn = name === "reserved" || (name !== "capacity" && scene.subject.within === null);
+    const highestShown = HIGHEST_LINE[isOwn ? "own" : "other"] * (scene.subject.peak_bytes ?? 0);
+    return toggled[name] ?? highest(bytes, columns) <= highestShown;
+  };
   const lines = timeline?.lines.filter(isShown) ?? [];
   const isMarked = by !== "growth";
   const canvas = useCanvas(
     [width, height],
     (brush) =>
-      timeline && drawTimeline(brush, { scene, timeline, axis, height, columns, lines, isMarked }),
+      timeline &&
+      drawTimeline(brush, {
+        scene,
+        timeline,
+        axis,
+        height,
+        columns,
+        lines,
+        isMarked,
+        hasCursor: !isPreview,
+      }),
     [columns, toggled, scene.instant.ns, scene.isOverRange],
   );
 
@@ -86,29 +98,27 @@ export function Plot({ height, by, isPreview, subject }: Props): JSX.Element {
           <Readout timeline={timeline} column={hovered.column} time={scene.time(hovered.ns)} />
         </Tooltip>
       )}
-      <ul class="legend">
-        {timeline?.layers.map(({ name, colour }) => (
-          <li title={name}>
-            <Swatch colour={colour} />
-            <span>{name}</span>
-          </li>
-        ))}
-        {timeline?.lines.map((line) => (
-          <li>
-            <button
-              aria-pressed={isShown(line)}
-              title={`${isShown(line) ? "Hide" : "Show"} this line`}
-              onClick={() => setToggled({ ...toggled, [line.name]: !isShown(line) })}
-            >
-              <LineSample name={line.name} />
-              {line.name}
-              {!isShown(line) && ` ${size(highest(line.bytes, columns))}`}
-            </button>
-          </li>
-        ))}
-      </ul>
+      {timeline ? (
+        <Legend
+          timeline={timeline}
+          columns={columns}
+          isShown={isShown}
+          onToggle={(line) => setToggled({ ...toggled, [line.name]: !isShown(line) })}
+        />
+      ) : (
+        <ul class="legend" />
+      )}
     </div>
   );
+}
+
+/** A snapshot tells its capacity only through its failure. */
+function withCapacity(timeline: Timeline | undefined, { fatal }: Scene) {
+  const capacity = fatal?.limit === "device" ? fatal.breakdown.capacity_bytes : null;
+  const has = (name: string) => timeline?.lines.some((line) => line.name === name);
+  if (!timeline || capacity === null || !has("reserved") || has("capacity")) return timeline;
+  const line = { name: "capacity", bytes: timeline.totals.map(() => capacity) };
+  return { ...timeline, lines: [...timeline.lines, line] };
 }
 
 /** The state drawn at `x`. One that began further left is placed under the pointer all the same. */
@@ -143,43 +153,4 @@ function plotKeys(scene: Scene, axis: TimeAxis, pick: (x: number) => void) {
     ArrowLeft: move(-1),
     ArrowRight: move(1),
   };
-}
-
-function LineSample({ name }: { name: string }) {
-  const { dashes = [], variable = "--text" } = LINE_STYLES[name] ?? {};
-  return (
-    <svg class="sample" viewBox="0 0 18 4" aria-hidden="true" style={{ color: `var(${variable})` }}>
-      <path
-        d="M0 2h18"
-        stroke="currentColor"
-        stroke-width="1.5"
-        stroke-dasharray={dashes.join(" ")}
-      />
-    </svg>
-  );
-}
-
-function Readout({ timeline, column, time }: { timeline: Timeline; column: number; time: string }) {
-  const row = (mark: JSX.Element, name: string, bytes: number | null | undefined) =>
-    bytes ? (
-      <div class="row">
-        {mark}
-        <span>{name}</span>
-        <b>{size(bytes)}</b>
-      </div>
-    ) : null;
-  return (
-    <>
-      <div class="row heading">
-        <span>{time}</span>
-        <b>{size(timeline.totals[column] ?? 0)}</b>
-      </div>
-      {timeline.layers
-        .toReversed()
-        .map(({ name, colour, bytes }) => row(<Swatch colour={colour} />, name, bytes[column]))}
-      {timeline.lines.map(({ name, bytes }) =>
-        row(<LineSample name={name} />, name, bytes[column]),
-      )}
-    </>
-  );
 }

@@ -8,17 +8,20 @@ import { Segmented } from "../ui/controls";
 export function Toolbar(): JSX.Element {
   const scene = useScene();
   const { from, to } = scene.range;
+  const { stackings } = scene.subject;
   const isZoomed = scene.state.range !== undefined;
   return (
     <div class="toolbar">
       <h2>{subjectName(scene.subject)}</h2>
-      <span class="dim">by</span>
-      <Segmented
-        label="Stack by"
-        value={scene.by}
-        options={scene.subject.stackings.map((by) => [by, by])}
-        onChange={(by) => scene.update({ by })}
-      />
+      <span class="dim">by {stackings.length === 1 && scene.by}</span>{" "}
+      {stackings.length > 1 && (
+        <Segmented
+          label="Stack by"
+          value={scene.by}
+          options={stackings.map((by) => [by, by])}
+          onChange={(by) => scene.update({ by })}
+        />
+      )}
       <span class="dim spacer hint">
         {isZoomed
           ? `${scene.span(to - from)} of ${scene.span(scene.whole.to - scene.whole.from)}`

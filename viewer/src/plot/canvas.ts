@@ -9,7 +9,9 @@ import type { Range } from "../data/types";
 /** The same for every plot, so that their time axes line up. */
 export const LEFT = 66;
 export const RIGHT = 12;
-export const FONT = "11px system-ui, sans-serif";
+/** Above and below the layers of a timeline. */
+export const [TOP, BOTTOM] = [22, 22];
+const FONT = "11px system-ui, sans-serif";
 
 /** Maps times to the pixels between the margins, and back. */
 export class TimeAxis {
@@ -43,6 +45,16 @@ export interface Brush {
   context: CanvasRenderingContext2D;
   /** The value of one of the style sheet's variables. */
   colour(variable: string): string;
+}
+
+export function label(
+  brush: Brush,
+  text: string,
+  [x, y]: [number, number],
+  variable = "--dim",
+): void {
+  brush.context.fillStyle = brush.colour(variable);
+  brush.context.fillText(text, x, y);
 }
 
 export function useWidth(): [RefObject<HTMLDivElement>, number] {

@@ -1,13 +1,11 @@
-// Paints a timeline: its axes, layers, lines and marks.
+// Paints a timeline: its axes, layers and lines.
 
 import type { Scene } from "../app/scene";
 import type { Timeline } from "../data/types";
-import { count, duration, roundSize, size } from "../format";
+import { count, duration, roundSize } from "../format";
 import { layerVariable } from "../ui/figures";
-import { type Brush, LEFT, type TimeAxis } from "./canvas";
-
-export const TOP = 22;
-export const BOTTOM = 22;
+import { BOTTOM, type Brush, label, LEFT, type TimeAxis, TOP } from "./canvas";
+import { drawCoarse, drawMarks, drawSteps } from "./marks";
 
 /** Lines differ by their dashes, so that none depends on colour. */
 export const LINE_STYLES: Record<string, { dashes: number[]; variable: string }> = {
@@ -25,8 +23,10 @@ export interface Picture {
   /** For each pixel, its column of the timeline, or -1. */
   columns: Int32Array;
   lines: Timeline["lines"];
-  /** Whether to mark the peak and the chosen instant. */
+  /** Whether to mark the peak. */
   isMarked: boolean;
+  /** Whether to mark the chosen instant. */
+  hasCursor: boolean;
 }
 
 /** For each pixel, the fullest of the columns under it, so that no peak is lost. */
@@ -56,22 +56,13 @@ export function drawTimeline(brush: Brush, picture: Picture): void {
   drawSizeAxis(brush, picture, top, y);
   drawTimeAxis(brush, picture);
   drawLayers(brush, picture, y);
+  drawCoarse(brush, picture);
   drawSteps(brush, picture);
   drawLines(brush, picture, y);
   drawMarks(brush, picture, y);
 }
 
-type Scale = (bytes: number) => number;
-
-function label(
-  { context, colour }: Brush,
-  text: string,
-  [x, y]: [number, number],
-  variable = "--dim",
-) {
-  context.fillStyle = colour(variable);
-  context.fillText(text, x, y);
-}
+export type Scale = (bytes: number) => number;
 
 function drawSizeAxis(brush: Brush, { axis }: Picture, top: number, y: Scale) {
   const { context, colour } = brush;
@@ -138,67 +129,4 @@ function drawLines({ context, colour }: Brush, { lines, columns }: Picture, y: S
     context.stroke();
   }
   context.setLineDash([]);
-}
-
-/** A step's number stands just before its end. */
-function drawSteps(brush: Brush, { timeline, axis, height }: Picture) {
-  const { context, colour } = brush;
-  Object.assign(context, { textAlign: "right", textBaseline: "top" });
-  let labelled = LEFT;
-  for (const { number, ns } of timeline.steps.filter((step) => axis.has(step.ns))) {
-    const x = Math.round(axis.x(ns));
-    const text = `step ${count(number)}`;
-    const hasRoom = x - labelled > context.measureText(text).width + 10;
-    context.fillStyle = colour("--step");
-    context.fillRect(x, hasRoom ? 2 : 14, 1, hasRoom ? height - BOTTOM - 2 : 5);
-    if (!hasRoom) continue;
-    label(brush, text, [x - 4, 2]);
-    labelled = x;
-  }
-}
-
-/** A word on a plate, on whichever side of `x` has room. */
-function flag(
-  brush: Brush,
-  axis: TimeAxis,
-  text: string,
-  [x, y]: [number, number],
-  variable: string,
-) {
-  const { context, colour } = brush;
-  const width = context.measureText(text).width + 10;
-  const left = x + 7 + width > LEFT + axis.pixels ? x - 7 - width : x + 7;
-  context.beginPath();
-  context.roundRect(left, y - 8, width, 16, 3);
-  context.fillStyle = colour(variable);
-  context.fill();
-  Object.assign(context, { textAlign: "left", textBaseline: "middle" });
-  label(brush, text, [left + 5, y + 0.5], "--surface");
-}
-
-function drawMarks(brush: Brush, picture: Picture, y: Scale) {
-  const { context, colour } = brush;
-  const { scene, timeline, axis, height } = picture;
-  const rule = (ns: number, variable: string) => {
-    context.fillStyle = colour(variable);
-    context.fillRect(Math.round(axis.x(ns)) - 1, 2, 2, height - BOTTOM - 2);
-  };
-  const failures = timeline.failures.filter((failure) => axis.has(failure.at.ns));
-  if (picture.isMarked && !scene.isOverRange && axis.has(scene.instant.ns)) {
-    rule(scene.instant.ns, "--cursor");
-  }
-  failures.forEach((failure) => rule(failure.at.ns, "--critical"));
-  const [last] = failures;
-  if (last)
-    flag(brush, axis, `refused ${size(last.bytes)}`, [axis.x(last.at.ns), 10], "--critical");
-
-  const { peak, peak_bytes } = scene.subject;
-  if (!picture.isMarked || peak_bytes === null || !axis.has(peak.ns)) return;
-  const [x, top] = [axis.x(peak.ns), y(peak_bytes)];
-  context.beginPath();
-  context.arc(x, top, 3.5, 0, 2 * Math.PI);
-  Object.assign(context, { fillStyle: colour("--text"), strokeStyle: colour("--surface") });
-  context.fill();
-  context.stroke();
-  flag(brush, axis, `peak ${size(peak_bytes)}`, [x, Math.max(top - 10, last ? 28 : 22)], "--text");
 }

@@ -66,7 +66,8 @@ export function useGestures(
     onPointerLeave: () => setPointer(undefined),
     onDblClick: () => scene?.update({ range: undefined }),
     onWheel(event) {
-      if (!scene) return;
+      // With nothing to zoom out to, the wheel is left to scroll the page.
+      if (!scene || (!scene.state.range && event.deltaY > 0 && !event.ctrlKey)) return;
       event.preventDefault();
       const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : WHEEL_LINE;
       if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) {

@@ -3,7 +3,7 @@
 import type { ComponentChildren, JSX } from "preact";
 
 import type { Name, Stacking } from "../data/types";
-import { count, signedSize, size, title } from "../format";
+import { count, isLine, signedSize, size, title } from "../format";
 
 export function Unknown(): JSX.Element {
   return <span class="dim">unknown</span>;
@@ -50,14 +50,28 @@ export function Tile(props: { label: string; children: ComponentChildren }): JSX
   );
 }
 
+/** Advice, in which backticks mark code. */
+export function Advice({ text }: { text: string }): JSX.Element {
+  return <>{text.split("`").map((part, index) => (index % 2 ? <code>{part}</code> : part))}</>;
+}
+
+/** What else places a site. A name that the program gave says more than a library's function. */
+function contextOf(name: Name, first: string): string[] {
+  const { scope, label, location, within, role } = name;
+  const isNamed = Boolean(label ?? scope);
+  const code = isNamed && !isLine(location) ? [role] : [name.function, location];
+  const words = [
+    scope && !first.startsWith(scope) && scope,
+    ...code,
+    !isNamed && within && `in ${within}`,
+  ];
+  return words.filter((word): word is string => Boolean(word) && word !== first);
+}
+
 /** One line: the title, and then whatever else places the site. */
 export function SiteName({ name, by }: { name: Name | undefined; by?: Stacking }): JSX.Element {
   const first = title(name);
-  const { scope, location, within } = name ?? {};
-  const rest = [scope, name?.function].filter((word) => word && word !== first);
-  const context = [...rest, location, !name?.label && !scope && within && `in ${within}`].filter(
-    Boolean,
-  );
+  const context = name ? contextOf(name, first) : [];
   return (
     <span class="site" title={[first, ...context].join("\n")}>
       {by && <Swatch colour={name?.layers?.[by]} />}

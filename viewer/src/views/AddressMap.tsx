@@ -158,7 +158,7 @@ function Segment({ segment, names }: { segment: Data.Segment; names: Data.Names 
             title={`${title(names[block.site])}, ${size(block.bytes)}${blocks > 1 ? `, and ${blocks - 1} more` : ""}`}
             style={{
               left: share(offset),
-              width: share(bytes),
+              width: `calc(${share(bytes)} + 0.5px)`,
               background: `var(${layerVariable(names[block.site]?.layers?.[scene.by])})`,
             }}
             onClick={() => scene.update({ site: block.site, block: block.id })}

@@ -4,7 +4,7 @@ import { useState } from "preact/hooks";
 import { useScene } from "../app/scene";
 import type { Changes, PoolChange } from "../data/types";
 import { useAnswer } from "../data/useAnswer";
-import { count } from "../format";
+import { count, subjectName } from "../format";
 import { Picker, Segmented } from "../ui/controls";
 import { SiteName, Size, Tile } from "../ui/figures";
 import { Empty, Loaded } from "../ui/states";
@@ -13,7 +13,10 @@ import { Table } from "../ui/Table";
 const FIRST_CHANGES = 8;
 
 export function Diff(): JSX.Element {
-  const { contents, state, update } = useScene();
+  const { contents, state, update, subject } = useScene();
+  const isChosen = (pool: PoolChange) => Number(pool.name === subjectName(subject));
+  const hasChanged = (pool: PoolChange) =>
+    pool.lines.count > 0 || pool.old !== pool.new || pool.old === null;
   const sides = { old: state.old ?? 0, new: state.new ?? 1 };
   const answer = useAnswer(contents.files.length > 1 ? { ask: "diff", ...sides } : null);
   if (contents.files.length < 2) {
@@ -25,7 +28,7 @@ export function Diff(): JSX.Element {
   }
   const files = contents.files.map(({ name }, number): [number, string] => [number, name]);
   return (
-    <div class="page">
+    <div class="page narrow">
       <div class="toolbar">
         <Picker label="Old" value={sides.old} options={files} onChange={(old) => update({ old })} />
         <Picker
@@ -40,9 +43,22 @@ export function Diff(): JSX.Element {
         {({ pools }) => (
           <div class="column">
             {pools.length === 0 && <Empty title="Neither run holds any memory" />}
-            {pools.map((pool) => (
-              <Pool pool={pool} />
-            ))}
+            {pools
+              .filter(hasChanged)
+              .sort((a, b) => isChosen(b) - isChosen(a))
+              .map((pool) => (
+                <Pool pool={pool} />
+              ))}
+            {!pools.every(hasChanged) && (
+              <p class="summary">
+                No change in{" "}
+                {pools
+                  .filter((pool) => !hasChanged(pool))
+                  .map((pool) => pool.name)
+                  .join(", ")}
+                .
+              </p>
+            )}
           </div>
         )}
       </Loaded>

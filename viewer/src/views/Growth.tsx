@@ -40,6 +40,12 @@ function Pool({ growth }: { growth: Data.Growth }) {
   const scene = useScene();
   const { steps, subjects } = scene.overview;
   const subject = subjects.find(({ id }) => id === growth.subject);
+  const inner = subjects.filter(
+    ({ id, within, device }) =>
+      within === subject?.pool &&
+      device === subject.device &&
+      scene.overview.growth.some((other) => other.subject === id),
+  );
   const unlisted = growth.count - growth.lines.length;
   return (
     <section class="card hero">
@@ -48,6 +54,8 @@ function Pool({ growth }: { growth: Data.Growth }) {
           <div class="kicker">
             Growth of {subject && subjectName(subject)}
             {subject?.within && `, within ${subject.within}`}
+            {inner.length > 0 &&
+              `, counting that of ${inner.map(({ pool }) => pool).join(" and ")} again`}
           </div>
           <h1 data-figure="growth">
             <Size bytes={growth.figures.bytes_per_step} />

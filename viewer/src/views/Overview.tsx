@@ -6,10 +6,10 @@ import { FRESH_SUBJECT, type Scene, SceneContext, useScene } from "../app/scene"
 import type { State } from "../app/state";
 import type { Finding, SiteRow, Subject } from "../data/types";
 import { useAnswer } from "../data/useAnswer";
-import { count, size, subjectName } from "../format";
+import { count, quoted, size, subjectName } from "../format";
 import { shareColumn } from "../inspect/tables";
 import { Plot } from "../plot/Plot";
-import { Count, SiteName, Size, Tile } from "../ui/figures";
+import { Advice, Count, SiteName, Size, Tile } from "../ui/figures";
 import { Link } from "../ui/Link";
 import { Loaded } from "../ui/states";
 import { Table } from "../ui/Table";
@@ -23,6 +23,7 @@ export function Overview(): JSX.Element {
   const live = useScene();
   // It describes the peak or the failure, whatever instant another view has picked.
   const scene = live.without({ at: undefined, over: undefined, range: undefined });
+  const hasLedgers = scene.overview.ledgers.length > 0;
   return (
     <SceneContext.Provider value={scene}>
       <div class="page">
@@ -30,17 +31,17 @@ export function Overview(): JSX.Element {
         <section class={scene.fatal ? "card hero critical" : "card hero"}>
           {scene.fatal ? <PostMortem oom={scene.fatal} /> : <Peak />}
           {scene.subject.has_timeline && (
-            <Plot height={scene.fatal ? 170 : 210} by={scene.by} isPreview />
+            <Plot height={scene.fatal ? 180 : 230} by={scene.by} isPreview />
           )}
         </section>
         <div class="halves">
           <div class="column">
             <Findings />
-            <Ledgers />
+            {hasLedgers ? <Ledgers /> : <Pools />}
           </div>
           <div class="column">
             <Holders />
-            <Pools />
+            {hasLedgers && <Pools />}
           </div>
         </div>
       </div>
@@ -60,7 +61,9 @@ function Command() {
   return (
     <p class="command">
       <b>{contents.files[listing.file]?.name}</b>
-      <code title={command.join(" ")}>{[listing.program, ...command.slice(1)].join(" ")}</code>
+      <code title={command.join(" ")}>
+        {[listing.program, ...command.slice(1).map(quoted)].join(" ")}
+      </code>
       <span class="dim">{facts.filter(Boolean).join(" · ")}</span>
     </p>
   );
@@ -133,7 +136,9 @@ function Findings() {
               </Link>
             </div>
             <p>{finding.summary}</p>
-            <p class="dim">{finding.action}</p>
+            <p class="dim">
+              <Advice text={finding.action} />
+            </p>
           </li>
         ))}
       </ol>

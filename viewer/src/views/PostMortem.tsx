@@ -3,7 +3,7 @@ import type { JSX } from "preact";
 import { useScene } from "../app/scene";
 import type { Oom, Part } from "../data/types";
 import { sentence, size, subjectName } from "../format";
-import { Size } from "../ui/figures";
+import { Advice, Size } from "../ui/figures";
 import { Link } from "../ui/Link";
 
 const PARTS: [Part, string][] = [
@@ -21,7 +21,7 @@ const VERDICTS: Record<string, string> = {
   "pending-frees": "Freed memory was still waiting on a stream",
   fragmentation: "The free memory was in pieces",
   outside: "Memory outside the pool took the room",
-  "too-big": "It needed more than there is",
+  "too-big": "It asked for more than there is",
 };
 
 export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
@@ -44,7 +44,9 @@ export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
         <p>
           {happened} {sentence(oom.evidence)}
         </p>
-        <p class="advice">{oom.advice}</p>
+        <p class="advice">
+          <Advice text={oom.advice} />
+        </p>
         <p class="actions">
           <Link session={scene} to={{ view: "timeline" }}>
             What was live →
@@ -54,7 +56,7 @@ export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
               Address map →
             </Link>
           )}
-          {scene.subject.pool === "torch" && (
+          {scene.subject.pool === "torch" && oom.verdict === "fragmentation" && (
             <Link session={scene} to={{ view: "whatif" }}>
               Other settings →
             </Link>

@@ -6,7 +6,7 @@ import { useState } from "preact/hooks";
 import { useScene } from "../app/scene";
 import type { Scenario, Study } from "../data/types";
 import { useAnswer } from "../data/useAnswer";
-import { count, size } from "../format";
+import { count, quoted, size } from "../format";
 import { Bar, Count, Size, Tile } from "../ui/figures";
 import { Empty, Loaded } from "../ui/states";
 import { Table } from "../ui/Table";
@@ -29,7 +29,7 @@ export function WhatIf(): JSX.Element {
           );
         }
         return (
-          <div class="page">
+          <div class="page narrow">
             {own
               .sort((a, b) => isChosen(b) - isChosen(a))
               .map((study) => (
@@ -56,16 +56,10 @@ function conclusion(study: Study): string {
   return "No setting saves enough to be worth a change";
 }
 
-/** Settings come from the trace, and this line is pasted into a shell. */
-function exported(conf: string): string {
-  const value = /^[\w:,.]*$/.test(conf) ? conf : `'${conf.replaceAll("'", "'\\''")}'`;
-  return `export PYTORCH_CUDA_ALLOC_CONF=${value}`;
-}
-
 function Pool({ study }: { study: Study }) {
   const { fidelity, recommended_conf: conf } = study;
   const figures: [string, number | null][] = [
-    ["Recorded reserve", study.recorded_peak_reserved_bytes],
+    ["Reserved", study.recorded_peak_reserved_bytes],
     ["Static plan", study.static_plan_bytes],
     ["Floor", study.floor_bytes],
     ["With the request", study.needed_bytes > study.floor_bytes ? study.needed_bytes : null],
@@ -92,7 +86,7 @@ function Pool({ study }: { study: Study }) {
           )}
         </dl>
       </div>
-      {conf !== null && <pre class="setting">{exported(conf)}</pre>}
+      {conf !== null && <pre class="setting">export PYTORCH_CUDA_ALLOC_CONF={quoted(conf)}</pre>}
       <Scenarios study={study} />
       <ul class="notes">
         {fidelity && fidelity.total > 0 && (
@@ -115,8 +109,8 @@ function Scenarios({ study }: { study: Study }) {
   const [showsAll, setShowsAll] = useState(false);
   const { scenarios, recommended_conf: recommended } = study;
   const rows = scenarios.filter(
-    ({ recorded, conf }, rank) =>
-      showsAll || rank < FIRST_SCENARIOS || recorded || conf === recommended,
+    ({ recorded, conf, fits }, rank) =>
+      showsAll || rank < (fits === false ? 1 : FIRST_SCENARIOS) || recorded || conf === recommended,
   );
   const most = Math.max(...rows.map((row) => row.peak_reserved_bytes));
   const settings = ({ conf, recorded, validated }: Scenario) => (

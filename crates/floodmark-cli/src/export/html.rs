@@ -4,7 +4,6 @@ use std::io::Write;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result, bail};
-use floodmark_interop::export::Window;
 use floodmark_view::{Options, Source, Viewer};
 
 use super::Args;
@@ -16,12 +15,8 @@ pub(super) fn write(args: &Args, inputs: &[Input]) -> Result<()> {
     if args.pool.is_some() || args.device.is_some() || args.pid.is_some() {
         bail!("the page has pickers for every pool and process; drop --pool, --device and --pid");
     }
-    let range = args.from.unwrap_or(0)..=args.until.unwrap_or(u64::MAX);
-    let window = |input| match range == (0..=u64::MAX) {
-        true => Ok(None),
-        false => Window::new(view::source(input).trace, range.clone()).map(Some),
-    };
-    let windows = inputs.iter().map(window).collect::<Result<Vec<_>, _>>()?;
+    let windows = inputs.iter().map(|input| args.window(&*input.trace));
+    let windows = windows.collect::<Result<Vec<_>>>()?;
     let sources =
         inputs.iter().map(view::source).zip(&windows).map(|(whole, window)| match window {
             Some(window) => Source::new(format!("part of {}", whole.name), window),

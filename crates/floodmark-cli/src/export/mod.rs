@@ -160,6 +160,14 @@ impl Args {
         trace: &dyn Trace,
         write: impl FnOnce(&dyn Trace) -> Result<T>,
     ) -> Result<T> {
+        match self.window(trace)? {
+            Some(window) => write(&window),
+            None => write(trace),
+        }
+    }
+
+    /// The part of a trace to export, unless that is all of it.
+    fn window<'a>(&self, trace: &'a dyn Trace) -> Result<Option<Window<'a>>> {
         let unfolded_ns = trace.catalog().unfolded_from_ns();
         let has_timeline = matches!(self.to, Format::Perfetto | Format::TorchSnapshot);
         if self.from.or(self.until).is_some_and(|time_ns| time_ns < unfolded_ns) {
@@ -184,8 +192,8 @@ impl Args {
         match self.from.unwrap_or(if is_cut { unfolded_ns } else { 0 })
             ..=self.until.unwrap_or(u64::MAX)
         {
-            range if range == (0..=u64::MAX) => write(trace),
-            range => write(&Window::new(trace, range)?),
+            range if range == (0..=u64::MAX) => Ok(None),
+            range => Ok(Some(Window::new(trace, range)?)),
         }
     }
 

@@ -1,49 +1,48 @@
 //! Single blocks: their table, and their lifetimes.
 
+use std::cmp::Ordering;
+
 use floodmark_analysis::snapshot::HANDLE_BIT;
 use floodmark_format::Coverage;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
+use super::Scene;
 use super::selection::Moment;
-use super::{Scene, keep_first};
+use super::top::Top;
 use crate::Result;
 use crate::index::{Amount, Instant, Life, Usage};
 use crate::query::{Range, Rows, Sort, When};
 
 impl Scene<'_> {
-    /// The blocks that are live just after an event.
-    pub(super) fn live_after(&self, event: u64) -> Result<Vec<Life>> {
-        let (members, mut live) = (self.members(), Vec::new());
+    /// Shows `visit` the blocks that are live just after an event.
+    pub(super) fn live_after(&self, event: u64, mut visit: impl FnMut(&Life)) -> Result<()> {
+        let members = self.members();
         self.reader.lives(self.index.span_of(event), |life| {
             if life.born.event <= event && event < life.died.event && members[life.site as usize] {
-                live.push(*life);
+                visit(life);
             }
-        })?;
-        Ok(live)
+        })
     }
 
-    /// The chosen ones of the blocks that touch a range, and whether those are all. A range of
-    /// many spans gives only the prominent ones.
-    fn touching(
-        &self,
-        range: Range,
-        is_chosen: impl Fn(&Life) -> bool,
-    ) -> Result<(Vec<Life>, bool)> {
-        let (members, mut found) = (self.members(), Vec::new());
+    /// Shows `visit` the blocks that touch a range, and returns whether those were all. A range
+    /// of many spans gives only the prominent ones.
+    fn touching(&self, range: Range, mut visit: impl FnMut(&Life)) -> Result<bool> {
+        let members = self.members();
         let mut consider = |life: &Life| {
-            let touches = life.born.ns <= range.to && life.died.ns >= range.from;
-            if touches && members[life.site as usize] && is_chosen(life) {
-                found.push(*life);
+            if life.born.ns <= range.to && life.died.ns >= range.from && members[life.site as usize]
+            {
+                visit(life);
             }
         };
+        let has_events = self.require_detail(When::Range(range)).is_ok();
         let (first, last) = (self.index.span_at(range.from), self.index.span_at(range.to));
         let are_all = self.subject.pools.iter().all(|&pool| self.index.prominent[pool].are_all);
         if are_all || last > first + 1 {
             for &pool in &self.subject.pools {
                 self.reader.prominent(pool)?.iter().for_each(&mut consider);
             }
-            return Ok((found, are_all));
+            return Ok(are_all && has_events);
         }
         if last > first {
             self.reader.prepare(first, last);
@@ -55,7 +54,7 @@ impl Scene<'_> {
             })?;
         }
         self.reader.lives(first, consider)?;
-        Ok((found, true))
+        Ok(has_events)
     }
 
     /// Blocks as the page lists them.
@@ -87,37 +86,33 @@ impl Scene<'_> {
     }
 }
 
-fn sum(lives: &[Life]) -> Amount {
-    let bytes = lives.iter().fold(0, |sum: i64, life| sum.wrapping_add(life.size as i64));
-    Amount { bytes, blocks: lives.len() as i64 }
-}
-
 pub fn blocks(scene: &Scene<'_>, when: When, wanted: &Rows) -> Result<Value> {
-    let (mut lives, are_all) = match scene.moment(when) {
-        Moment::After(event) => (scene.live_after(event)?, true),
-        Moment::During(range) => scene.touching(range, |life| life.born.ns >= range.from)?,
-    };
-    let whole = sum(&lives);
     let matches = scene.names.matching(&wanted.search);
     let address = wanted.search.trim().strip_prefix("0x");
     let address = address.and_then(|digits| u64::from_str_radix(digits, 16).ok());
     let holds = |life: &Life, address: u64| address.wrapping_sub(life.address) < life.size.max(1);
-    lives.retain(|life| matches[life.site as usize] || address.is_some_and(|a| holds(life, a)));
-    let found = sum(&lives);
-
-    let lifetime = |life: &Life| life.died.ns.min(scene.index.end.ns).saturating_sub(life.born.ns);
-    keep_first(&mut lives, wanted.limit, |a, b| {
-        let order = match wanted.sort {
-            Sort::Born => a.born.ns.cmp(&b.born.ns),
-            Sort::Lifetime => lifetime(a).cmp(&lifetime(b)),
-            Sort::Address => a.address.cmp(&b.address),
-            Sort::Name => scene.names.sort_key(a.site).cmp(&scene.names.sort_key(b.site)),
-            _ => a.size.cmp(&b.size),
-        };
-        let order =
-            order.then_with(|| (a.size, b.born, b.address).cmp(&(b.size, a.born, a.address)));
+    let (mut whole, mut found) = (Amount::default(), Amount::default());
+    let mut top = Top::new(wanted.limit, |a: &Life, b: &Life| {
+        let order = order(scene, wanted.sort, a, b);
         if wanted.ascending { order } else { order.reverse() }
     });
+    let mut take = |life: &Life| {
+        let amount = Amount { bytes: life.size as i64, blocks: 1 };
+        whole.add(amount);
+        if matches[life.site as usize] || address.is_some_and(|address| holds(life, address)) {
+            found.add(amount);
+            top.offer(*life);
+        }
+    };
+    let are_all = match scene.moment(when)? {
+        Moment::After(event) => scene.live_after(event, take).map(|()| true)?,
+        Moment::During(range) => scene.touching(range, |life| {
+            if life.born.ns >= range.from {
+                take(life);
+            }
+        })?,
+    };
+    let lives = top.into_sorted();
     Ok(json!({
         "whole": whole,
         "found": found,
@@ -128,17 +123,33 @@ pub fn blocks(scene: &Scene<'_>, when: When, wanted: &Rows) -> Result<Value> {
     }))
 }
 
+fn order(scene: &Scene<'_>, sort: Sort, a: &Life, b: &Life) -> Ordering {
+    let lifetime = |life: &Life| life.died.ns.min(scene.index.end.ns).saturating_sub(life.born.ns);
+    let order = match sort {
+        Sort::Born => a.born.ns.cmp(&b.born.ns),
+        Sort::Lifetime => lifetime(a).cmp(&lifetime(b)),
+        Sort::Address => a.address.cmp(&b.address),
+        Sort::Name => scene.names.sort_key(a.site).cmp(&scene.names.sort_key(b.site)),
+        _ => a.size.cmp(&b.size),
+    };
+    order.then_with(|| (a.size, b.born, b.address).cmp(&(b.size, a.born, a.address)))
+}
+
+/// Blocks that begin or end in the range come first: the others would hide what happens in it.
 pub fn lifetimes(scene: &Scene<'_>, range: Range, limit: usize) -> Result<Value> {
-    let (lives, are_all) = scene.touching(range, |_| true)?;
-    let end_ns = range.to.min(scene.index.end.ns);
-    let mut by_area: Vec<_> =
-        lives.iter().map(|life| (life.area(range.from, end_ns), life)).collect();
-    keep_first(&mut by_area, limit, |(a_area, a), (b_area, b)| {
-        b_area.total_cmp(a_area).then_with(|| (a.born, a.address).cmp(&(b.born, b.address)))
+    let mut top = Top::new(limit, |(a_key, a): &((bool, f64), Life), (b_key, b): &_| {
+        let order = b_key.partial_cmp(a_key).unwrap_or(Ordering::Equal);
+        order.then_with(|| (a.born, a.address).cmp(&(b.born, b.address)))
     });
-    let shown: Vec<Life> = by_area.into_iter().map(|(_, life)| *life).collect();
+    let (end_ns, mut count) = (range.to.min(scene.index.end.ns), 0u64);
+    let are_all = scene.touching(range, |life| {
+        let changes = life.born.ns >= range.from || life.died.ns <= range.to;
+        top.offer(((changes, life.area(range.from, end_ns)), *life));
+        count += 1;
+    })?;
+    let shown: Vec<Life> = top.into_sorted().into_iter().map(|(_, life)| life).collect();
     Ok(json!({
-        "count": are_all.then_some(lives.len()),
+        "count": are_all.then_some(count),
         "rows": scene.listed(&shown)?,
         "names": scene.legend(shown.iter().map(|life| life.site))?,
     }))

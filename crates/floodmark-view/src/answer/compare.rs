@@ -13,6 +13,10 @@ const MOST_CHANGES: usize = 200;
 
 /// As `whatif --json`, without the stacks of early blocks.
 pub fn what_if(trace: &dyn Trace) -> Result<Value> {
+    if trace.catalog().unfolded_from_ns() > 0 {
+        let reason = "the early events were folded away; `floodmark whatif` replays the rest";
+        return Err(Error::WhatIf(reason.to_owned()));
+    }
     let mut study = Study::default();
     study.add(trace, &Question::default()).map_err(|error| Error::WhatIf(error.to_string()))?;
     study.pools.iter_mut().for_each(|pool| pool.early_blocks.clear());

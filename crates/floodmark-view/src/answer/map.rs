@@ -65,12 +65,13 @@ impl Segment<'_> {
 }
 
 pub fn map(scene: &Scene<'_>, when: When) -> Result<Value> {
-    let (&[pool], Moment::After(event)) = (&scene.subject.pools[..], scene.moment(when)) else {
+    let (&[pool], Moment::After(event)) = (&scene.subject.pools[..], scene.moment(when)?) else {
         return Err(Error::NoSuch("address map"));
     };
     let (id, described) = scene.names.pools[pool];
     let reserved = scene.reader.segments((pool, id), event)?;
-    let mut blocks = scene.live_after(event)?;
+    let mut blocks = Vec::new();
+    scene.live_after(event, |life| blocks.push(*life))?;
     blocks.sort_unstable_by_key(|block| block.address);
     let padding = blocks.iter().map(|block| u64::from(block.padding)).sum();
     let padding = described.coverage.has(Coverage::PADDING).then_some(padding);

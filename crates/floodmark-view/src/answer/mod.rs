@@ -1,16 +1,20 @@
 //! One module for each kind of answer.
 
+mod axis;
 mod blocks;
+mod coarse;
 mod compare;
 mod flame;
 mod layers;
 mod map;
+mod marks;
 mod names;
 pub mod overview;
 mod selection;
 mod sites;
 mod subjects;
 mod timeline;
+mod top;
 
 use std::sync::OnceLock;
 
@@ -23,15 +27,13 @@ pub use map::map;
 pub use names::{Names, stacks};
 pub use sites::sites;
 pub use timeline::timeline;
+pub use top::MOST_ROWS;
 
 use self::layers::Layers;
 use self::names::Leads;
 use crate::index::{ProcessIndex, Reader, Subject};
 use crate::query::Stacking;
 use crate::{Error, Result};
-
-/// No table or plot is given more rows than this at once.
-pub const MOST_ROWS: usize = 20_000;
 
 /// What is worked out once for a process, when it is first needed.
 pub struct Memo {
@@ -91,14 +93,4 @@ impl<'a> Scene<'a> {
         }
         Ok(legend.into())
     }
-}
-
-/// Puts the first `limit` of `rows` in order, and drops the rest.
-fn keep_first<T>(rows: &mut Vec<T>, limit: usize, order: impl Fn(&T, &T) -> std::cmp::Ordering) {
-    let limit = limit.min(MOST_ROWS);
-    if limit < rows.len() {
-        rows.select_nth_unstable_by(limit, &order);
-        rows.truncate(limit);
-    }
-    rows.sort_unstable_by(order);
 }

@@ -8,7 +8,7 @@ use floodmark_analysis::holders::Folder;
 use floodmark_analysis::oom::{Oom, Verdict};
 use floodmark_analysis::snapshot::Evidence;
 use floodmark_analysis::{Finding, Profile};
-use floodmark_format::{Ending, Pool, ProcessId};
+use floodmark_format::{Ending, Pool, Problem, ProcessId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -58,9 +58,11 @@ pub fn summary(profile: &Profile<'_>, indexes: &[ProcessIndex]) -> Summary {
             interest: (answers.has_run_out(), peak),
         }
     });
+    // The page has its own way to say that a recording is in progress.
+    let warnings = profile.problems.iter().map(|problem| problem.message.clone());
     Summary {
         is_complete: profile.is_complete(),
-        warnings: profile.problems.iter().map(|problem| problem.message.clone()).collect(),
+        warnings: warnings.filter(|text| text != Problem::IN_PROGRESS).collect(),
         processes: processes.collect(),
     }
 }
@@ -96,8 +98,9 @@ impl Facts<'_> {
         json!({
             "timed": self.index.is_timed,
             "range": { "from": self.index.start_ns, "to": self.index.end.ns },
-            "coarse_until": null,
-            "events": self.index.end.event,
+            "coarse_until": self.index.marks.checkpoint.map(|at| at.ns),
+            "end": self.index.end,
+        "events": answers.ledger.event_count(),
             "peak_rss_bytes": answers.peak_rss_bytes(),
             "subjects": Vec::from_iter(self.offered().into_iter().map(|n| self.subject(n))),
             "first_subject": self.first_subject(),

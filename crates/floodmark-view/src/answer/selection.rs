@@ -35,19 +35,21 @@ pub enum Moment {
 }
 
 impl Scene<'_> {
-    pub(super) fn moment(&self, when: When) -> Moment {
-        match when {
+    pub(super) fn moment(&self, when: When) -> Result<Moment> {
+        self.require_detail(when)?;
+        Ok(match when {
             When::Peak => Moment::After(self.subject.peak.event),
             When::End => Moment::After(self.index.end.event),
             When::Event(event) => Moment::After(event.min(self.index.end.event)),
             When::Run => Moment::During(Range { from: 0, to: u64::MAX }),
             When::Range(range) => Moment::During(Range { to: range.to.max(range.from), ..range }),
-        }
+        })
     }
 
     /// The subject's sites, with their numbers. The profile's own figures serve where they can,
     /// since some sources have no events to add up.
     pub(super) fn shares(&self, when: When) -> Result<Vec<(u32, Share)>> {
+        self.require_detail(when)?;
         let sums = match when {
             When::Event(event) => self.up_to(event)?,
             When::Range(range) => self.during(range)?,

@@ -3,8 +3,9 @@
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
+use super::Scene;
 use super::selection::Share;
-use super::{Scene, keep_first};
+use super::top::Top;
 use crate::Result;
 use crate::query::{Group, Rows, Sort, When};
 
@@ -43,9 +44,9 @@ pub fn sites(scene: &Scene<'_>, when: When, group: Group, wanted: &Rows) -> Resu
         row.sites += u32::from(!share.is_empty());
     }
 
-    let mut rows: Vec<Row> = groups.into_values().filter(|row| !row.share.is_empty()).collect();
-    let count = rows.len();
-    keep_first(&mut rows, wanted.limit, |a, b| {
+    groups.retain(|_, row| !row.share.is_empty());
+    let count = groups.len();
+    let mut top = Top::new(wanted.limit, |a: &Row, b: &Row| {
         let order = match wanted.sort {
             Sort::Blocks => a.share.amount.blocks.cmp(&b.share.amount.blocks),
             Sort::Allocations => a.share.allocations.cmp(&b.share.allocations),
@@ -57,6 +58,8 @@ pub fn sites(scene: &Scene<'_>, when: When, group: Group, wanted: &Rows) -> Resu
         let order = order.then_with(|| weight(a).cmp(&weight(b)));
         if wanted.ascending { order } else { order.reverse() }
     });
+    groups.into_values().for_each(|row| top.offer(row));
+    let rows = top.into_sorted();
     let listed = rows.iter().map(|row| {
         let Share { amount, allocations, change } = row.share;
         json!({

@@ -1,41 +1,15 @@
 //! A range of time in columns, each of which shows the fullest instant in it.
 
-use floodmark_format::{Gauge, Pool};
 use serde_json::{Value, json};
 
 use super::Scene;
+use super::axis::Axis;
+use super::coarse::Coarse;
 use super::layers::Layers;
+use super::marks::{failures, lines, steps};
 use crate::Result;
-use crate::index::{Delta, Instant, Tally, WINDOWS};
+use crate::index::{Delta, Instant, Tally};
 use crate::query::{Range, Stacking};
-
-const MOST_COLUMNS: usize = 8192;
-const MOST_MARKS: usize = 200;
-
-/// Divides a range into columns.
-#[derive(Clone, Copy)]
-struct Axis {
-    range: Range,
-    columns: usize,
-}
-
-impl Axis {
-    fn nanos(self) -> u128 {
-        u128::from(self.range.to - self.range.from) + 1
-    }
-
-    /// The first time in a column.
-    fn start(self, column: usize) -> u64 {
-        let offset = (self.nanos() * column as u128).div_ceil(self.columns as u128);
-        self.range.from.saturating_add(offset.try_into().unwrap_or(u64::MAX))
-    }
-
-    /// The coarsest outline of a span that has a window for every two columns.
-    fn outline_for(self, span_ns: u64) -> Option<usize> {
-        let covered = u128::from(span_ns) * self.columns as u128 / self.nanos();
-        WINDOWS.iter().rposition(|&windows| u128::from(windows) * 2 >= covered)
-    }
-}
 
 /// One state of the subject.
 #[derive(Clone, Default)]
@@ -89,9 +63,8 @@ impl Plotter<'_> {
 }
 
 pub fn timeline(scene: &Scene<'_>, by: Stacking, range: Range, columns: usize) -> Result<Value> {
-    let range = Range { to: range.to.max(range.from), ..range };
-    let most = (range.to - range.from).saturating_add(1).min(MOST_COLUMNS as u64) as usize;
-    let axis = Axis { range, columns: columns.clamp(1, most) };
+    let axis = Axis::new(range, columns);
+    let range = axis.range;
     let layers = scene.layers(by)?;
     let mut states = plot(scene, layers, axis)?;
     for state in &mut states {
@@ -100,6 +73,7 @@ pub fn timeline(scene: &Scene<'_>, by: Stacking, range: Range, columns: usize) -
             state.layers[outer] = state.layers[outer].wrapping_sub(state.layers[inner]);
         }
     }
+    let folded = scene.coarse().map(|coarse| coarsen(&mut states, &coarse, layers, by, axis));
 
     let column = |of: &dyn Fn(&State) -> Value| Vec::from_iter(states.iter().map(of));
     let drawn = layers.names.iter().enumerate().filter_map(|(layer, name)| {
@@ -108,16 +82,43 @@ pub fn timeline(scene: &Scene<'_>, by: Stacking, range: Range, columns: usize) -
         let bytes = column(&|state| state.layers[layer].into());
         is_used.then(|| json!({ "name": name, "colour": colour, "bytes": bytes }))
     });
+    let folded = folded.filter(|bytes| bytes.iter().any(|&bytes| bytes > 0));
+    let folded =
+        folded.map(|bytes| json!({ "name": "folded, by bucket", "colour": null, "bytes": bytes }));
     Ok(json!({
         "range": range,
         "events": column(&|state| state.at.event.into()),
         "times": column(&|state| state.at.ns.into()),
         "totals": column(&|state| state.total.into()),
-        "layers": Vec::from_iter(drawn),
+        "layers": Vec::from_iter(drawn.chain(folded)),
         "lines": if by == Stacking::Growth { Vec::new() } else { lines(scene, axis) },
         "steps": steps(scene, range),
         "failures": failures(scene, range),
     }))
+}
+
+/// Replaces the columns whose events were folded away, and returns their bytes that have no layer.
+fn coarsen(
+    states: &mut [State],
+    coarse: &Coarse<'_>,
+    layers: &Layers,
+    by: Stacking,
+    axis: Axis,
+) -> Vec<i64> {
+    let floors = (by == Stacking::Growth).then(|| coarse.floors(layers));
+    let mut unnamed = vec![0; states.len()];
+    for (column, state) in states.iter_mut().enumerate().take(axis.columns_before(coarse.until_ns))
+    {
+        if let Some(floors) = &floors {
+            state.layers = floors(axis.start(column));
+            state.total = state.layers.iter().fold(0, |sum, &bytes| bytes.wrapping_add(sum));
+        } else {
+            state.layers.fill(0);
+            state.total = state.total.max(coarse.most_live(axis.times(column)).unwrap_or(0) as i64);
+            unnamed[column] = state.total;
+        }
+    }
+    unnamed
 }
 
 fn plot(scene: &Scene<'_>, layers: &Layers, axis: Axis) -> Result<Vec<State>> {
@@ -147,57 +148,4 @@ fn plot(scene: &Scene<'_>, layers: &Layers, axis: Axis) -> Result<Vec<State>> {
     }
     plotter.reach(u64::MAX);
     Ok(plotter.columns)
-}
-
-/// The gauges that say something of the subject. A pool lacking one takes its parent's.
-fn lines(scene: &Scene<'_>, axis: Axis) -> Vec<Value> {
-    let (pools, marks) = (&scene.names.pools, &scene.index.marks);
-    let parent = |&pool: &usize| pools.iter().position(|(id, _)| Some(*id) == pools[pool].1.parent);
-    let own = scene.subject.pools.iter().copied();
-    let outward = own.flat_map(|pool| std::iter::successors(Some(pool), parent).take(pools.len()));
-    let of_pools = |gauge| outward.clone().find_map(|pool| marks.line(gauge, Some(pool)));
-    let is_host = scene.subject.pools.iter().any(|&pool| pools[pool].1.device == Pool::CPU);
-    let of_host = |gauge| marks.line(gauge, None).filter(|_| is_host);
-    let limits = [Gauge::AddressSpaceLimit, Gauge::CgroupLimit, Gauge::MachineMemory];
-    let tightest = limits.into_iter().filter_map(of_host).min_by_key(|line| line[line.len() - 1].1);
-    let reserved = match scene.subject.pools[..] {
-        [pool] => marks.line(Gauge::Reserved, Some(pool)),
-        _ => None,
-    };
-    let found = [
-        ("reserved", reserved),
-        ("RSS", of_host(Gauge::Rss)),
-        ("device use", of_pools(Gauge::DeviceUse)),
-        ("capacity", of_pools(Gauge::Capacity).or(tightest)),
-    ];
-    let line = |(name, points)| Some(json!({ "name": name, "bytes": greatest(points?, axis) }));
-    found.into_iter().filter_map(line).collect()
-}
-
-/// A gauge's greatest value in each column, from its first reading on.
-fn greatest(points: &[(u64, u64)], axis: Axis) -> Vec<Option<u64>> {
-    let before = |column| points.partition_point(|&(ns, _)| ns < axis.start(column));
-    let held = |column| &points[before(column).saturating_sub(1)..before(column + 1)];
-    (0..axis.columns).map(|column| held(column).iter().map(|&(_, value)| value).max()).collect()
-}
-
-/// The ends of steps, or of every so many, and the end of the one that leaves the range.
-fn steps(scene: &Scene<'_>, range: Range) -> Vec<Value> {
-    let steps = &scene.index.marks.steps;
-    let first = steps.partition_point(|&(_, ns)| ns < range.from);
-    let end = (steps.partition_point(|&(_, ns)| ns <= range.to) + 1).min(steps.len());
-    let stride = (end - first).div_ceil(MOST_MARKS).next_power_of_two();
-    let shown = (first..end).filter(|at| (at + 1) % stride == 0).map(|at| steps[at]);
-    shown.map(|(number, ns)| json!({ "number": number, "ns": ns })).collect()
-}
-
-fn failures(scene: &Scene<'_>, range: Range) -> Vec<Value> {
-    let device = |pool: usize| &scene.names.pools[pool].1.device;
-    let shown = scene.index.marks.failures.iter().rev().filter(|failure| {
-        scene.subject.pools.iter().any(|&pool| device(pool) == device(failure.pool))
-            && (range.from..=range.to).contains(&failure.at.ns)
-    });
-    let mark =
-        |failure: &crate::index::Failure| json!({ "at": failure.at, "bytes": failure.bytes });
-    shown.take(MOST_MARKS).map(mark).collect()
 }

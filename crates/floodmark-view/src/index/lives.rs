@@ -2,71 +2,60 @@
 //!
 //! Group 0 holds those born in the same span, and group `g` those born up to `2^g - 1` spans
 //! earlier. So the blocks that outlive one span are found by reading little more than them.
-
-use serde::{Deserialize, Serialize, Serializer};
+//! A group is a run of batches, each a count and then a [packed](packing) column for each field.
 
 use super::model::{Instant, Life, Span};
+use super::packing::{self, READ_AHEAD};
 use super::store::{Blob, Store};
-use crate::Result;
+use crate::{Error, Result};
 
-/// A block as its differences from the one before it, which are short.
-#[derive(Serialize, Deserialize)]
-struct Packed {
-    site: u32,
-    thread: u32,
-    padding: u32,
-    size: u64,
-    born_event: u64,
-    address: i64,
-    born_ns: i64,
-    died_event: u64,
-    died_ns: u64,
+/// Few enough that one odd value widens little else, and that a byte counts them.
+const BATCH: usize = 128;
+const FIELDS: usize = 9;
+
+fn fields(&Life { site, thread, padding, address, size, born, died }: &Life) -> [u64; FIELDS] {
+    let [site, thread, padding] = [site, thread, padding].map(u64::from);
+    [site, thread, padding, address, size, born.event, born.ns, died.event, died.ns]
 }
 
-impl Packed {
-    #[inline]
-    fn new(life: &Life, before: &Life) -> Self {
-        Self {
-            site: life.site,
-            thread: life.thread ^ before.thread,
-            padding: life.padding,
-            size: life.size,
-            born_event: life.born.event,
-            address: life.address.wrapping_sub(before.address) as i64,
-            born_ns: life.born.ns.wrapping_sub(before.born.ns) as i64,
-            died_event: life.died.event.wrapping_sub(before.died.event),
-            died_ns: life.died.ns.wrapping_sub(before.died.ns),
-        }
+fn life([site, thread, padding, address, size, instants @ ..]: [u64; FIELDS]) -> Life {
+    let [born, died] = [0, 2].map(|at| Instant { event: instants[at], ns: instants[at + 1] });
+    let [site, thread, padding] = [site, thread, padding].map(|field| field as u32);
+    Life { site, thread, padding, address, size, born, died }
+}
+
+struct Group {
+    bytes: Vec<u8>,
+    columns: [[u64; BATCH]; FIELDS],
+    waiting: usize,
+}
+
+impl Group {
+    fn new() -> Self {
+        Self { bytes: Vec::new(), columns: [[0; BATCH]; FIELDS], waiting: 0 }
     }
 
     #[inline]
-    fn after(&self, before: &Life) -> Life {
-        Life {
-            site: self.site,
-            thread: self.thread ^ before.thread,
-            padding: self.padding,
-            size: self.size,
-            address: before.address.wrapping_add_signed(self.address),
-            born: Instant {
-                event: self.born_event,
-                ns: before.born.ns.wrapping_add_signed(self.born_ns),
-            },
-            died: Instant {
-                event: before.died.event.wrapping_add(self.died_event),
-                ns: before.died.ns.wrapping_add(self.died_ns),
-            },
+    fn push(&mut self, life: &Life) {
+        if self.waiting == BATCH {
+            self.pack();
         }
+        for (column, field) in self.columns.iter_mut().zip(fields(life)) {
+            column[self.waiting] = field;
+        }
+        self.waiting += 1;
     }
-}
 
-struct Group<'a>(Vec<&'a Life>);
+    fn pack(&mut self) {
+        let count = std::mem::take(&mut self.waiting);
+        self.bytes.push(count as u8);
+        self.columns.iter().for_each(|column| packing::pack(&column[..count], &mut self.bytes));
+    }
 
-impl Serialize for Group<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        let mut before = &Life::default();
-        serializer.collect_seq(
-            self.0.iter().map(|&life| Packed::new(life, std::mem::replace(&mut before, life))),
-        )
+    fn put(mut self, store: &mut Store) -> Blob {
+        self.pack();
+        self.bytes.extend([0; READ_AHEAD]);
+        store.put_bytes(&self.bytes)
     }
 }
 
@@ -75,25 +64,29 @@ pub fn put(store: &mut Store, lives: &[Life], earlier: &[Span], start_ns: u64) -
     let ages = (1..).map(|group| (1usize << group) - 1).take_while(|&age| age <= earlier.len());
     let starts = ages.map(|age| earlier[earlier.len() - age].start.ns);
     let starts: Vec<u64> = [start_ns].into_iter().chain(starts).collect();
-    let mut groups: Vec<Group<'_>> = Vec::new();
+    let mut groups = Vec::new();
     for life in lives {
         let group = starts.iter().filter(|&&start_ns| life.born.ns < start_ns).count();
         if group >= groups.len() {
-            groups.resize_with(group + 1, || Group(Vec::new()));
+            groups.resize_with(group + 1, Group::new);
         }
-        groups[group].0.push(life);
+        groups[group].push(life);
     }
-    groups.iter().map(|group| store.put(group)).collect()
+    groups.into_iter().map(|group| group.put(store)).collect()
 }
 
 /// Shows `visit` the blocks that `span` ends: all that are `age` spans old or more, and others.
 pub fn visit(store: &Store, span: &Span, age: usize, mut visit: impl FnMut(Life)) -> Result<()> {
     let youngest = (usize::BITS - age.leading_zeros()) as usize;
     for &group in span.deaths.iter().skip(youngest) {
-        let mut life = Life::default();
-        for packed in store.get::<Vec<Packed>>(group)? {
-            life = packed.after(&life);
-            visit(life);
+        let (bytes, mut columns) = (store.get_bytes(group)?, [[0; BATCH]; FIELDS]);
+        let mut rest = &bytes[..];
+        while rest.len() > READ_AHEAD {
+            let count = usize::from(rest[0]).min(BATCH);
+            let unpack =
+                |rest, column: &mut [u64; BATCH]| packing::unpack(rest, &mut column[..count]);
+            rest = columns.iter_mut().try_fold(&rest[1..], unpack).ok_or(Error::DamagedIndex)?;
+            (0..count).for_each(|at| visit(life(std::array::from_fn(|field| columns[field][at]))));
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! What a timeline shows besides blocks: gauges, steps and failures, each in bounded room.
 
 use floodmark_analysis::replay::Ledger;
-use floodmark_format::{Event, EventKind, Gauge};
+use floodmark_format::{Catalog, Event, EventKind, Gauge};
 use serde::{Deserialize, Serialize};
 
 use super::model::Instant;
@@ -19,6 +19,8 @@ pub struct Marks {
     thinning: u32,
     /// The first ones, and the last.
     pub failures: Vec<Failure>,
+    /// Where a bounded recording's full events begin.
+    pub checkpoint: Option<Instant>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,7 +45,7 @@ impl Marks {
         Some(&line?.points)
     }
 
-    pub(super) fn note(&mut self, ledger: &Ledger, event: &Event) {
+    pub(super) fn note(&mut self, catalog: &Catalog, ledger: &Ledger, event: &Event) {
         let at = Instant::from(ledger.now);
         match event.kind {
             EventKind::Gauge { gauge, pool, value } => {
@@ -60,6 +62,11 @@ impl Marks {
                 self.failures.push(Failure { pool: ledger.pool_index(pool), at, bytes: size });
             }
             EventKind::Step => self.step(at.ns),
+            EventKind::Checkpoint => {
+                self.checkpoint = Some(at);
+                self.steps.clear();
+                self.step_count = catalog.folded.get(&ledger.process).map_or(0, |past| past.steps);
+            }
             _ => {}
         }
     }

@@ -11,6 +11,7 @@ mod lives;
 mod marks;
 mod model;
 mod numbered;
+mod packing;
 mod reader;
 mod replayed;
 mod scribe;
@@ -88,7 +89,8 @@ impl Index {
 
 fn cache_entry(source: &Source<'_>, options: &Options<'_>) -> Option<Entry> {
     let is_large = source.event_count() >= FEWEST_CACHED_SPANS * options.span_events;
-    let path = source.path.as_ref().filter(|_| is_large && !source.is_in_progress)?;
+    let path =
+        source.path.as_ref().filter(|_| is_large && !source.trace.catalog().is_in_progress)?;
     options.cache.as_ref()?.entry(path, source.trace.catalog()).ok()
 }
 

@@ -1,6 +1,7 @@
 //! What the index keeps of one process.
 
 use floodmark_analysis::replay::{Held, Moment};
+use floodmark_format::{Allocation, EventKind};
 use serde::{Deserialize, Serialize};
 
 use super::marks::Marks;
@@ -100,6 +101,28 @@ pub struct SegmentEntry {
     pub tag: u32,
 }
 
+/// Sums which event did what to which address, to tell whether a replay met the same events in
+/// the same order. It covers what a replay takes from the events themselves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    #[inline]
+    pub fn add(&mut self, event: u64, address: u64, size: u64) {
+        let what = (address ^ size.rotate_left(32)).wrapping_add(0x9e37_79b9_7f4a_7c15);
+        self.0 = self.0.wrapping_add(what.wrapping_mul(2 * event + 1).rotate_left(29));
+    }
+
+    pub fn add_segment(&mut self, event: u64, kind: &EventKind) {
+        if let EventKind::Reserve(Allocation { address, size, .. })
+        | EventKind::ExistingSegment(Allocation { address, size, .. })
+        | EventKind::Release { address, size, .. } = *kind
+        {
+            self.add(event, address, size);
+        }
+    }
+}
+
 /// A stretch of events that can be replayed without those before it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Span {
@@ -107,13 +130,14 @@ pub struct Span {
     pub start: Instant,
     /// Its last event.
     pub end: Instant,
+    pub fingerprint: Fingerprint,
     /// `(site, Tally)` for each site that it touched.
     pub tallies: Blob,
     /// Its fullest instants, at each of [`WINDOWS`](super::series::WINDOWS).
     pub outlines: Vec<Blob>,
     /// The blocks that it ends and its events did not begin, by [age](super::lives).
     pub deaths: Vec<Blob>,
-    /// `(Instant, Delta)` for each block that began other than by a plain allocation.
+    /// `(event, Delta)` for each block that began other than by a plain allocation.
     pub entries: Blob,
     /// `((event, address), Usage)` for each block that it ends and that was used.
     pub usages: Blob,

@@ -18,16 +18,11 @@ use crate::Result;
 const RECENT_SPANS: usize = 4;
 
 /// A span in full. Queries that want it at the same time wait for one replay.
-#[derive(Default)]
-struct Opened {
-    replayed: OnceLock<Result<Arc<Replayed>>>,
-    /// The blocks that it shares with other spans, and those that were no plain allocation.
-    stored: OnceLock<Result<Vec<Life>>>,
-}
+type Opened = Arc<OnceLock<Result<Arc<Replayed>>>>;
 
 /// The spans that were opened last, by process and number.
 #[derive(Default)]
-pub struct Recent(Mutex<VecDeque<((ProcessId, usize), Arc<Opened>)>>);
+pub struct Recent(Mutex<VecDeque<((ProcessId, usize), Opened)>>);
 
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
@@ -44,7 +39,7 @@ impl Reader<'_> {
         self.site_numbers.get_or_init(|| replayed::site_numbers(self))
     }
 
-    fn opened(&self, span: usize) -> Arc<Opened> {
+    fn opened(&self, span: usize) -> Opened {
         let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
         let known = recent.iter().position(|(key, _)| *key == (self.id, span));
         let opened = known.and_then(|at| recent.remove(at)).map(|(_, opened)| opened);
@@ -55,8 +50,8 @@ impl Reader<'_> {
     }
 
     fn replayed(&self, span: usize) -> Result<Arc<Replayed>> {
-        let replay = || Replayed::of(self, &self.index.spans[span]).map(Arc::new);
-        self.opened(span).replayed.get_or_init(replay).clone()
+        let replay = || Replayed::of(self, span).map(Arc::new);
+        self.opened(span).get_or_init(replay).clone()
     }
 
     /// Replays two spans side by side, ahead of their use.
@@ -106,18 +101,9 @@ impl Reader<'_> {
 
     /// Shows `visit` every block that is live at any instant of a span. A birth in an earlier
     /// span may have its event at 0.
-    pub fn lives(&self, span: usize, mut visit: impl FnMut(&Life)) -> Result<()> {
-        let (opened, replayed) = (self.opened(span), self.replayed(span)?);
-        let stored = opened.stored.get_or_init(|| self.stored_lives(span, &replayed));
-        stored.as_ref().map_err(Clone::clone)?.iter().for_each(&mut visit);
-        replayed.lives.iter().filter(|life| life.died != Instant::NEVER).for_each(visit);
-        Ok(())
-    }
-
-    fn stored_lives(&self, number: usize, replayed: &Replayed) -> Result<Vec<Life>> {
+    pub fn lives(&self, number: usize, mut visit: impl FnMut(&Life)) -> Result<()> {
         let pools: Vec<_> = self.trace.catalog().pools_of(self.id).map(|(id, _)| id).collect();
-        let span = &self.index.spans[number];
-        let mut found = Vec::new();
+        let (span, replayed) = (&self.index.spans[number], self.replayed(number)?);
         for (age, later) in self.index.spans[number..].iter().enumerate() {
             lives::visit(self.store, later, age, |mut life| {
                 if life.born.ns > span.end.ns {
@@ -128,10 +114,11 @@ impl Reader<'_> {
                     let own = replayed.open.get(&(pool, life.address));
                     life.born = own.map_or(life.born, |&own| replayed.lives[own as usize].born);
                 }
-                found.push(life);
+                visit(&life);
             })?;
         }
-        Ok(found)
+        replayed.lives.iter().filter(|life| life.died != Instant::NEVER).for_each(visit);
+        Ok(())
     }
 
     /// The blocks of the pool at this position that cover most of the whole plot.

@@ -1,17 +1,15 @@
 //! One span in full: its own events are read again, and the index supplies what they cannot tell.
 
-use std::iter::Peekable;
 use std::ops::ControlFlow;
-use std::vec;
 
 use floodmark_format::{Event, EventKind, PoolId, ProcessId, Trace};
 use foldhash::HashMap;
 
-use super::model::{Instant, Life, Span, Tally};
+use super::model::{Fingerprint, Instant, Life, Span};
 use super::numbered::Numbered;
 use super::reader::Reader;
 use super::series::{Delta, Reason, Series};
-use super::{lives, scribe, watch};
+use super::{lives, watch};
 use crate::{Error, Result};
 
 /// The site of each plain allocation, by pool, stack and tag.
@@ -32,31 +30,35 @@ pub struct Replayed {
 struct Replay<'a> {
     result: Replayed,
     sites: &'a SiteNumbers,
-    stored: Peekable<vec::IntoIter<(Instant, Delta)>>,
+    stored: &'a [(u64, Delta)],
     event: u64,
+    fingerprint: Fingerprint,
 }
 
 impl Replayed {
-    pub fn of(reader: &Reader<'_>, span: &Span) -> Result<Self> {
+    pub fn of(reader: &Reader<'_>, number: usize) -> Result<Self> {
+        let [earlier, span] = [number.saturating_sub(1), number].map(|n| &reader.index.spans[n]);
         let numbered = Numbered(reader.trace);
         let trace = if reader.index.is_timed { reader.trace } else { &numbered };
-        let tallies: Vec<(u32, Tally)> = reader.store.get(span.tallies)?;
+
         let stored = stored_changes(reader, span)?;
-        // What is read again must do to every site just what the first pass saw.
-        for may_seek in [true, false] {
+        // How threads take turns within one nanosecond can depend on what was read before it.
+        for seek_ns in [Some(span.start.ns), Some(earlier.start.ns), None] {
             let events = (span.end.event - span.start.event) as usize;
             let mut replay = Replay {
                 result: Self {
                     series: Series::with_capacity(events),
                     lives: Vec::with_capacity(events),
+                    open: HashMap::with_capacity_and_hasher(stored.len(), Default::default()),
                     ..Self::default()
                 },
                 sites: reader.site_numbers(),
-                stored: stored.clone().into_iter().peekable(),
+                stored: &stored,
                 event: span.start.event,
+                fingerprint: Fingerprint::default(),
             };
-            replay.run(trace, reader.id, span, may_seek);
-            if scribe::tallies(&replay.result.series, reader.index.sites.len()) == tallies {
+            replay.run(trace, reader.id, span, seek_ns);
+            if (replay.event, replay.fingerprint) == (span.end.event, span.fingerprint) {
                 return Ok(replay.result);
             }
         }
@@ -65,15 +67,15 @@ impl Replayed {
 }
 
 /// The changes that the span's events do not tell, in order. In one event, blocks end first.
-fn stored_changes(reader: &Reader<'_>, span: &Span) -> Result<Vec<(Instant, Delta)>> {
+fn stored_changes(reader: &Reader<'_>, span: &Span) -> Result<Vec<(u64, Delta)>> {
     let mut changes = Vec::new();
     lives::visit(reader.store, span, 0, |life| {
         if life.died != Instant::NEVER {
-            changes.push((life.died, Delta::new(life.site, Reason::Ended, life.size)));
+            changes.push((life.died.event, Delta::new(life.site, Reason::Ended, life.size)));
         }
     })?;
-    changes.extend(reader.store.get::<Vec<(Instant, Delta)>>(span.entries)?);
-    changes.sort_by_key(|(at, _)| at.event);
+    changes.extend(reader.store.get::<Vec<(u64, Delta)>>(span.entries)?);
+    changes.sort_by_key(|&(event, _)| event);
     Ok(changes)
 }
 
@@ -85,7 +87,7 @@ pub fn site_numbers(reader: &Reader<'_>) -> SiteNumbers {
 }
 
 impl Replay<'_> {
-    fn run(&mut self, trace: &dyn Trace, process: ProcessId, span: &Span, may_seek: bool) {
+    fn run(&mut self, trace: &dyn Trace, process: ProcessId, span: &Span, seek_ns: Option<u64>) {
         let mut feed = |events: &[Event]| {
             let wanted = ((span.end.event - self.event) as usize).min(events.len());
             events[..wanted].iter().for_each(|event| self.apply(event));
@@ -98,7 +100,7 @@ impl Replay<'_> {
         let mut from_its_time = |events: &[Event]| {
             feed(&events[events.partition_point(|event| event.time_ns < span.start.ns)..])
         };
-        if may_seek && trace.read_near(process, span.start.ns, &mut from_its_time) {
+        if seek_ns.is_some_and(|ns| trace.read_near(process, ns, &mut from_its_time)) {
             return;
         }
         let mut before = span.start.event;
@@ -113,8 +115,11 @@ impl Replay<'_> {
     fn apply(&mut self, event: &Event) {
         self.event += 1;
         let now = Instant { event: self.event, ns: event.time_ns };
-        while let Some((_, delta)) = self.stored.next_if(|(at, _)| at.event <= now.event) {
-            self.result.series.push(now, delta);
+        while let [(due, delta), later @ ..] = self.stored
+            && *due <= now.event
+        {
+            self.result.series.push(now, *delta);
+            self.stored = later;
         }
         match event.kind {
             EventKind::Alloc(new) => {
@@ -136,6 +141,7 @@ impl Replay<'_> {
                     died,
                 });
                 self.result.series.push(now, Delta::new(site, Reason::Allocated, size));
+                self.fingerprint.add(now.event, address, size);
             }
             EventKind::Free { pool, address }
             | EventKind::Existing(floodmark_format::Allocation { pool, address, .. }) => {
@@ -143,6 +149,7 @@ impl Replay<'_> {
                 self.end(freed, now);
             }
             EventKind::Reserve(_) | EventKind::ExistingSegment(_) | EventKind::Release { .. } => {
+                self.fingerprint.add_segment(now.event, &event.kind);
                 self.result.segment_events.push((now.event, event.kind));
             }
             _ => {}
@@ -153,6 +160,7 @@ impl Replay<'_> {
     fn end(&mut self, number: Option<u32>, now: Instant) {
         if let Some(life) = number.map(|number| &mut self.result.lives[number as usize]) {
             life.died = now;
+            self.fingerprint.add(now.event, life.address, life.size);
             self.result.series.push(now, Delta::new(life.site, Reason::Ended, life.size));
         }
     }

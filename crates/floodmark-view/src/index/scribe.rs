@@ -1,7 +1,7 @@
 //! Turns what was gathered of a span into its stored parts.
 
 use super::lives;
-use super::model::{Instant, Life, SegmentEntry, Span, Tally, Usage};
+use super::model::{Fingerprint, Instant, Life, SegmentEntry, Span, Tally, Usage};
 use super::series::{Delta, Series, WINDOWS};
 use super::store::Store;
 
@@ -10,9 +10,10 @@ use super::store::Store;
 pub struct Draft {
     pub start: Instant,
     pub end: Instant,
+    pub fingerprint: Fingerprint,
     pub series: Series,
     pub deaths: Vec<Life>,
-    pub entries: Vec<(Instant, Delta)>,
+    pub entries: Vec<(u64, Delta)>,
     pub usages: Vec<((u64, u64), Usage)>,
     pub segments: Vec<SegmentEntry>,
     /// The subjects of each site that is new in this span, and how many subjects there are.
@@ -44,6 +45,7 @@ impl<'a> Scribe<'a> {
         self.spans.push(Span {
             start,
             end,
+            fingerprint: draft.fingerprint,
             tallies: self.store.put(&tallies(&series, self.subjects_of.len())),
             outlines: outlines.to_vec(),
             deaths: lives::put(self.store, &deaths, &self.spans, start.ns),
@@ -58,7 +60,7 @@ impl<'a> Scribe<'a> {
 }
 
 /// What a span's events did to each site that they touched.
-pub fn tallies(series: &Series, sites: usize) -> Vec<(u32, Tally)> {
+fn tallies(series: &Series, sites: usize) -> Vec<(u32, Tally)> {
     let mut tallies = vec![Tally::default(); sites];
     for delta in series.deltas() {
         delta.add_to(&mut tallies[delta.site as usize]);

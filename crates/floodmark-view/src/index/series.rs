@@ -134,9 +134,11 @@ impl Series {
                         *total = total.wrapping_add(delta.bytes);
                     }
                 }
-                for subject in deltas.iter().flat_map(|delta| of[delta.site as usize]) {
-                    if totals[subject as usize] > best[subject as usize].0 {
-                        best[subject as usize] = (totals[subject as usize], next);
+                for delta in deltas {
+                    for subject in of[delta.site as usize].map(|subject| subject as usize) {
+                        if totals[subject] > best[subject].0 {
+                            best[subject] = (totals[subject], next);
+                        }
                     }
                 }
                 next += 1;

@@ -57,17 +57,24 @@ impl Store {
         let mut bytes = std::mem::take(&mut self.scratch);
         bytes.clear();
         let bytes = postcard::to_extend(value, bytes).expect("the index's types can be stored");
-        let offset = self.file_len + self.memory.len() as u64;
-        let blob = Blob { offset, len: bytes.len() as u64, checksum: crc32fast::hash(&bytes) };
-        self.append(&bytes);
+        let blob = self.put_bytes(&bytes);
         self.scratch = bytes;
         blob
     }
 
+    pub fn put_bytes(&mut self, bytes: &[u8]) -> Blob {
+        let offset = self.file_len + self.memory.len() as u64;
+        self.append(bytes);
+        Blob { offset, len: bytes.len() as u64, checksum: crc32fast::hash(bytes) }
+    }
+
     pub fn get<T: DeserializeOwned>(&self, blob: Blob) -> Result<T> {
+        postcard::from_bytes(&self.get_bytes(blob)?).map_err(|_| Error::DamagedIndex)
+    }
+
+    pub fn get_bytes(&self, blob: Blob) -> Result<Vec<u8>> {
         let bytes = self.read(blob.offset, blob.len).ok();
-        let bytes = bytes.filter(|bytes| crc32fast::hash(bytes) == blob.checksum);
-        bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).ok_or(Error::DamagedIndex)
+        bytes.filter(|bytes| crc32fast::hash(bytes) == blob.checksum).ok_or(Error::DamagedIndex)
     }
 
     fn append(&mut self, bytes: &[u8]) {

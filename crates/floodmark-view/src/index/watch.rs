@@ -49,6 +49,7 @@ impl PoolWatch {
 }
 
 pub struct Watch<'a> {
+    catalog: &'a Catalog,
     draft: Draft,
     span_events: u64,
     /// The latest instant that was seen.
@@ -63,7 +64,7 @@ pub struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub fn new(
-        (catalog, process): (&Catalog, ProcessId),
+        (catalog, process): (&'a Catalog, ProcessId),
         span_events: u64,
         progress: &'a AtomicU64,
         (full, empty): (SyncSender<Draft>, Receiver<Draft>),
@@ -71,7 +72,18 @@ impl<'a> Watch<'a> {
         let watch = |(_, pool)| PoolWatch { is_mapping: is_mapping(pool), ..PoolWatch::default() };
         let pools = catalog.pools_of(process).map(watch).collect();
         let (draft, last, marks) = Default::default();
-        Self { draft, span_events, last, known_sites: 0, pools, marks, progress, full, empty }
+        Self {
+            catalog,
+            draft,
+            span_events,
+            last,
+            known_sites: 0,
+            pools,
+            marks,
+            progress,
+            full,
+            empty,
+        }
     }
 
     /// Ends the last span, and with it the blocks that are still live.
@@ -169,7 +181,9 @@ impl Observer for Watch<'_> {
         let pool = &mut self.pools[ledger.pool_index(block.pool)];
         if pool.is_mapping || cause != Cause::Call {
             pool.entered.insert(block.address, now);
-            self.draft.entries.push((now, delta));
+            self.draft.entries.push((now.event, delta));
+        } else {
+            self.draft.fingerprint.add(now.event, block.address, block.size);
         }
     }
 
@@ -182,12 +196,15 @@ impl Observer for Watch<'_> {
         self.pools[pool].consider(&life, now.ns);
         if life.born.ns < self.draft.start.ns || life.born.event != 0 {
             self.draft.deaths.push(life);
+        } else {
+            self.draft.fingerprint.add(now.event, block.address, block.size);
         }
     }
 
     fn event(&mut self, ledger: &Ledger, event: &Event) {
         self.last = ledger.now.into();
-        self.marks.note(ledger, event);
+        self.draft.fingerprint.add_segment(self.last.event, &event.kind);
+        self.marks.note(self.catalog, ledger, event);
         match event.kind {
             EventKind::Access { pool, address, mode, bytes, .. } => {
                 self.touch(ledger, (Some(pool), address), |usage| {

@@ -12,7 +12,7 @@ use crate::{number, try_ask};
 
 /// A recording of 200 blocks of this size, none of which is freed.
 fn write(folder: &TempDir, size: u64) -> PathBuf {
-    let block = |n| Allocation { address: n * 4096, size, ..Allocation::default() };
+    let block = |n: u64| Allocation { address: n * 4096, size, ..Allocation::default() };
     let steps: Vec<_> = (0..200).map(|n| (0, 1, EventKind::Alloc(block(n)))).collect();
     let path = folder.path().join("run.fmk");
     fs::write(&path, bytes_of(&steps, Coverage::BLOCKS)).unwrap();

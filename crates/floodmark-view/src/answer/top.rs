@@ -1,0 +1,53 @@
+//! The first few of many rows, without holding them all.
+
+use std::cmp::Ordering;
+
+/// No table or plot is given more rows than this at once.
+pub const MOST_ROWS: usize = 20_000;
+
+pub struct Top<T, F> {
+    rows: Vec<T>,
+    limit: usize,
+    order: F,
+    /// Whether the row at `limit` is known to be the best of those that miss out.
+    has_bar: bool,
+}
+
+impl<T, F: Fn(&T, &T) -> Ordering> Top<T, F> {
+    pub fn new(limit: usize, order: F) -> Self {
+        Self { rows: Vec::new(), limit: limit.min(MOST_ROWS), order, has_bar: false }
+    }
+
+    #[inline]
+    pub fn offer(&mut self, row: T) {
+        if self.has_bar && (self.order)(&row, &self.rows[self.limit]).is_ge() {
+            return;
+        }
+        self.rows.push(row);
+        if self.rows.len() > 2 * self.limit + 64 {
+            self.rows.select_nth_unstable_by(self.limit, &self.order);
+            self.rows.truncate(self.limit + 1);
+            self.has_bar = true;
+        }
+    }
+
+    pub fn into_sorted(mut self) -> Vec<T> {
+        self.rows.sort_unstable_by(self.order);
+        self.rows.truncate(self.limit);
+        self.rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_keeps_what_a_full_sort_would() {
+        for limit in [0, 1, 50, 2000] {
+            let mut top = Top::new(limit, u32::cmp);
+            (0..1009).for_each(|n| top.offer(n * 389 % 1009));
+            assert_eq!(top.into_sorted(), Vec::from_iter((0..1009).take(limit)));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+// What is painted over a timeline: steps, failures, the peak and the chosen instant.
+
+import { count, size } from "../format";
+import { BOTTOM, type Brush, label, LEFT, TOP } from "./canvas";
+import type { Picture, Scale } from "./draw";
+
+/** The stretch that a bounded recording has folded away. */
+export function drawCoarse(brush: Brush, { scene, axis, height }: Picture): void {
+  const { context, colour } = brush;
+  const until = scene.overview.coarse_until;
+  if (until === null || until <= axis.range.from) return;
+  const right = Math.min(axis.x(until), LEFT + axis.pixels);
+  context.fillStyle = colour("--step");
+  context.fillRect(LEFT, TOP - 5, right - LEFT, 1);
+  if (axis.has(until)) context.fillRect(right, TOP - 5, 1, height - TOP - BOTTOM + 5);
+  Object.assign(context, { textAlign: "left", textBaseline: "top" });
+  if (right - LEFT > 50) label(brush, "coarse", [LEFT, 2]);
+}
+
+/** A step's number stands just before its end. */
+export function drawSteps(brush: Brush, { timeline, axis, height }: Picture): void {
+  const { context, colour } = brush;
+  Object.assign(context, { textAlign: "right", textBaseline: "top" });
+  let labelled = LEFT;
+  for (const { number, ns } of timeline.steps.filter((step) => axis.has(step.ns))) {
+    const x = Math.round(axis.x(ns));
+    const text = `step ${count(number)}`;
+    const hasRoom = x - labelled > context.measureText(text).width + 10;
+    context.fillStyle = colour("--step");
+    context.fillRect(x, hasRoom ? 2 : 14, 1, hasRoom ? height - BOTTOM - 2 : 5);
+    if (!hasRoom) continue;
+    label(brush, text, [x - 4, 2]);
+    labelled = x;
+  }
+}
+
+/** Words on a plate above the layers, beside `x` and left of `limit`. Returns its left edge. */
+function flag(brush: Brush, text: string, [x, limit]: [number, number], variable: string) {
+  const { context, colour } = brush;
+  const width = context.measureText(text).width + 10;
+  const left = Math.max(0, x + 4 + width > limit ? Math.min(x, limit) - 4 - width : x + 4);
+  context.beginPath();
+  context.roundRect(left, 0, width, 17, 3);
+  context.fillStyle = colour(variable);
+  context.fill();
+  Object.assign(context, { textAlign: "left", textBaseline: "middle" });
+  label(brush, text, [left + 5, 9], "--surface");
+  return left;
+}
+
+export function drawMarks(brush: Brush, picture: Picture, y: Scale): void {
+  const { context, colour } = brush;
+  const { scene, timeline, axis, height } = picture;
+  const rule = (ns: number, variable: string, width = 2, end = height - BOTTOM) => {
+    context.fillStyle = colour(variable);
+    context.fillRect(Math.round(axis.x(ns) - width / 2), 0, width, end);
+  };
+  if (picture.hasCursor && !scene.isOverRange && axis.has(scene.instant.ns)) {
+    rule(scene.instant.ns, "--cursor");
+  }
+  const failures = timeline.failures.filter((failure) => axis.has(failure.at.ns));
+  failures.forEach((failure) => rule(failure.at.ns, "--critical"));
+  const [[last], right] = [failures, LEFT + axis.pixels];
+  const taken =
+    last && flag(brush, `refused ${size(last.bytes)}`, [axis.x(last.at.ns), right], "--critical");
+
+  const { peak, peak_bytes } = scene.subject;
+  if (!picture.isMarked || peak_bytes === null || !axis.has(peak.ns)) return;
+  const [x, top] = [axis.x(peak.ns), y(peak_bytes)];
+  rule(peak.ns, "--cursor", 1, top);
+  context.beginPath();
+  context.arc(x, top, 3.5, 0, 2 * Math.PI);
+  Object.assign(context, { fillStyle: colour("--text"), strokeStyle: colour("--surface") });
+  context.fill();
+  context.stroke();
+  const isNearFailure = taken !== undefined && x < taken + 240;
+  flag(brush, `peak ${size(peak_bytes)}`, [x, isNearFailure ? taken : right], "--text");
+}
