@@ -16,8 +16,6 @@ interface Props {
 
 export function Notices({ file, scene, reload }: Props): JSX.Element {
   const [refusal, setRefusal] = useState<Error>();
-  const coarseUntil = scene?.overview.coarse_until;
-  const [first, ...others] = file.warnings.map(sentence);
   return (
     <div class="notices">
       {file.in_progress && (
@@ -28,27 +26,36 @@ export function Notices({ file, scene, reload }: Props): JSX.Element {
           {refusal && sentence(refusal.message)}
         </p>
       )}
-      {scene && coarseUntil != null && (
-        <p class="notice">
-          <strong>Bounded recording.</strong> Up to{" "}
-          {scene.time(coarseUntil, (coarseUntil - scene.whole.from) / 200)} the timeline is coarse,
-          and only peaks and failures keep what was live. Totals are exact.
-        </p>
-      )}
-      {first && (
-        <details class={`notice caution ${others.length ? "" : "bare"}`}>
-          <summary>
-            <strong>{file.complete || file.in_progress ? "Note." : "Events are missing."}</strong>{" "}
-            {first}{" "}
-            {others.length > 0 && <span class="more">{counted(others.length, "more note")}</span>}
-          </summary>
-          {others.map((warning) => (
-            <p>{warning}</p>
-          ))}
-        </details>
-      )}
+      <Warnings file={file} scene={scene} />
       {!reload && <Exported scene={scene} />}
     </div>
+  );
+}
+
+function Warnings({ file, scene }: Omit<Props, "reload">) {
+  const until = scene?.overview.coarse_until;
+  const lacksEvents = !file.complete && !file.in_progress;
+  const notes = file.warnings.map(sentence);
+  let heading = lacksEvents ? "Events are missing." : "Note.";
+  if (scene && until != null) {
+    const time = scene.time(until, (until - scene.whole.from) / 200);
+    notes.unshift(
+      `Up to ${time} the timeline is coarse, and only peaks and failures keep what was live.`,
+    );
+    heading = lacksEvents ? "Bounded, and events are missing." : "Bounded recording.";
+  }
+  const [first, ...others] = notes;
+  if (!first) return null;
+  return (
+    <details class={`notice caution ${others.length ? "" : "bare"}`}>
+      <summary>
+        <strong>{heading}</strong> {first}{" "}
+        {others.length > 0 && <span class="more">{counted(others.length, "more note")}</span>}
+      </summary>
+      {others.map((note) => (
+        <p>{note}</p>
+      ))}
+    </details>
   );
 }
 

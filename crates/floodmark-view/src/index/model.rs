@@ -73,11 +73,11 @@ pub struct Life {
 }
 
 impl Life {
-    /// How much of a plot it covers, up to `end_ns`.
+    /// How much it covers of a plot of this range, in which the briefest block is still seen.
     #[inline]
     pub fn area(&self, start_ns: u64, end_ns: u64) -> f64 {
         let lived_ns = self.died.ns.min(end_ns).saturating_sub(self.born.ns.max(start_ns));
-        self.size as f64 * (lived_ns as f64 + 1.0)
+        self.size as f64 * lived_ns.max(end_ns.saturating_sub(start_ns) / 512 + 1) as f64
     }
 }
 
