@@ -55,7 +55,8 @@ async function open(browser, path, use = () => undefined) {
 
 /** In the page: milliseconds from a gesture to the first frame that has every answer drawn. */
 function gesture({ range, x }) {
-  return new Promise((resolve) => {
+  return new Promise((resolve, reject) => {
+    setTimeout(() => reject(new Error("a gesture had no answer")), 10_000);
     const start = performance.now();
     const check = () => {
       if (document.querySelector("[aria-busy=true]")) return;
