@@ -1,6 +1,7 @@
 //! Single blocks: their table, and their lifetimes.
 
 use std::cmp::Ordering;
+use std::collections::hash_map::Entry;
 
 use floodmark_analysis::snapshot::HANDLE_BIT;
 use floodmark_format::Coverage;
@@ -63,8 +64,8 @@ impl Scene<'_> {
         let mut rows = Vec::new();
         for life in lives {
             let span = self.index.span_of(life.died.event);
-            if !usages.contains_key(&span) {
-                usages.insert(span, self.reader.usages(span)?.into_iter().collect());
+            if let Entry::Vacant(place) = usages.entry(span) {
+                place.insert(self.reader.usages(span)?.into_iter().collect());
             }
             let coverage = self.names.pools[self.names.entry(life.site).pool].1.coverage;
             let usage = usages[&span].get(&(life.died.event, life.address)).copied();

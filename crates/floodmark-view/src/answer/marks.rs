@@ -35,8 +35,8 @@ pub fn lines(scene: &Scene<'_>, axis: Axis) -> Vec<Value> {
     let line = |(name, points)| {
         let mut bytes = greatest(points?, axis);
         if let Some(coarse) = coarse.as_ref().filter(|_| name != "capacity") {
-            for column in 0..axis.columns_before(coarse.until_ns) {
-                bytes[column] = coarse.most_resident(axis.times(column)).filter(|_| name == "RSS");
+            for (column, most) in (0..axis.columns_before(coarse.until_ns)).zip(&mut bytes) {
+                *most = coarse.most_resident(axis.times(column)).filter(|_| name == "RSS");
             }
         }
         Some(json!({ "name": name, "bytes": bytes }))
