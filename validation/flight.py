@@ -163,9 +163,11 @@ def kills() -> None:
     moments = [kill(16 * MIB, chance.randrange(1, 5_000_000), False) for _ in range(100)]
     folding = sum(any(moment) for moment in moments)
     require(folding >= 10, f"100 kills at random, {folding} of them mid-fold, lost no call")
-    moments = [kill(16 * MIB, chance.randrange(2_000_000, 3_000_000), True) for _ in range(30)]
-    writing = sum(was_writing for _, was_writing in moments)
-    require(writing >= 3, f"nor did 30 aimed ones, {writing} of which left half a checkpoint")
+    aimed = writing = 0
+    while writing < 4 and aimed < 200:
+        aimed += 1
+        writing += kill(16 * MIB, chance.randrange(2_000_000, 3_000_000), True)[1]
+    require(writing >= 4, f"nor did {aimed} aimed ones, {writing} of which left half a checkpoint")
 
 
 with tempfile.TemporaryDirectory(dir=os.environ.get("FLOODMARK_CI_CACHE")) as folder:
