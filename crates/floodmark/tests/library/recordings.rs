@@ -227,10 +227,12 @@ fn a_bounded_recording_keeps_its_size_and_the_live_figures() {
     let open = || Recording::open(&path, &mut NoSymbols).unwrap();
     assert!(open().catalog().is_in_progress);
     let (mut random, mut live) = (1u64, std::collections::VecDeque::new());
-    for call in 0..1_300_000 {
+    // It goes on until a fold has been committed.
+    let goes_on = |call: &u64| !call.is_multiple_of(250_000) || open().catalog().folded.is_empty();
+    for call in (0..10_000_000).take_while(goes_on) {
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         live.push_back(pool.alloc(if call == 5000 { 1 << 50 } else { random >> 24 }, "request"));
-        live.drain(..live.len().saturating_sub(100));
+        live.drain(..live.len().saturating_sub(100)).for_each(|block| pool.free(block));
     }
     let stats = pool.stats();
     recording.finish().unwrap();
