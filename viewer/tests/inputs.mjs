@@ -62,7 +62,7 @@ export async function checkPeak(page, pool) {
   await choose(page, "By", "stack");
   const held = pool.sites.filter((site) => site.blocks_at_peak > 0);
   const expected = held.map((site) => [site.bytes_at_peak, site.blocks_at_peak, site.allocations]);
-  assert.deepEqual(await figures(page, "Sites"), expected.slice(0, 50));
+  assert.deepEqual(await figures(page, "Sites"), expected.slice(0, 25));
 
   await click(page, "button", "Blocks");
   const blocks = held.reduce((sum, site) => sum + site.blocks_at_peak, 0);

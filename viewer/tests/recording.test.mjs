@@ -64,9 +64,14 @@ test("the export says what it left out, and a click goes to an instant that it k
     await page.getByText("What was left out").click();
     assert.match(await page.locator("[data-notice=exported]").innerText(), /4,096 columns/);
     await click(page, "link", "Timeline");
-    await page.getByLabel("Live bytes over time").click({ position: { x: 900, y: 100 } });
-    await settle(page);
-    assert.ok((await figure(page, "total")) < PEAK);
+    // One end of the run may be nearest to the peak, but not both.
+    const totals = [];
+    for (const x of [68, 955]) {
+      await page.getByLabel("Live bytes over time").click({ position: { x, y: 100 } });
+      await settle(page);
+      totals.push(await figure(page, "total"));
+    }
+    assert.ok(Math.min(...totals) < PEAK, String(totals));
   }));
 
 test("the plot is drawn, and the mouse finds the peak and its block on it", () =>

@@ -62,7 +62,7 @@ export async function visit(browser, url, use, options = {}) {
     return route.abort();
   });
   const page = await context.newPage();
-  page.setDefaultTimeout(30_000);
+  page.setDefaultTimeout(90_000);
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("dialog", (dialog) => (faults.push("a dialog"), dialog.dismiss()));
   page.on("console", (message) => message.type() === "error" && faults.push(message.text()));

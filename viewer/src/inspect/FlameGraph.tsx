@@ -10,7 +10,7 @@ import { Total } from "./tables";
 
 const ROW = 22;
 /** Of the width. A narrower frame appears when one around it is clicked. */
-const NARROWEST = 0.003;
+const NARROWEST = 0.004;
 
 export function FlameGraph({ frames }: { frames: Frames }): JSX.Element {
   const { about, when } = useScene();

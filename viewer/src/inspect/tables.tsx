@@ -9,7 +9,7 @@ import { Bar, Count, SiteName, Size } from "../ui/figures";
 import { Empty, Loaded } from "../ui/states";
 import { type Column, Table } from "../ui/Table";
 
-const PAGE_ROWS = 50;
+const PAGE_ROWS = 25;
 /** More would only slow the page; a search or another order reaches the rest. */
 const MOST_ROWS = 3200;
 

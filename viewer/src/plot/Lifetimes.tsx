@@ -12,7 +12,7 @@ import { Failure } from "../ui/states";
 import { type Brush, TimeAxis, useCanvas, useWidth } from "./canvas";
 import { type Point, useGestures } from "./gestures";
 import { HEIGHT, place, type Placed } from "./packing";
-import { Brushed, Tooltip } from "./Tooltip";
+import { Brushed, Cursor, Tooltip } from "./overlays";
 
 /** Layers too dark for black text. */
 const DARK_LAYERS = [0, 7];
@@ -22,10 +22,11 @@ function drawBlock(brush: Brush, at: Placed, name: Data.Name | undefined, layer?
   const width = Math.max(at.right - at.left - 1, 1.5);
   context.fillStyle = colour(layerVariable(layer));
   context.fillRect(at.left, at.top + 1, width, at.height - 1);
+  if (at.height < 13) return;
   const called =
     name?.label ?? name?.scope ?? (isLine(name?.location) ? name.location : title(name));
   const texts = [`${called}  ${size(at.block.bytes)}`, called, size(at.block.bytes)];
-  const text = at.height >= 13 && texts.find((text) => context.measureText(text).width < width - 8);
+  const text = texts.find((text) => context.measureText(text).width < width - 8);
   if (!text) return;
   const ink = layer == null ? colour("--text") : DARK_LAYERS.includes(layer) ? "#fff" : "#000";
   Object.assign(context, { fillStyle: ink, textAlign: "left", textBaseline: "middle" });
@@ -49,10 +50,7 @@ export function Lifetimes({ answer }: { answer: Answer<Data.Lifetimes> }): JSX.E
       const name = names[at.block.site];
       drawBlock(brush, at, name, name?.layers?.[scene.by]);
     }
-    if (!scene.isOverRange && axis.has(scene.instant.ns)) {
-      context.fillStyle = colour("--cursor");
-      context.fillRect(Math.round(axis.x(scene.instant.ns)) - 1, 0, 2, HEIGHT);
-    }
+
     if (!chosen) return;
     Object.assign(context, { strokeStyle: colour("--text"), lineWidth: 2 });
     context.strokeRect(
@@ -62,7 +60,7 @@ export function Lifetimes({ answer }: { answer: Answer<Data.Lifetimes> }): JSX.E
       chosen.height,
     );
   };
-  const inputs = [placed, chosen, scene.by, scene.instant.ns, scene.isOverRange];
+  const inputs = [placed, chosen, scene.by];
   const canvas = useCanvas([width, HEIGHT], draw, inputs);
 
   const blockAt = ({ x, y }: Point) => {
@@ -91,6 +89,7 @@ export function Lifetimes({ answer }: { answer: Answer<Data.Lifetimes> }): JSX.E
           {...handlers}
         />
       )}
+      <Cursor axis={axis} bottom={0} height={HEIGHT} />
       <Brushed brushed={brushed} />
       {hover && hovered && (
         <Tooltip at={hover} width={width}>

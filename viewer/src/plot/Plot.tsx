@@ -8,11 +8,11 @@ import { type Scene, useScene } from "../app/scene";
 import type { Instant, Stacking, Timeline } from "../data/types";
 import { useAnswer } from "../data/useAnswer";
 import { Failure } from "../ui/states";
-import { LEFT, TimeAxis, useCanvas, useWidth } from "./canvas";
+import { BOTTOM, LEFT, TimeAxis, useCanvas, useWidth } from "./canvas";
 import { drawTimeline, fullestColumns, highest } from "./draw";
 import { useGestures } from "./gestures";
 import { Legend, Readout } from "./Legend";
-import { Brushed, Tooltip } from "./Tooltip";
+import { Brushed, Cursor, Tooltip } from "./overlays";
 
 /** A line this many times higher than the peak would flatten the layers, so it starts hidden. */
 const HIGHEST_LINE = { own: 4, other: 1.6 };
@@ -61,9 +61,8 @@ export function Plot({ height, by, isPreview, subject }: Props): JSX.Element {
         columns,
         lines,
         isMarked,
-        hasCursor: !isPreview,
       }),
-    [columns, toggled, scene.instant.ns, scene.isOverRange],
+    [columns, toggled],
   );
 
   const instantAt = (x: number) => timeline && instantUnder(x, timeline, axis, columns);
@@ -92,6 +91,7 @@ export function Plot({ height, by, isPreview, subject }: Props): JSX.Element {
           {...handlers}
         />
       )}
+      {!isPreview && <Cursor axis={axis} top={0} height={height - BOTTOM} />}
       <Brushed brushed={brushed} />
       {timeline && hover && hovered && (
         <Tooltip at={hover} width={width}>

@@ -25,8 +25,6 @@ export interface Picture {
   lines: Timeline["lines"];
   /** Whether to mark the peak. */
   isMarked: boolean;
-  /** Whether to mark the chosen instant. */
-  hasCursor: boolean;
 }
 
 /** For each pixel, the fullest of the columns under it, so that no peak is lost. */
@@ -96,21 +94,22 @@ function drawTimeAxis(brush: Brush, { scene, axis, height }: Picture) {
   if (!timed) label(brush, "event", [4, height - BOTTOM + 8]);
 }
 
-/** From the top down, each over the one before, which leaves no seams. */
+/** As rectangles on the screen's own pixels, which leave no seams and cost far less than paths. */
 function drawLayers({ context, colour }: Brush, { timeline, columns }: Picture, y: Scale) {
-  const tops = Float64Array.from(columns, (column) => timeline.totals[column] ?? 0);
-  for (const layer of timeline.layers.toReversed()) {
-    context.beginPath();
-    context.moveTo(LEFT, y(0));
-    columns.forEach((column, pixel) => {
-      const top = Math.max(0, tops[pixel] ?? 0);
-      context.lineTo(LEFT + pixel, y(top));
-      context.lineTo(LEFT + pixel + 1, y(top));
-      tops[pixel] = top - (layer.bytes[column] ?? 0);
-    });
-    context.lineTo(LEFT + columns.length, y(0));
+  const snap = (position: number) => Math.round(position * devicePixelRatio) / devicePixelRatio;
+  const sums = new Float64Array(columns.length);
+  for (const layer of timeline.layers) {
     context.fillStyle = colour(layerVariable(layer.colour));
-    context.fill();
+    let run = { left: 0, top: 0, bottom: 0 };
+    for (let pixel = 0; pixel <= columns.length; pixel++) {
+      const below = sums[pixel] ?? 0;
+      const above = (sums[pixel] = below + Math.max(0, layer.bytes[columns[pixel] ?? -1] ?? 0));
+      const [left, top, bottom] = [snap(LEFT + pixel), snap(y(above)), snap(y(below))];
+      if (top === run.top && bottom === run.bottom) continue;
+      if (run.top < run.bottom)
+        context.fillRect(run.left, run.top, left - run.left, run.bottom - run.top);
+      run = { left, top, bottom };
+    }
   }
 }
 
@@ -118,13 +117,17 @@ function drawLines({ context, colour }: Brush, { lines, columns }: Picture, y: S
   for (const { name, bytes } of lines) {
     const { dashes = [], variable = "--text" } = LINE_STYLES[name] ?? {};
     context.beginPath();
-    columns.forEach((column, pixel) => {
-      const value = bytes[column];
-      if (value == null) return;
-      context.lineTo(LEFT + pixel, y(value));
-      context.lineTo(LEFT + pixel + 1, y(value));
+    const level = (pixel: number) => {
+      const value = bytes[columns[pixel] ?? -1];
+      return value == null ? undefined : Math.round(y(value)) - 0.5;
+    };
+    columns.forEach((_, pixel) => {
+      const own = level(pixel);
+      if (own === undefined) return;
+      if (own !== level(pixel - 1)) context.lineTo(LEFT + pixel, own);
+      if (own !== level(pixel + 1)) context.lineTo(LEFT + pixel + 1, own);
     });
-    Object.assign(context, { strokeStyle: colour(variable), lineWidth: 1.25, lineJoin: "round" });
+    Object.assign(context, { strokeStyle: colour(variable), lineWidth: 1 });
     context.setLineDash(dashes);
     context.stroke();
   }

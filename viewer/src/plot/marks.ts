@@ -1,4 +1,4 @@
-// What is painted over a timeline: steps, failures, the peak and the chosen instant.
+// What is painted over a timeline: steps, failures and the peak.
 
 import { count, size } from "../format";
 import { BOTTOM, type Brush, label, LEFT, TOP } from "./canvas";
@@ -55,9 +55,7 @@ export function drawMarks(brush: Brush, picture: Picture, y: Scale): void {
     context.fillStyle = colour(variable);
     context.fillRect(Math.round(axis.x(ns) - width / 2), 0, width, end);
   };
-  if (picture.hasCursor && !scene.isOverRange && axis.has(scene.instant.ns)) {
-    rule(scene.instant.ns, "--cursor");
-  }
+
   const failures = timeline.failures.filter((failure) => axis.has(failure.at.ns));
   failures.forEach((failure) => rule(failure.at.ns, "--critical"));
   const [[last], right] = [failures, LEFT + axis.pixels];

@@ -9,7 +9,7 @@ import { Lifetimes } from "../plot/Lifetimes";
 import { Plot } from "../plot/Plot";
 import { Toolbar } from "../plot/Toolbar";
 
-const MOST_LIFETIMES = 800;
+const MOST_LIFETIMES = 500;
 const LARGEST = { search: "", sort: "bytes", ascending: false, limit: 1 } as const;
 
 export function Timeline(): JSX.Element {

@@ -1,5 +1,7 @@
 import type { ComponentChildren, JSX } from "preact";
 
+import { useScene } from "../app/scene";
+import type { TimeAxis } from "./canvas";
 import type { Gestures, Point } from "./gestures";
 
 interface Props {
@@ -20,4 +22,18 @@ export function Tooltip({ at, width, children }: Props): JSX.Element {
 
 export function Brushed({ brushed }: Pick<Gestures, "brushed">): JSX.Element | null {
   return brushed ? <div class="brushed" style={brushed} /> : null;
+}
+
+interface CursorProps {
+  axis: TimeAxis;
+  top?: number;
+  bottom?: number;
+  height: number;
+}
+
+/** The chosen instant. It lies over the canvas, so that moving it paints nothing again. */
+export function Cursor({ axis, ...place }: CursorProps): JSX.Element | null {
+  const { instant, isOverRange } = useScene();
+  if (isOverRange || !axis.has(instant.ns)) return null;
+  return <div class="cursor" style={{ ...place, left: Math.round(axis.x(instant.ns)) - 1 }} />;
 }
