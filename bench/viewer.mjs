@@ -97,6 +97,8 @@ async function explore(page, server) {
       `${name.padEnd(28)}${median.toFixed(0)} ms, and ${p95.toFixed(0)} ms at the 95th percentile`,
     );
   };
+  // The tests' guard sends every request through this script, which a user's browser does not.
+  await page.context().unrouteAll();
   await press(page, "2");
   await time("zoom", () => {
     const width = (to - from) * 10 ** (-6 * random());
