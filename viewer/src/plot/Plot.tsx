@@ -8,7 +8,7 @@ import { type Scene, useScene } from "../app/scene";
 import type { Instant, Stacking, Timeline } from "../data/types";
 import { useAnswer } from "../data/useAnswer";
 import { Failure } from "../ui/states";
-import { BOTTOM, LEFT, TimeAxis, useCanvas, useWidth } from "./canvas";
+import { BOTTOM, LEFT, TimeAxis, TOP, useCanvas, useWidth } from "./canvas";
 import { drawTimeline, fullestColumns, highest } from "./draw";
 import { useGestures } from "./gestures";
 import { Legend, Readout } from "./Legend";
@@ -91,7 +91,7 @@ export function Plot({ height, by, isPreview, subject }: Props): JSX.Element {
           {...handlers}
         />
       )}
-      {!isPreview && <Cursor axis={axis} top={0} height={height - BOTTOM} />}
+      {!isPreview && <Cursor axis={axis} top={TOP - 4} height={height - BOTTOM - TOP + 4} />}
       <Brushed brushed={brushed} />
       {timeline && hover && hovered && (
         <Tooltip at={hover} width={width}>
