@@ -101,11 +101,12 @@ impl Residency {
 
 /// Finds an allocator that is linked in statically, of which only the arenas are seen.
 pub(crate) fn embedded_allocator(catalog: &Catalog, ledger: &Ledger) -> Option<Finding> {
-    const PREFIXES: [(&str, &str); 7] = [
+    const PREFIXES: [(&str, &str); 8] = [
         ("mi_", "mimalloc"),
         ("_mi_", "mimalloc"),
         ("je_", "jemalloc"),
         ("_rjem_", "jemalloc"),
+        ("ehooks_default_alloc", "jemalloc"),
         ("tcmalloc::", "tcmalloc"),
         ("snmalloc::", "snmalloc"),
         ("rpmalloc", "rpmalloc"),
@@ -118,15 +119,15 @@ pub(crate) fn embedded_allocator(catalog: &Catalog, ledger: &Ledger) -> Option<F
         names.find_map(|name| Some(PREFIXES.iter().find(|(prefix, _)| name.starts_with(prefix))?.1))
     })?;
     let rss = ledger.gauges.get(&Gauge::Rss)?.peak_bytes;
-    let heap =
-        ledger.pools.iter().find(|pool| catalog.pools[pool.id.index()].name == Pool::HEAP)?;
-    let gap = rss.saturating_sub(heap.live.peak_bytes);
+    let heap = ledger.pools.iter().find(|pool| catalog.pools[pool.id.index()].name == Pool::HEAP);
+    let heap_bytes = heap.map_or(0, |heap| heap.live.peak_bytes);
+    let gap = rss.saturating_sub(heap_bytes);
     (gap >= NOTABLE_GAP_BYTES.max(rss / 2)).then(|| {
         let summary = format!(
             "RSS reached {} and the heap only {}: the program has its own {allocator}, of which \
              Floodmark sees the arenas, in the mmap pool, and not the blocks.",
             Bytes(rss),
-            Bytes(heap.live.peak_bytes)
+            Bytes(heap_bytes)
         );
         Finding::new("unseen-allocator", summary, UNSEEN_ALLOCATOR_ACTION)
     })

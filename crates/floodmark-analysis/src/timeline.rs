@@ -118,24 +118,24 @@ impl Timeline {
     }
 
     #[inline(always)]
-    fn update(&mut self, ledger: &Ledger, block: &Block) {
-        let index = ledger.pool(block.pool).device_index();
+    fn update(&mut self, ledger: &Ledger) {
+        let (index, bytes) = ledger.changed_device;
         if index >= self.devices.len() {
             self.devices.resize(index + 1, Series::new(self.rss.start_ns));
         }
-        self.devices[index].set(ledger.now.time_ns, ledger.devices[index].live.bytes);
+        self.devices[index].set(ledger.now.time_ns, bytes);
     }
 }
 
 impl Observer for Timeline {
-    #[inline]
-    fn allocated(&mut self, ledger: &Ledger, block: &Block, _: Cause) {
-        self.update(ledger, block);
+    #[inline(always)]
+    fn allocated(&mut self, ledger: &Ledger, _: &Block, _: Cause) {
+        self.update(ledger);
     }
 
-    #[inline]
-    fn freed(&mut self, ledger: &Ledger, block: &Block, _: Cause) {
-        self.update(ledger, block);
+    #[inline(always)]
+    fn freed(&mut self, ledger: &Ledger, _: &Block, _: Cause) {
+        self.update(ledger);
     }
 
     fn event(&mut self, ledger: &Ledger, event: &Event) {

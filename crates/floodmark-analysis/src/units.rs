@@ -37,6 +37,14 @@ impl Display for Count {
     }
 }
 
+impl Count {
+    /// Cut to two significant digits, for an estimate.
+    pub fn roughly(count: u64) -> Self {
+        let unit = 10u64.pow(count.max(10).ilog10() - 1);
+        Self(count / unit * unit)
+    }
+}
+
 /// Displays a span of time: `850 µs`, `1.25 s`, `3h 05m`.
 #[derive(Clone, Copy, Debug)]
 pub struct Nanos(pub u64);
@@ -68,6 +76,7 @@ mod tests {
             [0, 999, 1000, 123_456, 1_234_567].map(|n| Count(n).to_string()),
             ["0", "999", "1,000", "123,456", "1,234,567"]
         );
+        assert_eq!([0, 99, 18_332_825].map(|n| Count::roughly(n).0), [0, 99, 18_000_000]);
         assert_eq!(
             [850_000, 1_250_000_000, 11_100_000_000_000].map(|n| Nanos(n).to_string()),
             ["850 µs", "1.25 s", "3h 05m"]

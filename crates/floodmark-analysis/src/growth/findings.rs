@@ -51,7 +51,7 @@ pub(crate) fn findings(
             Bytes(gained(&sites)),
             Count(steps),
             outlook.take().map_or(String::new(), |left| {
-                format!(", with room for about {} more", Count(left))
+                format!(", with room for about {} more", Count::roughly(left))
             }),
         );
         let is_resized = sites.iter().all(|site| site.trend.blocks_per_step == 0.0);

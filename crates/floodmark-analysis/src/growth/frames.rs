@@ -39,6 +39,17 @@ pub(super) fn is_teardown(stacks: &Stacks, stack: StackId) -> bool {
     stacks.frames(stack).any(|frame| TEARDOWN.contains(&own_name(frame)))
 }
 
+/// The frames of an async task, if the stack is in one. Its executor reaches it by several paths.
+pub(super) fn task(stacks: &Stacks, stack: StackId) -> Option<Vec<FrameId>> {
+    const EXECUTORS: [&str; 2] = ["tokio::runtime::task::", "async_task::"];
+    let is_executor = |id: FrameId| {
+        let name = stacks.frame(id).function.as_deref().unwrap_or_default().trim_start_matches('<');
+        EXECUTORS.iter().any(|executor| name.starts_with(executor))
+    };
+    let depth = stacks.frame_ids(stack).position(is_executor)?;
+    Some(stacks.frame_ids(stack).take(depth).collect())
+}
+
 /// The outermost pass in a stack.
 #[derive(Clone, Copy)]
 struct Pass<'a> {

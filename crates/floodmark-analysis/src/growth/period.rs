@@ -4,6 +4,7 @@
 //! beside a rising one are its loop. Loading a model is a loop too, and so is a pass through its
 //! layers; most of this file tells those from the loop that the program ends in.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::frames;
@@ -125,12 +126,24 @@ impl<'a> Loop<'a> {
             && pause <= trail.longest_gap
     }
 
+    /// Of sites that differ only in how an executor reached a task, keeps the busiest.
+    fn drop_rare_paths(&self, clocks: &mut Vec<(usize, &Trail)>) {
+        clocks.sort_by_key(|(_, trail)| Reverse(trail.allocated.blocks));
+        let mut seen = BTreeSet::new();
+        clocks.retain(|(_, trail)| {
+            let task = frames::task(&self.watch.catalog.stacks, trail.stack);
+            task.is_none_or(|task| seen.insert((trail.pool, trail.tag, task)))
+        });
+        clocks.sort_by_key(|(_, trail)| trail.last.events);
+    }
+
     fn period(&self) -> Option<Period> {
         if !self.repeats_itself() {
             return None;
         }
         let mut clocks = self.members.clone();
         clocks.retain(|(_, trail)| self.keeps_time(trail));
+        self.drop_rare_paths(&mut clocks);
         prefer(&mut clocks, |trail| !trail.only_outgrows());
         let pools: BTreeSet<_> = clocks.iter().map(|(_, trail)| trail.pool).collect();
         for pool in pools {

@@ -101,13 +101,10 @@ impl Survey {
             return;
         }
         trace.read(process, &mut |events| {
-            for run in events.chunks(Ledger::RUN) {
-                ledger.prepare_for(run);
-                for event in run {
-                    ledger.apply(event, &mut watch);
-                    surveys.iter_mut().for_each(|survey| survey.sample_if_due(&watch, &ledger));
-                }
-            }
+            ledger.advance_while(events, &mut watch, |ledger, watch| {
+                surveys.iter_mut().for_each(|survey| survey.sample_if_due(watch, ledger));
+                ControlFlow::Continue(())
+            })?;
             surveys.retain(|survey| !survey.due.is_empty());
             if surveys.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });

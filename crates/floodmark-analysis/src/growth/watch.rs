@@ -65,7 +65,7 @@ impl Trail {
         self.doublings[usize::from(4 << count.ilog2() <= 3 * count)]
     }
 
-    #[inline]
+    #[inline(always)]
     fn allocate(&mut self, size: u64, now: Progress) {
         match self.allocated.blocks {
             0 => self.first = now,
@@ -132,7 +132,7 @@ impl<'a> Watch<'a> {
         Progress { events, allocated_bytes: self.allocated_bytes, time_ns }
     }
 
-    #[inline]
+    #[inline(always)]
     fn trail(&mut self, ledger: &Ledger, block: &Block) -> &mut Trail {
         if block.site.index() >= self.trail_of_site.len() {
             self.meet_sites(ledger);
@@ -157,19 +157,22 @@ impl<'a> Watch<'a> {
 }
 
 impl Observer for Watch<'_> {
-    #[inline]
+    #[inline(always)]
     fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
+        let now = self.progress(ledger);
         if cause == Cause::Call {
-            let now = self.progress(ledger);
             self.allocated_bytes = self.allocated_bytes.saturating_add(block.size);
-            self.trail(ledger, block).allocate(block.size, now);
         } else if self.allocated_bytes == 0 {
             self.opening_events = ledger.now.events;
         }
-        self.trail(ledger, block).live += Held { bytes: block.size, blocks: 1 };
+        let trail = self.trail(ledger, block);
+        if cause == Cause::Call {
+            trail.allocate(block.size, now);
+        }
+        trail.live += Held { bytes: block.size, blocks: 1 };
     }
 
-    #[inline]
+    #[inline(always)]
     fn freed(&mut self, ledger: &Ledger, block: &Block, _: Cause) {
         let trail = self.trail(ledger, block);
         trail.live -= Held { bytes: block.size, blocks: 1 };

@@ -16,7 +16,8 @@ pub struct Place {
 impl Place {
     /// Shortens a frame.
     pub fn of(frame: &Frame) -> Self {
-        let module = frame.module.as_deref().map(file_name);
+        let module = frame.module.as_deref().map(module_name);
+        let module = module.as_deref();
         let source = frame.file.as_deref().map(|file| match frame.line {
             Some(line) => format!("{}:{line}", short_path(file)),
             None => short_path(file).to_owned(),
@@ -49,6 +50,16 @@ impl Display for Place {
 
 fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+/// The file's name, without Python's platform tag or the hash that a build tool added.
+fn module_name(path: &str) -> String {
+    let name = file_name(path);
+    let (stem, rest) = name.split_at(name.find('.').unwrap_or(name.len()));
+    let is_hash =
+        |word: &str| [8, 16].contains(&word.len()) && u64::from_str_radix(word, 16).is_ok();
+    let stem = stem.rsplit_once('-').filter(|(_, last)| is_hash(last)).map_or(stem, |(own, _)| own);
+    [stem, if rest.starts_with(".cpython-") { ".so" } else { rest }].concat()
 }
 
 /// The file's name, with its folder where the name alone says nothing.
@@ -106,6 +117,9 @@ mod tests {
         for (function, expected) in cases {
             assert_eq!(without_parameters(function), expected);
         }
+        let modules =
+            ["/a/ort.cpython-311-x86_64-linux-gnu.so", "libblas-32a4b2a6.so.3", "kv-server"];
+        assert_eq!(modules.map(module_name), ["ort.so", "libblas.so.3", "kv-server"]);
         assert_eq!(short_path("/src/cpu_backend/mod.rs"), "cpu_backend/mod.rs");
     }
 }

@@ -152,13 +152,13 @@ impl Case {
 }
 
 impl Observer for Inquest<'_> {
-    #[inline]
+    #[inline(always)]
     fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
         self.watch.allocated(ledger, block, cause);
         self.history.iter_mut().for_each(|history| history.allocated(ledger, block, cause));
     }
 
-    #[inline]
+    #[inline(always)]
     fn freed(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
         self.watch.freed(ledger, block, cause);
         self.history.iter_mut().for_each(|history| history.freed(ledger, block, cause));

@@ -104,6 +104,12 @@ impl Blocks {
         self.len > 2048
     }
 
+    /// Whether even its buckets are.
+    #[inline]
+    pub(super) fn is_huge(&self) -> bool {
+        self.buckets.len() > 1 << 16
+    }
+
     /// Begins to fetch what [`Blocks::prefetch_block`] will read.
     #[inline(always)]
     pub(super) fn prefetch_bucket(&self, address: u64) {

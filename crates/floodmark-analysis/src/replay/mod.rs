@@ -1,6 +1,7 @@
 //! Turns events into blocks with lifetimes, in memory that follows only what is live.
 
 mod address_space;
+mod apply;
 mod blocks;
 mod checkpoint;
 mod ledger;
@@ -64,12 +65,12 @@ pub trait Observer {
 impl Observer for () {}
 
 impl<O: Observer + ?Sized> Observer for &mut O {
-    #[inline]
+    #[inline(always)]
     fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
         (**self).allocated(ledger, block, cause);
     }
 
-    #[inline]
+    #[inline(always)]
     fn freed(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
         (**self).freed(ledger, block, cause);
     }
@@ -86,13 +87,13 @@ impl<O: Observer + ?Sized> Observer for &mut O {
 
 /// Two observers share one pass; nest pairs for more.
 impl<A: Observer, B: Observer> Observer for (A, B) {
-    #[inline]
+    #[inline(always)]
     fn allocated(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
         self.0.allocated(ledger, block, cause);
         self.1.allocated(ledger, block, cause);
     }
 
-    #[inline]
+    #[inline(always)]
     fn freed(&mut self, ledger: &Ledger, block: &Block, cause: Cause) {
         self.0.freed(ledger, block, cause);
         self.1.freed(ledger, block, cause);
@@ -120,12 +121,7 @@ pub fn replay(trace: &dyn Trace, process: ProcessId, observer: impl Observer) ->
 /// Applies all of the events that `trace` has for the ledger's process, and returns the damage met.
 pub fn resume(trace: &dyn Trace, ledger: &mut Ledger, mut observer: impl Observer) -> Vec<Problem> {
     trace.read(ledger.process, &mut |events| {
-        for run in events.chunks(Ledger::RUN) {
-            ledger.prepare_for(run);
-            for event in run {
-                ledger.apply(event, &mut observer);
-            }
-        }
+        ledger.advance(events, &mut observer);
         observer.progressed(events.len() as u64);
         ControlFlow::Continue(())
     })
@@ -151,10 +147,7 @@ pub fn revisit(
     };
     if stop_here(&ledger).is_continue() {
         trace.read(process, &mut |events| {
-            events.iter().try_for_each(|event| {
-                ledger.apply(event, &mut ());
-                stop_here(&ledger)
-            })
+            ledger.advance_while(events, &mut (), |ledger, ()| stop_here(ledger))
         });
     }
 }

@@ -39,12 +39,8 @@ pub fn snapshots_at(
         if stops.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
     if stop_here(&ledger, &detail).is_continue() {
-        trace.read(process, &mut |events| {
-            events.iter().try_for_each(|event| {
-                ledger.apply(event, &mut detail);
-                stop_here(&ledger, &detail)
-            })
-        });
+        trace
+            .read(process, &mut |events| ledger.advance_while(events, &mut detail, &mut stop_here));
     }
 }
 

@@ -131,3 +131,14 @@ fn the_finding_gives_the_rate_the_line_and_the_steps_left() {
          room for about 35 more."
     );
 }
+
+#[test]
+fn a_path_that_an_executor_seldom_takes_is_no_outer_loop() {
+    let mut program = Program::host();
+    for request in 0..600 {
+        let path = if request % 30 == 7 { "stolen" } else { "queued" };
+        program.scratch(&format!("main/{path}/tokio::runtime::task::poll/serve/read"), KIB);
+        program.alloc(&format!("main/{path}/tokio::runtime::task::poll/serve/log"), 4 * KIB);
+    }
+    assert_eq!(program.growth()[0], ("log".to_owned(), 4 * KIB, 580));
+}

@@ -26,7 +26,7 @@ pub(super) fn per_step(page: &mut Page, subject: &Subject<'_>) {
         let title = format!("Growth per step in {} on {}", described.name, described.device);
         holders::list(page, subject, &title, rates, Rank::Bytes, subject.detail.top);
         let outlook = match profile.steps_left {
-            Some(left @ 1..) => format!("; there is room for about {} more", Count(left)),
+            Some(left @ 1..) => format!("; there is room for about {} more", Count::roughly(left)),
             _ => String::new(),
         };
         let (gained, count) = (Bytes(gained), Count(steps.count));

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use floodmark_analysis::holders::{Holder, Relation};
+use floodmark_analysis::holders::{Holder, Ownership, Relation};
 use floodmark_analysis::replay::{Held, Measure, Site};
 use floodmark_analysis::{Bytes, Count};
 use floodmark_format::{Pool, PoolId};
@@ -72,6 +72,20 @@ pub(super) fn at_peak(page: &mut Page, subject: &Subject<'_>, device: usize) {
     list(page, subject, "Live at the peak", held, Rank::Bytes, subject.detail.top);
 }
 
+/// Says how to get lines, if the largest site is in a Rust program's own code and has none.
+pub(super) fn suggest_lines(page: &mut Page, subject: &Subject<'_>) {
+    let ledger = &subject.answers.ledger;
+    let largest = ledger.sites().iter().max_by_key(|site| ledger.at_device_peak(site).bytes);
+    let mut frames = largest.into_iter().flat_map(|site| subject.catalog.stacks.frames(site.stack));
+    if frames
+        .find(|frame| Ownership::of(frame) == Ownership::User)
+        .is_some_and(|f| f.file.is_none())
+    {
+        page.section()
+            .line(DIM, "For lines, build with CARGO_PROFILE_RELEASE_DEBUG=line-tables-only.");
+    }
+}
+
 pub(super) fn at_end(page: &mut Page, subject: &Subject<'_>) {
     let held = counted(subject, Measure::End).map(|site| (site, site.live));
     list(page, subject, "Live at the end", held, Rank::Bytes, subject.detail.fewer());
@@ -81,7 +95,8 @@ pub(super) fn churn(page: &mut Page, subject: &Subject<'_>) {
     let counts_blocks = subject.answers.ledger.pools.iter().all(|pool| pool.counts_blocks());
     let rank = if counts_blocks { Rank::Blocks } else { Rank::Bytes };
     let held = counted(subject, Measure::Allocated).map(|site| (site, site.allocated));
-    list(page, subject, "Churn over the whole run", held, rank, subject.detail.fewer());
+    let title = if counts_blocks { "Churn, by allocations" } else { "Churn, by bytes" };
+    list(page, subject, title, held, rank, subject.detail.fewer());
 }
 
 /// The sites that can tell a figure, leaving out pools whose bytes a parent counts.

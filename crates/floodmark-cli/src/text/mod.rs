@@ -127,6 +127,7 @@ fn explain(page: &mut Page, subject: &Subject<'_>) {
         memory::beside_rss(page, subject);
     }
     findings(page, subject);
+    holders::suggest_lines(page, subject);
 }
 
 fn findings(page: &mut Page, subject: &Subject<'_>) {

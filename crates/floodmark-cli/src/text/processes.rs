@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use floodmark_analysis::{Bytes, Count, Nanos, ProcessProfile, Profile};
 use floodmark_format::{Catalog, Ending, Process, signal_name};
 
-use super::{BOLD, DIM, Detail, Page, Subject, or_unknown, shortened};
+use super::{BOLD, DIM, Detail, Page, Subject, or_unknown};
 
 fn highest_peak(answers: &ProcessProfile) -> Option<u64> {
     let ledger = &answers.ledger;
@@ -51,7 +51,7 @@ pub(super) fn table(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
             or_unknown(highest_peak(answers).map(Bytes)),
             or_unknown(answers.peak_rss_bytes().map(Bytes)),
             ending(process.ending),
-            shortened(&command(profile.catalog, process), 54),
+            command(profile.catalog, process, 54),
         ]);
     }
     page.table(&rows, &[3, 4]);
@@ -64,7 +64,7 @@ pub(super) fn introduce(page: &mut Page, Subject { catalog, process, answers, ..
     if process.command.is_empty() && process.pid.is_none() {
         return;
     }
-    page.heading(shortened(&command(catalog, process), 100));
+    page.heading(command(catalog, process, 100));
     let now = answers.ledger.now;
     let end_ns = process.end_ns.unwrap_or(now.time_ns);
     let duration = Nanos(end_ns.saturating_sub(process.start_ns));
@@ -94,7 +94,8 @@ pub fn ending(ending: Option<Ending>) -> String {
     }
 }
 
-pub fn command(catalog: &Catalog, process: &Process) -> String {
+/// A long command loses the folders of its paths first, and then its end.
+pub fn command(catalog: &Catalog, process: &Process, width: usize) -> String {
     let helped = process.helps.and_then(|lead| catalog.rank_of(lead));
     let role = match (process.rank, helped, process.forked) {
         (Some(rank), ..) => format!("(rank {rank}) "),
@@ -103,5 +104,15 @@ pub fn command(catalog: &Catalog, process: &Process) -> String {
         (.., true) => "(fork) ".to_owned(),
         _ => String::new(),
     };
-    role + &process.command.join(" ")
+    let fits = |line: &str| line.chars().count() <= width;
+    let whole = role.clone() + &process.command.join(" ");
+    if fits(&whole) {
+        return whole;
+    }
+    let words = process.command.iter().map(|word| match word.rsplit_once('/') {
+        Some((_, name)) if word.starts_with(['/', '.']) && !name.is_empty() => name,
+        _ => word,
+    });
+    let short = role + &words.collect::<Vec<_>>().join(" ");
+    if fits(&short) { short } else { short.chars().take(width - 1).chain(['…']).collect() }
 }

@@ -131,7 +131,7 @@ fn processes(members: &[Member<'_>]) -> Section {
         let level = member.device().map(|device| device.live).unwrap_or_default();
         let state =
             if followed.is_running { "running".into() } else { text::ending(process.ending) };
-        let mut command = text::command(catalog, process);
+        let mut command = text::command(catalog, process, 100);
         if let Some((path, name)) = process.command.first().zip(process.program()) {
             command = command.replacen(path, name, 1);
         }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::ahead::{self, BatchSink};
 use super::catalog::ProcessIds;
 use super::index::{Chunk, Index};
 use super::source::{SectionReader, Source};
@@ -11,12 +12,15 @@ use crate::{Event, EventSink, Problem};
 
 /// Small enough to stay in the first-level cache between the decoder and the sink.
 const BATCH: usize = 512;
+/// A shorter process is read before a second thread would have paid for itself.
+const LONG_EVENTS: u64 = 200_000;
 
 /// What the lanes of one read share.
 struct Context<'a> {
     sections: SectionReader<'a>,
     ids: &'a ProcessIds,
     rate: TickRate,
+    batch_len: usize,
     damaged_chunks: u64,
     first_damage: Option<String>,
 }
@@ -53,20 +57,23 @@ impl Cursor<'_> {
         cx: &mut Context<'_>,
     ) -> Stop {
         batch.extend(self.waiting.take());
-        while batch.len() < BATCH {
-            let Some(kind) = self.decoder.next(&self.bytes, cx.ids) else {
-                if self.load_chunk(cx) {
-                    continue;
-                }
+        while batch.len() < cx.batch_len {
+            let decoded = self.decoder.give_next(
+                &self.bytes,
+                cx.ids,
+                #[inline(always)]
+                |decoder, kind| {
+                    now_ns = now_ns.max(cx.rate.nanos(decoder.tick));
+                    batch.push(Event { time_ns: now_ns, thread: decoder.thread, kind });
+                },
+            );
+            if decoded.is_none() && !self.load_chunk(cx) {
                 return Stop::End;
-            };
-            now_ns = now_ns.max(cx.rate.nanos(self.decoder.tick));
-            let event = Event { time_ns: now_ns, thread: self.decoder.thread, kind };
-            if now_ns > limit_ns {
-                self.waiting = Some(event);
+            }
+            if decoded.is_some() && now_ns > limit_ns {
+                self.waiting = batch.pop();
                 break;
             }
-            batch.push(event);
         }
         Stop::Until(now_ns)
     }
@@ -99,9 +106,23 @@ pub(super) fn read(
     from_ns: u64,
     sink: &mut EventSink<'_>,
 ) -> Vec<Problem> {
+    let merge = |len, sink: &mut BatchSink<'_>| merge(source, index, ids, from_ns, len, sink);
+    let is_long = from_ns == 0 && index.event_count(ids.number) >= LONG_EVENTS;
+    let read_ahead = is_long.then(|| ahead::read(|sink| merge(ahead::BATCH, sink), sink));
+    read_ahead.flatten().unwrap_or_else(|| merge(BATCH, &mut |batch| sink(batch)))
+}
+
+fn merge(
+    source: &Source,
+    index: &Index,
+    ids: &ProcessIds,
+    from_ns: u64,
+    batch_len: usize,
+    sink: &mut BatchSink<'_>,
+) -> Vec<Problem> {
     let rate = index.header.tick_rate;
     let sections = SectionReader::new(source);
-    let mut cx = Context { sections, ids, rate, damaged_chunks: 0, first_damage: None };
+    let mut cx = Context { sections, ids, rate, batch_len, damaged_chunks: 0, first_damage: None };
     let mut cursors = Vec::new();
     let mut turns = BinaryHeap::new();
     for chunks in index.lanes_of(ids.number) {
@@ -113,7 +134,7 @@ pub(super) fn read(
         cursors.push(Cursor { chunks: chunks.iter(), bytes: Vec::new(), decoder, waiting: None });
     }
 
-    let mut batch = Vec::with_capacity(BATCH);
+    let mut batch = Vec::new();
     let mut turn = turns.pop();
     while let Some(Reverse((now_ns, lane))) = turn {
         let limit_ns = turns.peek().map_or(u64::MAX, |next| next.0.0);
@@ -129,9 +150,9 @@ pub(super) fn read(
             }
             Stop::End => turns.pop(),
         };
-        if batch.len() >= BATCH || turn.is_none() {
+        if batch.len() >= batch_len || turn.is_none() {
             ids.revisions.apply(&mut batch);
-            if sink(&batch).is_break() {
+            if sink(&mut batch).is_break() {
                 break;
             }
             batch.clear();

@@ -1,5 +1,6 @@
 //! Opens a recording. Damage yields what is readable and a list of problems, never an error.
 
+mod ahead;
 mod backlog;
 mod catalog;
 mod defined;

@@ -57,12 +57,24 @@ impl EventDecoder {
     /// The next event of `padded`, which ends in [`READ_AHEAD`] spare bytes.
     #[inline(always)]
     pub(crate) fn next(&mut self, padded: &[u8], ids: &impl IdMap) -> Option<EventKind> {
+        self.give_next(padded, ids, |_, kind| kind)
+    }
+
+    /// Hands the next event to `take`, from a call for each kind. Returned, it would go through
+    /// memory in small stores and large loads, which stall for as long as the decoding takes.
+    #[inline(always)]
+    pub(crate) fn give_next<R>(
+        &mut self,
+        padded: &[u8],
+        ids: &impl IdMap,
+        take: impl FnOnce(&Self, EventKind) -> R,
+    ) -> Option<R> {
         loop {
             let bytes: &[u8; READ_AHEAD + 1] = padded.get(self.at..)?.first_chunk()?;
             let head = bytes[0];
             if head < 0x80 && head & 0x0f != 0x0f {
                 match self.long(&padded[..padded.len() - READ_AHEAD], ids) {
-                    Some(kind) => return Some(kind),
+                    Some(kind) => return Some(take(self, kind)),
                     None => continue,
                 }
             }
@@ -75,17 +87,18 @@ impl EventDecoder {
             };
             let steps = field(address_bytes((head >> 4) & 3));
             self.address = self.address.wrapping_add(unzigzag(steps) << 4);
-            let (pool, address, tag) = (self.pool.unwrap_or_default(), self.address, self.tag);
-            let kind = if head < 0x80 {
-                EventKind::Free { pool, address }
-            } else {
-                let size = field(1 + usize::from((head >> 2) & 3));
-                let stack = ids.stack(field(1 + usize::from(head & 3)) as u32);
-                EventKind::Alloc(Allocation { pool, address, size, padding: 0, stack, tag })
-            };
+            let is_free = head < 0x80;
+            let size = if is_free { 0 } else { field(1 + usize::from((head >> 2) & 3)) };
+            let stack = if is_free { 0 } else { field(1 + usize::from(head & 3)) as u32 };
             self.at += len;
-            if self.pool.is_some() && self.at + READ_AHEAD <= padded.len() {
-                return Some(kind);
+            if let Some(pool) = self.pool.filter(|_| self.at + READ_AHEAD <= padded.len()) {
+                let (address, tag) = (self.address, self.tag);
+                if is_free {
+                    return Some(take(self, EventKind::Free { pool, address }));
+                }
+                let stack = ids.stack(stack);
+                let new = Allocation { pool, address, size, padding: 0, stack, tag };
+                return Some(take(self, EventKind::Alloc(new)));
             }
             self.met_damage = true;
         }

@@ -44,7 +44,7 @@ pub(super) fn walk<E>(
                 outcome = visit(ledger, change);
             }
         });
-        events.iter().for_each(|event| ledger.apply(event, &mut observer));
+        ledger.advance(events, &mut observer);
         if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });
     outcome.map(|()| ledger)
