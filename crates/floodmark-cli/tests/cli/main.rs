@@ -15,6 +15,7 @@ mod importing;
 mod joining;
 mod kills;
 mod launching;
+mod manual;
 mod processes;
 mod python;
 mod ranks;
