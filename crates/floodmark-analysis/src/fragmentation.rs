@@ -22,6 +22,7 @@ pub struct Fragmentation {
 impl Fragmentation {
     /// Measures disjoint `segments` against the ranges that blocks occupy, padding included.
     /// Both are sorted by start; blocks may overlap each other.
+    #[doc(hidden)]
     pub fn measure(
         segments: impl IntoIterator<Item = Range<u64>>,
         blocks: impl IntoIterator<Item = Range<u64>>,
@@ -37,7 +38,7 @@ impl Fragmentation {
     }
 
     /// Measures a pool in a replay, unless it lacks segments or addresses.
-    pub fn of(pool: &PoolLedger) -> Option<Self> {
+    pub(crate) fn of(pool: &PoolLedger) -> Option<Self> {
         if !pool.has_segments() || !pool.coverage.has(Coverage::ADDRESSES) {
             return None;
         }

@@ -29,17 +29,6 @@ impl Histogram {
         self.0.iter().fold(0, |sum, &count| sum.saturating_add(count))
     }
 
-    /// The least bucket limit that covers this share of the values, such as 0.5 for the median.
-    pub fn quantile(&self, share: f64) -> Option<u64> {
-        let wanted = self.count() as f64 * share.clamp(0.0, 1.0);
-        let mut seen = 0u64;
-        let reached = self.buckets().find(|bucket| {
-            seen = seen.saturating_add(bucket.count);
-            seen as f64 >= wanted
-        });
-        reached.map(|bucket| bucket.up_to)
-    }
-
     #[doc(hidden)]
     #[inline]
     pub fn add(&mut self, value: u64, count: u64) {

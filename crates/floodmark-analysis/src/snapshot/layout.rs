@@ -50,7 +50,7 @@ impl PoolSnapshot {
     }
 
     /// The live blocks that begin inside another.
-    pub fn overlapping_blocks(&self) -> impl Iterator<Item = &LiveBlock> {
+    pub(crate) fn overlapping_blocks(&self) -> impl Iterator<Item = &LiveBlock> {
         let mut covered_to = 0;
         self.blocks.iter().filter(move |block| {
             block.extent().filter(|extent| !extent.is_empty()).is_some_and(|extent| {

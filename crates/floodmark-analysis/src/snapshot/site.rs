@@ -114,8 +114,7 @@ impl Frame {
         Self { function, file, line }
     }
 
-    #[doc(hidden)]
-    pub fn to_model(&self) -> floodmark_format::Frame {
+    fn to_model(&self) -> floodmark_format::Frame {
         floodmark_format::Frame {
             function: self.function.as_deref().map(Into::into),
             file: self.file.as_deref().map(Into::into),
