@@ -48,12 +48,6 @@ fn trace_of(
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     /// Each step frees its address if that is live, and otherwise allocates there.
     #[test]
     fn peaks_and_their_holders_are_exact(

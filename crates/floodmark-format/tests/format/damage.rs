@@ -2,7 +2,7 @@ use floodmark_format::wire::{ChunkData, Header, LaneId};
 use floodmark_format::*;
 use proptest::prelude::*;
 
-use crate::{read, seeded, write};
+use crate::{read, write};
 
 fn frees(count: u64) -> Vec<Event> {
     let free = |n| EventKind::Free { pool: PoolId(0), address: n * n * 16 };
@@ -68,7 +68,7 @@ fn records_and_fields_of_a_later_minor_version_are_skipped() {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig::with_cases(128))]
 
     #[test]
     fn nonsense_with_a_good_checksum_still_yields_ordered_events(

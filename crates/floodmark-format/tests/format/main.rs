@@ -48,12 +48,3 @@ fn read(bytes: Vec<u8>) -> Result<(Vec<Event>, Vec<Problem>), OpenError> {
     }
     Ok((events, problems))
 }
-
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 128,
-        ..Default::default()
-    }
-}

@@ -2,7 +2,7 @@ use floodmark_format::wire::{Header, LaneId};
 use floodmark_format::*;
 use proptest::prelude::*;
 
-use crate::{IDS, read, seeded, write};
+use crate::{IDS, read, write};
 
 /// Values of every width, so that each length of each short form is met.
 fn number() -> impl Strategy<Value = u64> {
@@ -63,7 +63,7 @@ fn kind() -> impl Strategy<Value = EventKind> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig::with_cases(128))]
 
     #[test]
     fn lanes_read_back_merged_by_time(

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 use crate::model::{Step, program, reported_sites};
-use crate::{figures, fixture, refusal, report, seeded};
+use crate::{figures, fixture, refusal, report};
 
 /// Saves rows as a spreadsheet might.
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ impl Style {
 }
 
 proptest! {
-    #![proptest_config(seeded(100))]
+    #![proptest_config(ProptestConfig::with_cases(100))]
 
     #[test]
     fn tensorlogic_in_any_style(program in program(), style in style()) {

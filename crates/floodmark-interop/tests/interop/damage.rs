@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::{fixture, report_on, seeded};
+use crate::{fixture, report_on};
 
 const FIXTURES: &[&str] = &[
     "protocol-2.pickle",
@@ -20,7 +20,7 @@ const FIXTURES: &[&str] = &[
 ];
 
 proptest! {
-    #![proptest_config(seeded(2000))]
+    #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
     fn a_damaged_file_is_refused_in_printable_words_or_adds_up(

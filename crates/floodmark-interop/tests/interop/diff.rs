@@ -5,8 +5,6 @@ use floodmark_analysis::diff::{Diff, DiffReport};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::seeded;
-
 /// A DHAT file whose sites each hold one block, under frames given innermost first.
 fn run(sites: &[(Vec<String>, u64)]) -> String {
     let mut frames = Vec::new();
@@ -40,7 +38,7 @@ fn site(frames: &[&str], bytes: u64) -> (Vec<String>, u64) {
 }
 
 proptest! {
-    #![proptest_config(seeded(100))]
+    #![proptest_config(ProptestConfig::with_cases(100))]
 
     /// Sites stand on neighbouring lines, so after the shift each is on another's old line.
     #[test]

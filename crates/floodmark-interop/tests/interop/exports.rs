@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use crate::model::{Block, Program, Step, program, reported_sites};
-use crate::{figures, fixture, report, report_on, seeded};
+use crate::{figures, fixture, report, report_on};
 
 fn written<T>(
     trace: &dyn Trace,
@@ -25,7 +25,7 @@ fn blocks_csv(trace: &dyn Trace) -> String {
 }
 
 proptest! {
-    #![proptest_config(seeded(100))]
+    #![proptest_config(ProptestConfig::with_cases(100))]
 
     #[test]
     fn pprof_and_snapshots_read_back_the_same(program in program()) {

@@ -5,7 +5,7 @@ use std::io::Write;
 use proptest::prelude::*;
 
 use crate::model::{Program, SITES, program, reported_sites};
-use crate::{figures, fixture, report, seeded};
+use crate::{figures, fixture, report};
 
 fn interpreted(program: &Program, version: u32) -> String {
     let mut lines = vec![format!("v 10400 {version}")];
@@ -30,7 +30,7 @@ fn interpreted(program: &Program, version: u32) -> String {
 }
 
 proptest! {
-    #![proptest_config(seeded(100))]
+    #![proptest_config(ProptestConfig::with_cases(100))]
 
     #[test]
     fn every_version_replays_to_the_programs_figures(program in program(), version in 0..4u32) {

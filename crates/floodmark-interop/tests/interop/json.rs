@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::model::{Program, SITES, program, reported_sites};
-use crate::{figures, fixture, report, seeded};
+use crate::{figures, fixture, report};
 
 /// A trace of the steps from `first` on, less those that `unseen` picks.
 fn profiler_trace(program: &Program, first: usize, unseen: impl Fn(usize) -> bool) -> Vec<Value> {
@@ -22,7 +22,7 @@ fn profiler_trace(program: &Program, first: usize, unseen: impl Fn(usize) -> boo
 }
 
 proptest! {
-    #![proptest_config(seeded(100))]
+    #![proptest_config(ProptestConfig::with_cases(100))]
 
     #[test]
     fn a_profile_that_begins_mid_run_counts_what_was_there(program in program(), first: prop::sample::Index) {

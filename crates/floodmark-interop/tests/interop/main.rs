@@ -17,7 +17,6 @@ use std::path::PathBuf;
 use floodmark_analysis::Profile;
 use floodmark_analysis::report::Report;
 use floodmark_format::Trace;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
 fn fixture(name: &str) -> Vec<u8> {
@@ -40,8 +39,4 @@ fn refusal(file: impl std::io::Read) -> String {
 /// The first pool's allocations, peak and end.
 fn figures(report: &Value) -> [Option<u64>; 3] {
     ["allocations", "peak_bytes", "end_bytes"].map(|figure| report["pools"][0][figure].as_u64())
-}
-
-fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() }
 }

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::model::{Program, program, reported_sites};
-use crate::{figures, fixture, report, seeded};
+use crate::{figures, fixture, report};
 
 /// Pickles plain data in the simplest way, one item at a time or all at once.
 fn pickle(value: &Value, singly: bool, out: &mut Vec<u8>) {
@@ -61,7 +61,7 @@ fn snapshot(program: &Program, lost: usize) -> Value {
 }
 
 proptest! {
-    #![proptest_config(seeded(100))]
+    #![proptest_config(ProptestConfig::with_cases(100))]
 
     #[test]
     fn the_state_before_a_history_is_rebuilt(program in program(), lost: prop::sample::Index, singly: bool) {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use floodmark::snapshot::{Holding, Misuse, PoolSnapshot, Site};
 use floodmark::{Block, Kind, Level, Pool, Profiler};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::recordings::{Memory, csv_peaks, replay};
 
@@ -249,8 +248,6 @@ fn run(calls: &[(usize, Call)], history: usize) {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
-
     #[test]
     fn figures_files_and_timelines_agree_with_the_model(
         calls in prop::collection::vec(call(), 1..200),

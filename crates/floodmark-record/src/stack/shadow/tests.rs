@@ -61,12 +61,6 @@ impl Model {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn every_walk_gives_the_true_stack(
         steps in prop::collection::vec((0..6usize, prop::collection::vec((1..6u64, 0..4u64), 0..4)), 1..400),
