@@ -9,7 +9,10 @@ use super::Lane;
 use crate::Pages;
 use crate::pages::Zeroed;
 
-const ENTRY_BITS: u32 = 15;
+const FIRST_ENTRIES: usize = 1 << 15;
+/// 8 MiB.
+const MOST_ENTRIES: usize = 1 << 19;
+const VACANT: u64 = 0;
 
 /// Turns the calling thread's native stack into its whole one.
 type Interpreter = fn(&mut Lane, StackId) -> StackId;
@@ -35,21 +38,78 @@ struct Entry {
 // SAFETY: integers.
 unsafe impl Zeroed for Entry {}
 
-/// A cache by hash. A stack that drops out is defined again, and the reader merges the two.
+/// Stacks by hash. None pushes another out, since two that took turns would be defined at every
+/// turn, and a bounded recording keeps every definition. A table that cannot grow starts again,
+/// and the reader merges the stacks that are then defined twice.
 #[derive(Default)]
-pub(super) struct Memo(Option<Pages<Entry>>);
+pub(super) struct Memo {
+    /// At most half full, so a probe always ends.
+    entries: Option<Pages<Entry>>,
+    used: usize,
+}
 
+/// Where `key` is, or would go.
 #[inline(always)]
-fn index(key: u64) -> usize {
-    (key >> (u64::BITS - ENTRY_BITS)) as usize
+fn place(entries: &[Entry], key: u64) -> usize {
+    let mut index = (((key >> 32) * entries.len() as u64) >> 32) as usize;
+    while entries.get(index).is_some_and(|entry| entry.key != key && entry.key != VACANT) {
+        index = (index + 1) & (entries.len() - 1);
+    }
+    index
+}
+
+fn put(entries: &mut [Entry], new: Entry) {
+    let index = place(entries, new.key);
+    if let Some(entry) = entries.get_mut(index) {
+        *entry = new;
+    }
+}
+
+impl Memo {
+    #[inline(always)]
+    fn recall(&self, key: u64) -> Option<StackId> {
+        let entries = self.entries.as_deref()?;
+        let entry = entries.get(place(entries, key))?;
+        (entry.key == key).then_some(entry.stack)
+    }
+
+    fn keep(&mut self, new: Entry) {
+        if 2 * self.used >= self.capacity() {
+            self.make_room();
+        }
+        if let Some(entries) = self.entries.as_deref_mut() {
+            put(entries, new);
+            self.used += 1;
+        }
+    }
+
+    fn capacity(&self) -> usize {
+        self.entries.as_ref().map_or(0, |entries| entries.len())
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        let wanted = FIRST_ENTRIES.max(4 * self.capacity());
+        if wanted <= MOST_ENTRIES
+            && let Some(mut larger) = Pages::<Entry>::new(wanted)
+        {
+            let old: &[Entry] = self.entries.as_deref().unwrap_or_default();
+            for &entry in old.iter().filter(|entry| entry.key != VACANT) {
+                put(&mut larger, entry);
+            }
+            self.entries = Some(larger);
+        } else if let Some(entries) = &mut self.entries {
+            entries.clear();
+            self.used = 0;
+        }
+    }
 }
 
 impl Lane {
     /// The stack that was last kept under a well-mixed `key`, unless it has dropped out.
     #[inline(always)]
     pub fn recall_stack(&self, key: u64) -> Option<StackId> {
-        let entry = self.memo.0.as_ref()?.get(index(key))?;
-        (entry.key == key).then_some(entry.stack)
+        self.memo.recall(key)
     }
 
     /// Defines a stack and keeps it under `key`. `callers` may come from another lane.
@@ -67,11 +127,22 @@ impl Lane {
 
     /// Keeps a stack that is defined already under `key`.
     pub fn keep_id(&mut self, key: u64, stack: StackId) {
-        if self.memo.0.is_none() {
-            self.memo.0 = Pages::new(1 << ENTRY_BITS);
-        }
-        if let Some(entry) = self.memo.0.as_mut().and_then(|entries| entries.get_mut(index(key))) {
-            *entry = Entry { key, stack };
-        }
+        self.memo.keep(Entry { key, stack });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_stack_drops_out_until_the_largest_table_starts_again() {
+        let key = |id: u32| u64::from(id).pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let (mut memo, most) = (Memo::default(), MOST_ENTRIES as u32 / 2);
+        (1..=most).for_each(|id| memo.keep(Entry { key: key(id), stack: StackId(id) }));
+        assert!((1..=most).all(|id| memo.recall(key(id)) == Some(StackId(id))));
+
+        memo.keep(Entry { key: key(most + 1), stack: StackId(1) });
+        assert_eq!([1, most + 1].map(|id| memo.recall(key(id))), [None, Some(StackId(1))]);
     }
 }
