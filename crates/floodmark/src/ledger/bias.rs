@@ -67,11 +67,14 @@ impl Bias {
     /// Waits until no other thread can be in a shard without its lock. Every shard must be held.
     pub fn take_back(&self) {
         let owner = self.owner.load(Relaxed);
-        if owner == NOBODY || owner / SEATS == sync::thread_key() {
+        if owner == NOBODY {
             return;
         }
-        self.owner.store(NOBODY, Relaxed);
-        sync::heavy_fence();
+        if owner / SEATS != sync::thread_key() {
+            self.owner.store(NOBODY, Relaxed);
+            sync::heavy_fence();
+        }
+        // The owner waits too, as on a lock, or a user's clock or stream could enter a shard twice.
         let mut tries = 0u32;
         while self.is_busy[(owner % SEATS) as usize].load(Acquire) {
             sync::back_off(tries);
