@@ -110,7 +110,7 @@ fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
 /// Reruns this script when a source file listed in Cargo's dependency file changes.
 fn watch_sources(dependency_file: &Path) -> Result<()> {
     let rule = fs::read_to_string(dependency_file)?.replace("\\ ", "\0");
-    for source in rule.split_whitespace().skip(1) {
+    for source in rule.split_whitespace().skip(1).filter(|path| !path.ends_with("wrapper/lib.rs")) {
         println!("cargo::rerun-if-changed={}", source.replace('\0', " "));
     }
     Ok(())

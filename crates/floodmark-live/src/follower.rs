@@ -100,6 +100,11 @@ impl Follower {
         }
     }
 
+    /// Tells a process from every other of the recording, in this poll or any other.
+    pub fn number_of(&self, process: &Followed) -> u32 {
+        self.tail.number_of(process.ledger.process)
+    }
+
     /// The names behind the ids.
     pub fn catalog(&self) -> &Catalog {
         self.tail.catalog()

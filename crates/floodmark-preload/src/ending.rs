@@ -73,7 +73,12 @@ unsafe extern "C" fn wait4(
     let status = if status.is_null() { &raw mut own_status } else { status };
     // SAFETY: the program's own call, which sets the status when it returns a pid.
     let (child, status) = unsafe {
-        let child = (real.wait4)(pid, status, options, usage);
+        // Before glibc 2.31, a thread can be cancelled only in `waitpid`.
+        let child = if usage.is_null() {
+            (real.waitpid)(pid, status, options)
+        } else {
+            (real.wait4)(pid, status, options, usage)
+        };
         (child, (child > 0).then(|| *status))
     };
     match status {

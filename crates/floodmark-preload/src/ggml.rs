@@ -27,8 +27,8 @@ const PLACE_TENSOR: &CStr = c"ggml_backend_tensor_alloc";
 /// Where a tensor holds its extents, innermost first.
 const EXTENTS: usize = 16;
 const USAGE_COMPUTE: c_int = 2;
-/// Backends that hide their addresses give each buffer one base, below this.
-const LOWEST_ADDRESS: u64 = 1 << 16;
+/// Backends that hide their addresses give each buffer one base, outside these.
+const REAL_ADDRESSES: std::ops::Range<u64> = 1 << 16..1 << 56;
 
 functions_of! {
     Api {
@@ -177,7 +177,7 @@ impl Book {
             (owned((api.buffer_name)(buffer)), (api.buffer_base)(buffer), (api.buffer_size)(buffer))
         };
         let address =
-            if base < LOWEST_ADDRESS { MADE_UP.fetch_add(1 << 40, Relaxed) } else { base };
+            if REAL_ADDRESSES.contains(&base) { base } else { MADE_UP.fetch_add(1 << 40, Relaxed) };
         let pool = self.pool(lane, &name);
         let tick = lane.exact_now();
         lane.event(
@@ -194,7 +194,7 @@ impl Book {
         self.buffers.insert(buffer, Buffer { pool, base, address, size, blocks: BTreeMap::new() });
     }
 
-    /// Buffers have names such as `CPU`, `CPU_Mapped`, `CUDA0` and `Vulkan_Host`.
+    /// Buffers have names such as `CPU`, `CPU_Mapped`, `CUDA0`, `Vulkan_Host` and `OpenCL`.
     fn pool(&mut self, lane: &mut Lane, buffer_name: &str) -> PoolId {
         let backend = buffer_name.trim_end_matches(|c: char| c.is_ascii_digit());
         let (device, kind, parent) = match buffer_name[backend.len()..].parse::<u32>() {
@@ -206,7 +206,10 @@ impl Book {
             _ if backend.ends_with("_Host") => {
                 (Pool::CPU.to_owned(), MemoryKind::Pinned, Some(HEAP))
             }
-            _ => (Pool::CPU.to_owned(), MemoryKind::Host, Some(HEAP)),
+            _ if ["CPU", "AMX", "BLAS"].iter().any(|host| backend.starts_with(host)) => {
+                (Pool::CPU.to_owned(), MemoryKind::Host, Some(HEAP))
+            }
+            _ => (backend.to_lowercase(), MemoryKind::Device, None),
         };
         *self.pools.entry((device, kind)).or_insert_with_key(|(device, _)| {
             let (id, coverage) = (new_pool_id(), Coverage::BLOCKS.without(Coverage::FAILURES));

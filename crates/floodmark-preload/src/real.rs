@@ -13,8 +13,16 @@ pub(crate) type Strings = *const *const c_char;
 /// # Safety
 /// `F` must be the symbol's function type.
 pub(crate) unsafe fn next<F>(name: &CStr) -> Option<F> {
-    // SAFETY: the name ends in a zero byte, and the caller vouches for the type.
-    unsafe { std::mem::transmute_copy(&libc::dlsym(libc::RTLD_NEXT, name.as_ptr())) }
+    // SAFETY: the names end in a zero byte, and the caller vouches for the type.
+    unsafe {
+        let of_version = |tag: &CStr| libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), tag.as_ptr());
+        let mut found = libc::dlsym(libc::RTLD_NEXT, name.as_ptr());
+        // Before glibc 2.36 that is the oldest version, which hands unknown files to the shell.
+        if name.to_bytes().starts_with(b"posix_spawn") && found == of_version(c"GLIBC_2.2.5") {
+            found = of_version(c"GLIBC_2.15");
+        }
+        std::mem::transmute_copy(&found)
+    }
 }
 
 macro_rules! functions {
@@ -56,6 +64,7 @@ functions! {
     fexecve(c_int, Strings, Strings) -> c_int;
     posix_spawn(*mut pid_t, *const c_char, *const posix_spawn_file_actions_t, *const posix_spawnattr_t, Strings, Strings) -> c_int;
     posix_spawnp(*mut pid_t, *const c_char, *const posix_spawn_file_actions_t, *const posix_spawnattr_t, Strings, Strings) -> c_int;
+    waitpid(pid_t, *mut c_int, c_int) -> pid_t;
     wait4(pid_t, *mut c_int, c_int, *mut rusage) -> pid_t;
     waitid(libc::idtype_t, libc::id_t, *mut siginfo_t, c_int) -> c_int;
     _exit(c_int) -> ();

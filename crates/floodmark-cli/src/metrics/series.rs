@@ -17,7 +17,7 @@ const OTHER: &str = "other";
 
 /// Keyed by the position of the family, and the labels as they are written.
 type Series = BTreeMap<(usize, String), u64>;
-type ProcessKey = (ProcessId, Option<u32>);
+type ProcessKey = u32;
 
 #[derive(Default)]
 pub(super) struct Registry {
@@ -46,8 +46,7 @@ impl Registry {
         let (catalog, mut all) = (follower.catalog(), Series::new());
         let mut gone = std::mem::take(&mut self.ended);
         for process in follower.processes() {
-            let id = process.ledger.process;
-            let key = (id, catalog.processes[id.index()].pid);
+            let key = follower.number_of(process);
             if self.retired_keys.contains(&key) {
                 continue;
             }

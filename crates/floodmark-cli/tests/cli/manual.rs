@@ -42,7 +42,8 @@ fn the_readmes_commands_work() {
     let readme = fs::read_to_string(page("README.md")).unwrap();
     let blocks = readme.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let commands = blocks.flat_map(str::lines).filter_map(|line| {
-        line.strip_prefix("cargo run --release -p floodmark-cli --").or(line.strip_prefix("floodmark"))
+        line.strip_prefix("cargo run --release -p floodmark-cli --")
+            .or(line.strip_prefix("floodmark"))
     });
     let outputs = commands.map(|rest| succeed(&mut sandbox.shell(&format!("$FLOODMARK{rest}"))));
     let outputs: Vec<_> = outputs.map(|output| text(&output.stdout)).collect();

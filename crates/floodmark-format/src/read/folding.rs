@@ -60,7 +60,9 @@ impl Folding {
         let earlier = backlog.manifest.as_ref().map_or(0, |manifest| manifest.until_tick);
         let horizon = horizon.min(backlog.watermark).max(earlier);
         backlog.header.tick_rate = TickRate(TICK_NS << 32);
-        let portion = backlog.take(&source, horizon);
+        let mut portion = backlog.take(&source, horizon);
+        // The library does not record the thread that folds, but would record one that it started.
+        (portion.digests.reads_ahead, portion.latest.reads_ahead) = (false, false);
         Ok(Self { source, backlog, portion, horizon, chunk_bytes })
     }
 

@@ -33,11 +33,13 @@ pub(super) struct Index {
     pub(super) header: Header,
     /// Each lane's chunks, in sequence.
     pub(super) lanes: BTreeMap<LaneId, Vec<Chunk>>,
+    /// Whether a second thread may decode it.
+    pub(super) reads_ahead: bool,
 }
 
 impl Index {
     pub(super) fn new(header: Header) -> Self {
-        Self { header, lanes: BTreeMap::new() }
+        Self { header, lanes: BTreeMap::new(), reads_ahead: true }
     }
 
     pub(super) fn lanes_of(&self, process: u32) -> impl Iterator<Item = &[Chunk]> {

@@ -108,7 +108,8 @@ pub(super) fn read(
 ) -> Vec<Problem> {
     let merge = |len, sink: &mut BatchSink<'_>| merge(source, index, ids, from_ns, len, sink);
     let is_long = from_ns == 0 && index.event_count(ids.number) >= LONG_EVENTS;
-    let read_ahead = is_long.then(|| ahead::read(|sink| merge(ahead::BATCH, sink), sink));
+    let read_ahead =
+        (is_long && index.reads_ahead).then(|| ahead::read(|sink| merge(ahead::BATCH, sink), sink));
     read_ahead.flatten().unwrap_or_else(|| merge(BATCH, &mut |batch| sink(batch)))
 }
 

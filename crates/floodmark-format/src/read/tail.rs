@@ -112,6 +112,11 @@ impl Tail {
                 || self.backlog.active.contains(&self.loader.ids[process.index()].number))
     }
 
+    /// A process's number in the file, which outlasts its id.
+    pub fn number_of(&self, process: ProcessId) -> u32 {
+        self.loader.ids[process.index()].number
+    }
+
     /// Frees what is kept for a process that has ended. It must not be read again.
     pub fn forget(&mut self, process: ProcessId) {
         let number = self.loader.forget(process);

@@ -60,3 +60,12 @@ fn a_file_cut_short_is_read_as_far_as_it_goes() {
     assert_eq!(report["complete"], false);
     assert_eq!(figures(&report)[0], Some(8));
 }
+
+#[test]
+fn a_command_line_may_hold_newlines() {
+    let plain = interpreted(&Program(Vec::new()), 3);
+    let command = "X python -c a=1\ns = 2\n\nprint(s)\nI 1000 5e26b9\n";
+    let report = report(plain.replacen('\n', &format!("\n{command}"), 1));
+    let expected = ["python", "-c", "a=1", "s", "=", "2", "print(s)"];
+    assert_eq!(report["processes"][0]["command"], serde_json::json!(expected));
+}

@@ -18,6 +18,8 @@ use self::trace::{Change, HeaptrackTrace, Tick};
 use super::limits::{EVENTS, HEAPTRACK_EVENTS, STACKS};
 use super::{ImportError, Result, quoted, text};
 
+/// heaptrack reads no more of it.
+const MOST_COMMAND_BYTES: usize = 4096;
 const NEWEST_VERSION: u64 = 3;
 
 pub(super) fn recognise(head: &[u8]) -> bool {
@@ -36,6 +38,8 @@ struct Reader {
     /// Only raw files and the oldest version have pointers.
     class_ids: HashMap<(u64, StackId), u32>,
     pointers: HashMap<u64, u32>,
+    /// How much more there may be of a command line, whose own newlines are written as they are.
+    command_room: Option<usize>,
     attached: bool,
     has_footer: bool,
 }
@@ -64,9 +68,20 @@ pub(super) fn read(reader: impl Read) -> Result<HeaptrackTrace> {
     Ok(reader.finish(cut))
 }
 
+/// The page size and the number of pages follow the command line.
+fn ends_command(line: &[u8]) -> bool {
+    let is_number = |byte: &u8| byte.is_ascii_hexdigit() || *byte == b' ';
+    line.strip_prefix(b"I ").is_some_and(|rest| rest.iter().all(is_number))
+}
+
 impl Reader {
     #[inline]
     fn take(&mut self, line: &[u8]) -> Option<()> {
+        if let Some(room) = self.command_room.take().filter(|_| !ends_command(line)) {
+            self.command_room = Some(room.checked_sub(line.len() + 1)?);
+            self.add_to_command(line);
+            return Some(());
+        }
         let Some((&letter, rest)) = line.split_first() else { return Some(()) };
         let mut fields = Fields::new(rest);
         let has_pointers = self.version == 0 || self.symbols.is_raw;
@@ -100,8 +115,9 @@ impl Reader {
             }
             b'I' => self.page_bytes = Some(fields.number()?),
             b'X' => {
-                self.process.command =
-                    text::decode(rest).split_whitespace().map(Into::into).collect();
+                self.process.command.clear();
+                self.add_to_command(rest);
+                self.command_room = (self.version > 0).then_some(MOST_COMMAND_BYTES);
             }
             b'v' => {
                 // One prerelease gave its format's version no field of its own.
@@ -115,6 +131,10 @@ impl Reader {
             _ => return None,
         }
         Some(())
+    }
+
+    fn add_to_command(&mut self, words: &[u8]) {
+        self.process.command.extend(text::decode(words).split_whitespace().map(Into::into));
     }
 
     fn allocate_pointer(&mut self, mut fields: Fields<'_>) -> Option<()> {

@@ -55,9 +55,14 @@ struct Properties {
 
 pub(super) unsafe fn create(call: &Call) -> i32 {
     const ON_DEVICE: u32 = 1;
+    /// Its location has the device in its first byte.
+    const IN_LOCALITY_DOMAIN: u32 = 6;
     // SAFETY: as in `cuda.h`.
     let place = match unsafe { call.read(2) } {
         Some(Properties { location_type: ON_DEVICE, location, .. }) => Place::Device(location),
+        Some(Properties { location_type: IN_LOCALITY_DOMAIN, location, .. }) => {
+            Place::Device(location & 0xff)
+        }
         Some(_) => Place::Pinned,
         None => return call.forward(),
     };
