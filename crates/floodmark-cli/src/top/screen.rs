@@ -131,10 +131,6 @@ fn processes(members: &[Member<'_>]) -> Section {
         let level = member.device().map(|device| device.live).unwrap_or_default();
         let state =
             if followed.is_running { "running".into() } else { text::ending(process.ending) };
-        let mut command = text::command(catalog, process, 100);
-        if let Some((path, name)) = process.command.first().zip(process.program()) {
-            command = command.replacen(path, name, 1);
-        }
         [
             or_unknown(process.pid),
             Bytes(level.bytes).to_string(),
@@ -142,7 +138,7 @@ fn processes(members: &[Member<'_>]) -> Section {
             member.device().map_or(String::new(), |device| device.name.clone()),
             state,
             or_unknown(followed.ledger.gauge(Gauge::Rss).map(Bytes)),
-            shortened(&command, 100),
+            text::command(catalog, process, 60),
         ]
     };
     Section::new(["pid", "live", "peak", "on", "state", "RSS", "command"], members.iter().map(row))

@@ -1,7 +1,9 @@
 //! The manual says what the command does.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 
 use crate::support::{Sandbox, succeed, text};
 
@@ -45,10 +47,33 @@ fn the_readmes_commands_work() {
         line.strip_prefix("cargo run --release -p floodmark-cli --")
             .or(line.strip_prefix("floodmark"))
     });
-    let outputs = commands.map(|rest| succeed(&mut sandbox.shell(&format!("$FLOODMARK{rest}"))));
-    let outputs: Vec<_> = outputs.map(|output| text(&output.stdout)).collect();
-    assert!(outputs.len() >= 3, "{outputs:?}");
-    assert!(outputs[0].contains("Growth per step in heap on cpu: 32.00 KiB"), "{}", outputs[0]);
+    let output = |rest: &str| {
+        let mut command = sandbox.shell(&format!("exec $FLOODMARK{rest}"));
+        if rest.starts_with(" view") {
+            first_line(&mut command)
+        } else {
+            text(&succeed(&mut command).stdout)
+        }
+    };
+    let [demo, _, report, view] = &commands.map(output).collect::<Vec<_>>()[..] else {
+        panic!("the README's commands have changed");
+    };
+    assert!(report.contains("Live at the peak") && view.contains("http://127.0.0.1:"), "{view}");
+    let sample = readme.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
+    // Lines and block counts move with the source and the C library; sizes do not.
+    for line in sample.lines() {
+        let start: String = line.chars().take(27).collect();
+        assert!(demo.contains(&start), "{start} is not in {demo}");
+    }
+}
+
+/// Of a command that runs until it is stopped.
+fn first_line(command: &mut Command) -> String {
+    command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    line.unwrap().unwrap()
 }
 
 #[test]
