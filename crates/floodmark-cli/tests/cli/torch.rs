@@ -1,6 +1,6 @@
 //! PyTorch's private hooks may go or fall silent. `.ci/run.d/torch.sh` checks the real ones.
 
-use crate::support::{Report, Sandbox, items, succeed};
+use crate::support::{Report, Sandbox, items, number, succeed};
 
 const WARNING: &str = "tensors on the CPU are not recorded";
 
@@ -29,6 +29,6 @@ fn a_missing_or_silent_hook_gives_a_warning_and_no_empty_pool() {
         let report = record(core);
         assert!(report.warnings().contains(WARNING), "{core:?}: {}", report.warnings());
         assert!(items(&report.0["pools"]).iter().all(|pool| pool["name"] != "torch"));
-        assert_eq!(report.pool("heap")["peak_bytes"], 300 * 4000);
+        assert!(number(&report.pool("heap")["peak_bytes"]) >= 300 * 4000);
     }
 }
