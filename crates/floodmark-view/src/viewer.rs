@@ -51,7 +51,7 @@ pub struct Options<'a> {
 impl<'a> Options<'a> {
     /// No cache, and spans that replay in a few hundredths of a second.
     pub fn new(progress: &'a AtomicU64) -> Self {
-        Self { cache: None, progress, span_events: 1 << 18 }
+        Self { cache: None, progress, span_events: 1 << 17 }
     }
 }
 

@@ -56,7 +56,8 @@ impl Program {
     fn stack(&mut self, site: &str) -> StackId {
         let stacks = &mut self.trace.catalog.stacks;
         site.split('/').fold(StackId::EMPTY, |callers, frame| {
-            let (function, line) = frame.split_once(':').filter(|_| !frame.contains("::")).unwrap_or((frame, "1"));
+            let (function, line) =
+                frame.split_once(':').filter(|_| !frame.contains("::")).unwrap_or((frame, "1"));
             let frame = stacks.intern_frame(Frame {
                 function: Some(function.into()),
                 file: Some("app.c".into()),
