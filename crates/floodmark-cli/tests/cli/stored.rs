@@ -45,3 +45,20 @@ fn a_folded_recording_of_version_1_0() {
     assert_eq!(heap["ooms"][0]["verdict"], "too-big");
     assert_eq!(report.pool("torch")["fragmentation"]["free_bytes"], 45_095);
 }
+
+/// Rank 1 of a job: a shell that runs `cuda_calls.c` on the stand-in driver, `future_torch.c`, and
+/// a Python script whose second line makes a buffer of 3 MiB.
+#[test]
+fn a_recording_of_version_1_0_with_devices_tensors_and_python() {
+    let report = open("1.0-devices.fmk");
+    let python = &report.0["processes"][3];
+    assert!(report.0["complete"] == true && python["rank"] == 1 && python["job"] == "demo");
+    let peaks =
+        ["cuda", "cuda-managed", "cuda-pinned"].map(|name| &report.pool(name)["peak_bytes"]);
+    assert_eq!(peaks, [39 << 20, 3 << 20, 64 << 20]);
+    assert_eq!(report.ledger("cuda:0")["kernels"][0]["name"], "tile");
+    let tensors = &report.pool("torch")["tensors"][0];
+    assert!(tensors["shape"][0] == 1000 && tensors["blocks_at_peak"] == 300, "{tensors}");
+    let buffer = items(&report.sites(&["load"])[0]["stack"]);
+    assert!(buffer.iter().any(|frame| frame["kind"] == "python" && frame["line"] == 2));
+}
