@@ -10,8 +10,8 @@ use super::prefetch::prefetch;
 use super::{Block, SiteId};
 
 const WAYS: usize = 7;
-/// The table doubles when its buckets hold this many blocks for every two.
-const MOST_IN_TWO_BUCKETS: usize = 9;
+/// The table doubles when its buckets hold this many blocks on average.
+const MOST_IN_A_BUCKET: usize = 5;
 const VACANT: Block = Block {
     pool: PoolId(0),
     address: 0,
@@ -140,8 +140,8 @@ impl Blocks {
     /// Returns the block that was at its address.
     #[inline(always)]
     pub(super) fn insert(&mut self, block: Block) -> Option<Block> {
-        if 2 * self.len >= MOST_IN_TWO_BUCKETS * self.buckets.len() {
-            self.grow();
+        if self.len >= MOST_IN_A_BUCKET * self.buckets.len() {
+            self.move_to(2 * self.buckets.len());
         }
         let home = self.home(block.address);
         if let Some((at, way)) = self.find(block.address, home) {
@@ -180,11 +180,19 @@ impl Blocks {
         Some(self.places[at][way])
     }
 
+    /// Gives back the room of blocks that have gone, if that is most of it.
+    pub(super) fn shrink(&mut self) {
+        let buckets = (self.len / MOST_IN_A_BUCKET + 1).next_power_of_two();
+        if 4 * buckets <= self.buckets.len() {
+            self.move_to(buckets);
+        }
+    }
+
     #[cold]
-    fn grow(&mut self) {
-        let mut larger = Self::with_buckets(2 * self.buckets.len(), self.seed);
-        self.iter().for_each(|block| larger.add(*block, larger.home(block.address)));
-        *self = larger;
+    fn move_to(&mut self, buckets: usize) {
+        let mut new = Self::with_buckets(buckets, self.seed);
+        self.iter().for_each(|block| new.add(*block, new.home(block.address)));
+        *self = new;
     }
 }
 
@@ -208,6 +216,9 @@ mod tests {
                     assert_eq!(blocks.remove(block.address), model.remove(&block.address));
                 }
             }
+            model.retain(|&address, _| address % 320 == 0 || blocks.remove(address).is_none());
+            blocks.shrink();
+            assert!(model.keys().all(|&address| blocks.get(address).is_some()));
             assert_eq!(blocks.iter().map(|b| (b.address, *b)).collect::<HashMap<_, _>>(), model);
         }
     }

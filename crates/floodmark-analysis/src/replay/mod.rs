@@ -115,6 +115,8 @@ impl<A: Observer, B: Observer> Observer for (A, B) {
 pub fn replay(trace: &dyn Trace, process: ProcessId, observer: impl Observer) -> Ledger {
     let mut ledger = Ledger::new(trace.catalog(), process);
     ledger.problems = resume(trace, &mut ledger, observer);
+    // It is kept while later passes make ledgers of their own.
+    ledger.pools.iter_mut().for_each(|pool| pool.blocks.shrink());
     ledger
 }
 
