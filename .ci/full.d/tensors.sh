@@ -36,4 +36,5 @@ trap 'rm -rf "$scratch"' EXIT
     PATH=$scratch/user/bin:/usr/bin:/bin
     python validation/tensors/check.py floodmark training python
     python validation/tensors/in_process.py
+    floodmark demo -o "$scratch/demo.fmk" | grep demo::training
 )
