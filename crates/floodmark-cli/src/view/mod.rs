@@ -51,7 +51,10 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 
     let url = format!("http://{}/", listener.local_addr()?);
     let (jobs, waiting) = mpsc::channel();
-    let desk = Arc::new(Desk::new(jobs, !args.paths.iter().any(|path| path == STANDARD_STREAM)));
+    let desk = Arc::new(Desk::new(
+        jobs,
+        !args.paths.iter().any(|path| path.as_os_str() == STANDARD_STREAM),
+    ));
     let front = Arc::clone(&desk);
     thread::spawn(move || http::serve(&listener, &|request| front.respond(request)));
     let _ = writeln!(io::stdout(), "{url}");
