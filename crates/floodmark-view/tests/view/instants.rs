@@ -3,10 +3,10 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use crate::traces::{ARENA, SUBJECTS, recording, states, steps};
-use crate::{ask, items, number, seeded, viewer};
+use crate::{ask, items, number, viewer};
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig::with_cases(32))]
 
     #[test]
     fn every_instant_has_the_blocks_of_a_plain_replay(

@@ -40,12 +40,3 @@ fn items(value: &Value) -> &[Value] {
 fn number(value: &Value) -> u64 {
     value.as_u64().unwrap()
 }
-
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 32,
-        ..Default::default()
-    }
-}

@@ -2,10 +2,10 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use crate::traces::{SUBJECTS, recording, states, steps};
-use crate::{ask, items, number, seeded, viewer};
+use crate::{ask, items, number, viewer};
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig::with_cases(32))]
 
     /// Few columns read outlines, and many read every event.
     #[test]
