@@ -42,6 +42,7 @@ class Case:
     cargo_bin: str | None = None
     command: str | None = None
     args: list[str] = field(default_factory=list)
+    run_flags: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     needs: list[str] = field(default_factory=list)
     model: str | None = None
@@ -54,6 +55,7 @@ class Case:
     kind: str | None = None
     cause: str | None = None
     location: str | bool = True
+    held_by: str | None = None
     bytes_per_step: int | None = None
     max_peak_bytes: int | None = None
     words: list[str] = field(default_factory=list)
@@ -135,7 +137,15 @@ def record(case: Case, command: list[str], floodmark: str, recording: Path) -> N
     with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as temporary:
         output = Path(work, case.writes or "run.fmk")
         if not case.writes:
-            command = [floodmark, "run", "--quiet", "-o", str(output), "--", *command]
+            command = [
+                floodmark,
+                "run",
+                "--quiet",
+                "-o",
+                str(output),
+                *case.run_flags,
+                "--",
+            ] + command
         # An empty TMPDIR gives torch.compile an empty cache in every run.
         env = {**os.environ, "TMPDIR": temporary, **case.env}
         run(*command, status=case.exit_code, cwd=work, env=env, timeout=TIMEOUT_SECONDS)
@@ -181,6 +191,9 @@ def mistakes(case: Case, report: Any) -> list[str]:
         expected.append("a severity above info")
     if case.location and location_of(first) not in right_locations(case):
         expected.append(" or ".join(right_locations(case)))
+    paths = [holder["path"] for holder in first["held_by"] or []]
+    if case.held_by and paths[:1] != [case.held_by]:
+        expected.append(f"held by {case.held_by}, not {paths}")
     if case.one_finding and (count := sum(alert["kind"] == case.kind for alert in alerts)) > 1:
         expected.append(f"one finding, not {count}")
     if rate := case.bytes_per_step:

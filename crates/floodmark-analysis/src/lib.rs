@@ -24,6 +24,7 @@ pub mod owners;
 mod plan;
 mod profile;
 pub mod ranks;
+mod references;
 pub mod replay;
 mod reserved;
 pub mod residency;

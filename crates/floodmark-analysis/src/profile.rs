@@ -19,6 +19,7 @@ use crate::ledger::Ledger;
 use crate::oom::{self, Oom, Verdict};
 use crate::owners::{Owners, Ownership};
 use crate::plan::{Planner, Question};
+use crate::references::{ReferenceTracer, References};
 use crate::replay::{Amount, Observer, PoolState, ProcessState, SiteId, replay};
 use crate::reserved::Surpluses;
 use crate::residency::{self, Residency};
@@ -71,6 +72,7 @@ pub struct ProcessProfile {
     /// What it held at each of its host's incidents, by their positions.
     pub(crate) holdings: BTreeMap<usize, Holding>,
     pub(crate) copied: Option<Copied>,
+    pub(crate) references: References,
 }
 
 /// The answers for one pool that its state does not hold.
@@ -253,8 +255,10 @@ impl ProcessProfile {
         let (mut activities, mut surpluses) = (Activities::new(catalog, id), Surpluses::default());
         let observers =
             ((&mut timeline, &mut residency), (&mut planner, tracker.observing(catalog)));
-        let mut owners = Owners::new(catalog);
-        let more = ((&mut activities, &mut surpluses), ((&mut owners, &mut copies), observer));
+        let (mut owners, mut references) =
+            (Owners::new(catalog), ReferenceTracer::new(catalog, id));
+        let tracers = (&mut owners, (&mut copies, &mut references));
+        let more = ((&mut activities, &mut surpluses), (tracers, observer));
         let end = replay(trace, id, (observers, more));
         residency.end_at(tracker.teardown.as_ref().map(|teardown| teardown.at));
 
@@ -314,8 +318,10 @@ impl ProcessProfile {
         if let Some(last) = ooms.last().filter(|oom| oom.is_fatal()) {
             growth = last.growth.clone();
         }
+        let references = references.finish();
         for oom in &mut ooms {
             oom.conclude(attributor, &end);
+            oom.find_holders(attributor, &end, &references);
             // Every other verdict says that there was no leak.
             if oom.facts.verdict != Verdict::Leak
                 && end.is_compacted_at(oom.at)
@@ -330,6 +336,7 @@ impl ProcessProfile {
             facts: ProcessFacts::of_pools(Vec::new()),
             holdings,
             copied: copies.finish(attributor, &end),
+            references,
             state: end,
             pools,
             timeline,

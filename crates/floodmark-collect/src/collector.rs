@@ -34,6 +34,8 @@ pub struct Options {
     pub max_size: Option<SizeLimit>,
     /// Smaller blocks of the host are recorded without a stack.
     pub min_size_bytes: u64,
+    /// Makes no search for what Python's objects refer to.
+    pub skips_python_references: bool,
     /// Compares every stack with libgcc's, slowly.
     pub checks_stacks: bool,
 }
@@ -95,6 +97,7 @@ impl Collector {
         let file = SpoolFile::new(file, path, &options)?;
         let control = file.control;
         control.min_size_bytes.store(options.min_size_bytes, Relaxed);
+        control.searches_python.store(!options.skips_python_references, Relaxed);
         control.checks_stacks.store(options.checks_stacks, Relaxed);
         let mut slots = Slots::new(file)?;
         if !slots.offer() {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{env, process};
 
@@ -161,6 +162,10 @@ impl Hosts {
                 );
             }
         }
+        let rooms = self.groups.iter().filter_map(|group| group.latest());
+        let rooms = rooms.filter(|it| it.group == 0 || !it.members.is_empty());
+        let room = rooms.filter_map(|it| it.room_bytes).min();
+        slots.file().control.room_bytes.store(room.map_or(0, |it| it.saturating_add(1)), Relaxed);
     }
 }
 

@@ -34,6 +34,8 @@ mod mappings;
 mod memory;
 mod python;
 mod real;
+#[allow(dead_code)]
+mod references;
 mod sandbox;
 mod scopes;
 mod shm;

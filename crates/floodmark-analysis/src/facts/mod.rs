@@ -160,6 +160,7 @@ pub(crate) fn of_process(
         heap_pins,
         becoming_resident,
         copies: Ok(None),
+        garbage: growth::garbage(attributor, answers),
         embedded_allocator: crate::residency::embedded_allocator(catalog, state)
             .filter(|_| tracks_rss),
     }

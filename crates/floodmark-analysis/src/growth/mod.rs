@@ -42,10 +42,12 @@ pub struct Steps {
 }
 
 /// One line that accumulates in one pool.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Growth {
     /// The largest of its sites.
     pub site: SiteId,
+    /// All of its sites.
+    pub sites: Vec<SiteId>,
     /// Its pool.
     pub pool: PoolId,
     /// That site's stack.
@@ -172,6 +174,7 @@ fn gather(
         };
         let growth = Growth {
             site: id,
+            sites: sources.iter().flat_map(|it| sites_of(it)).map(|(id, _)| id).collect(),
             pool: site.pool,
             stack: site.stack,
             tag: site.tag,
@@ -211,6 +214,7 @@ fn gather(
                 ..trend
             });
             sum.at_peak += growth.at_peak;
+            sum.sites.extend(&growth.sites);
         };
         lines
             .entry(key(if joins_growth { Accumulation::Growth } else { kind }))

@@ -98,7 +98,12 @@ pub(super) fn of(
 
     let owner = shares.iter().find(|it| Some(it.id) == culprit).or(shares.first())?;
     let (id, oom) = (owner.id, as_oom(plan, owner, &processes[owner.id.index()], facts.clone()));
-    oom.into_iter().for_each(|oom| processes[id.index()].add_kill(oom));
+    if let Some(mut oom) = oom {
+        let process = &mut processes[id.index()];
+        oom.find_holders(attributor, &process.state, &process.references);
+        facts.held_by.clone_from(&oom.facts.held_by);
+        process.add_kill(oom);
+    }
     let time_ns = incident.time_ns().unwrap_or(sample.time_ns);
     Some(Kill { time_ns, victims: incident.victims.clone(), culprit, facts, usage })
 }
@@ -137,7 +142,7 @@ fn share<'a>(
     let storage =
         |site: &Growth| Storage::of(plan.catalog, site.pool, site.tag).filter(|&it| counts(it));
     let growth: Vec<_> =
-        holding.growth.sites.iter().filter(|it| storage(it).is_some()).copied().collect();
+        holding.growth.sites.iter().filter(|it| storage(it).is_some()).cloned().collect();
     let gained = |is_anonymous: bool| {
         let sites =
             growth.iter().filter(|it| (storage(it) == Some(Storage::Anonymous)) == is_anonymous);

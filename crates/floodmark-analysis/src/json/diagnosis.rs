@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use floodmark_diagnosis::facts::HeldBy;
+use floodmark_diagnosis::stable::Holder;
 use floodmark_format::{Catalog, Coverage, StackId, TagId};
 use serde::Serialize;
 
@@ -125,6 +127,7 @@ pub struct OomReport {
     #[serde(flatten)]
     pub origin: Origin,
     pub holders: Vec<HolderReport>,
+    pub held_by: Option<Vec<Holder>>,
     pub pinned_segments: Option<Vec<PinnedSegmentReport>>,
 }
 
@@ -187,6 +190,7 @@ impl OomReport {
             largest_free_bytes: facts.largest_free_bytes,
             origin: Origin::new(catalog, stack, tag),
             holders: live.into_iter().take(MAX_HOLDERS).map(site).collect(),
+            held_by: facts.held_by.as_ref().map(HeldBy::stable),
             pinned_segments: oom.pinned.as_ref().map(|all| all.iter().map(pinned).collect()),
         }
     }

@@ -13,13 +13,11 @@ pub struct FindingReport {
     pub processes: Vec<u32>,
     #[serde(flatten)]
     pub finding: Finding,
-    /// Nothing looks for what refers to a block.
-    pub held_by: (),
 }
 
 impl FindingReport {
     pub(super) fn new((finding, processes): Shared) -> Self {
-        Self { process: processes[0], processes, finding, held_by: () }
+        Self { process: processes[0], processes, finding }
     }
 }
 

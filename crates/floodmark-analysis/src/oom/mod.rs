@@ -12,6 +12,7 @@ pub(crate) use figures::{add, failure};
 
 use crate::attribution::Attributor;
 use crate::growth::{Growths, total};
+use crate::references::References;
 use crate::replay::{Amount, Moment, ProcessState, SiteId};
 
 /// Less than this after a failure is the reporting of an error.
@@ -74,6 +75,31 @@ impl Oom {
             _ if went_on(self.facts.figures.live_bytes, after) => Some(true),
             Some(Ending::Stopped) => None,
             ending => ending.map(|ending| matches!(ending, Ending::Exit(0) | Ending::Exec)),
+        };
+    }
+
+    /// Adds what keeps the blocks of the line that the verdict points to.
+    pub(crate) fn find_holders(
+        &mut self,
+        attributor: &Attributor<'_>,
+        end: &ProcessState,
+        references: &References,
+    ) {
+        let Some(place) = self.facts.culprit.as_ref().map(Line::place) else { return };
+        let is_blamed = |id: SiteId| {
+            attributor.key_frames(end.site(id).stack).lead.map(|it| attributor.place(it)) == place
+        };
+        let process = (attributor.catalog, end);
+        let leaks = self.growth.sites.iter().filter(|_| self.facts.verdict == Verdict::Leak);
+        let leak = leaks.filter(|it| is_blamed(it.site)).max_by_key(|it| it.trend.gained_bytes);
+        self.facts.held_by = match leak {
+            Some(leak) => references.of_growth(process, leak).map(|(held_by, _)| held_by),
+            None => {
+                let live = self.live.iter().filter(|(id, _)| is_blamed(*id));
+                let (sites, amounts): (Vec<_>, Vec<_>) = live.copied().unzip();
+                let bytes = amounts.into_iter().sum::<Amount>().bytes;
+                references.held_by(process, &sites, 0, bytes / 2)
+            }
         };
     }
 

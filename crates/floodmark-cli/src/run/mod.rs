@@ -54,6 +54,9 @@ pub struct Args {
     /// Make a GPU look smaller and fail as a smaller one would, as in cuda:0=8GiB
     #[arg(long, value_name = "DEVICE=SIZE", value_parser = Limit::parse)]
     limit: Vec<Limit>,
+    /// Do not search Python's objects for what holds the memory
+    #[arg(long)]
+    no_python_references: bool,
     /// Compare every stack with the one that libgcc finds, slowly
     #[arg(long)]
     check_stacks: bool,
@@ -97,6 +100,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         min_free_bytes: args.min_free,
         max_size: args.max_size,
         min_size_bytes: args.min_size.unwrap_or(0),
+        skips_python_references: args.no_python_references,
         checks_stacks: args.check_stacks,
     };
     let metrics = args.metrics.as_ref().map(Address::bind).transpose()?;

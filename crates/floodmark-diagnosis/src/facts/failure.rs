@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{KillFacts, Line};
+use super::{HeldBy, KillFacts, Line};
 
 /// One time that memory ran out.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct FailureFacts {
     pub verdict: Verdict,
     /// The line that the verdict points to: the one that grew, that pins, or that holds most.
     pub culprit: Option<Line>,
+    /// What keeps that line's blocks.
+    pub held_by: Option<HeldBy>,
     /// Whether the program went on, unless the source stops too soon to tell.
     pub recovered: Option<bool>,
     /// The bytes of segments that held no block.
@@ -45,6 +47,7 @@ impl FailureFacts {
             limit,
             figures,
             culprit: None,
+            held_by: None,
             recovered: None,
             cached_bytes: None,
             largest_free_bytes: None,

@@ -2,7 +2,7 @@
 
 use floodmark_format::Amount;
 
-use super::Line;
+use super::{HeldBy, Line};
 use crate::trend::Trend;
 
 /// What a rise in a line's live bytes turned out to be.
@@ -33,7 +33,9 @@ pub struct GrowthFacts {
     pub trend: Trend,
     /// Its share of the peak.
     pub at_peak: Option<Amount>,
-    /// The size of a view that was seen to keep one of its blocks alive.
+    /// What keeps its blocks, if a search ran once enough of them had accumulated.
+    pub held_by: Option<HeldBy>,
+    /// The size of a view that keeps one of its blocks alive, in a recording of format 1.0.
     pub view_bytes: Option<u64>,
 }
 

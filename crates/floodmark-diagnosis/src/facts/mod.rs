@@ -5,6 +5,7 @@
 
 mod failure;
 mod growth;
+mod holder;
 mod kill;
 mod line;
 mod pool;
@@ -13,6 +14,7 @@ mod survivors;
 
 pub use failure::{Breakdown, FailureFacts, Figures, Limit, Verdict};
 pub use growth::{Accumulation, GrowthFacts, ReservedGrowthFacts, ResidentFacts};
+pub use holder::{ContainerGain, GarbageFacts, HeldBy, HolderFacts};
 pub use kill::{CopyFacts, KillFacts, Outsider};
 pub use line::{Line, generic_name};
 pub use pool::{BlockFacts, Contents, LineFacts, PoolFacts};

@@ -1,6 +1,6 @@
 //! What is known of one process, and of the processes of a job together.
 
-use super::{CopyFacts, Known, Line, PoolFacts, ResidentFacts};
+use super::{CopyFacts, GarbageFacts, Known, Line, PoolFacts, ResidentFacts};
 
 /// One process over its whole run so far.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub struct ProcessFacts {
     pub embedded_allocator: Option<EmbeddedAllocator>,
     /// What its forks copied of its blocks.
     pub copies: Known<Option<CopyFacts>>,
+    /// Blocks that were seen to wait for Python's cycle collector.
+    pub garbage: Option<GarbageFacts>,
 }
 
 impl ProcessFacts {
@@ -38,6 +40,7 @@ impl ProcessFacts {
             becoming_resident: None,
             embedded_allocator: None,
             copies: Ok(None),
+            garbage: None,
         }
     }
 }

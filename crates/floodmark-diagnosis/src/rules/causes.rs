@@ -4,19 +4,16 @@ use std::cmp::Reverse;
 
 use floodmark_format::{Pool, Role};
 
-use crate::facts::{Accumulation, GrowthFacts, PoolFacts, ProcessFacts};
+use super::held_by::{GRAPH_ACTION, VIEW_ACTION, view_remark};
+use crate::counted;
+use crate::facts::{Accumulation, GrowthFacts, HeldBy, PoolFacts, ProcessFacts};
 use crate::trend::Trend;
-use crate::{Bytes, counted};
 
 const MAX_CAUSES: usize = 3;
 /// What gains less than this share of a cause in the same steps is its bookkeeping.
 const MIN_SHARE: u64 = 50;
 /// A model's activations are kept from this many places only by the graph that joins them.
 const MIN_GRAPH_LINES: usize = 3;
-const VIEW_ACTION: &str = "Keep a copy of the view, with `.clone()` or `.tolist()`: a slice holds \
-    on to its whole tensor, even after `.detach()`.";
-const GRAPH_ACTION: &str = "Something keeps each step's autograd graph. Add up or store the loss \
-    with `.item()` or `.detach()`, and evaluate under `torch.no_grad()`.";
 
 /// Lines that accumulate for one reason.
 pub(super) struct Cause<'a> {
@@ -26,6 +23,7 @@ pub(super) struct Cause<'a> {
     /// The sum over the lines in that pool.
     pub trend: Trend,
     pub bytes_at_peak: Option<u64>,
+    pub held_by: Option<HeldBy>,
     /// How many lines that is.
     lines: usize,
 }
@@ -50,8 +48,12 @@ pub(super) fn causes<'a>(process: &'a ProcessFacts, kinds: &[Accumulation]) -> V
                 true => line.line.key() == largest.line.key(),
                 false => line.line.location().is_some_and(|it| Some(it) == largest.line.location()),
             };
-            is_same_line
-                || (is_in_step(cause) && is_graph && is_activation(line) && is_activation(largest))
+            let is_one_graph = is_graph && is_activation(line) && is_activation(largest);
+            let is_kept_alike = match (chief_path(line), chief_path(largest)) {
+                (Some(own), Some(other)) => is_one_collection(own, other),
+                _ => is_one_graph,
+            };
+            is_same_line || (is_in_step(cause) && is_kept_alike)
         };
         let is_bookkeeping = causes.iter().any(|it| {
             is_in_step(it) && line.trend.gained_bytes < it.trend.gained_bytes / MIN_SHARE
@@ -63,18 +65,30 @@ pub(super) fn causes<'a>(process: &'a ProcessFacts, kinds: &[Accumulation]) -> V
                     .bytes_at_peak
                     .zip(line.at_peak)
                     .map(|(sum, it)| sum.saturating_add(it.bytes));
+                cause.held_by.iter_mut().zip(&line.held_by).for_each(|(sum, it)| sum.add(it));
                 cause.lines += usize::from(line.line.place() != cause.largest.line.place());
             }
             Some(_) => {}
             None if is_bookkeeping => {}
             None => {
                 let (trend, bytes_at_peak) = (line.trend, line.at_peak.map(|it| it.bytes));
-                causes.push(Cause { pool, largest: line, trend, bytes_at_peak, lines: 1 });
+                let held_by = line.held_by.clone();
+                causes.push(Cause { pool, largest: line, trend, bytes_at_peak, held_by, lines: 1 });
             }
         }
     }
     causes.truncate(MAX_CAUSES);
     causes
+}
+
+fn chief_path(line: &GrowthFacts) -> Option<&str> {
+    Some(&line.held_by.as_ref()?.chief()?.path)
+}
+
+/// Whether two paths lead to parts of the same items: they agree up to their last `[*]`.
+fn is_one_collection(a: &str, b: &str) -> bool {
+    let [a, b] = [a, b].map(|path| path.rsplit_once("[*]").map_or(path, |(items, _)| items));
+    a == b
 }
 
 impl Cause<'_> {
@@ -86,17 +100,26 @@ impl Cause<'_> {
         }
     }
 
-    /// A sentence of evidence and what to do, where tensors show why they are kept.
-    pub fn remedy(&self) -> Option<(String, &'static str)> {
+    /// Sentences on what keeps its blocks, each after a space.
+    pub fn remark(&self) -> String {
+        let of_search = self.held_by.as_ref().map(HeldBy::remark);
+        of_search.or(self.largest.view_bytes.map(view_remark)).unwrap_or_default()
+    }
+
+    /// What to do, where the way in which its blocks are kept has a remedy of its own.
+    pub fn remedy(&self) -> Option<&'static str> {
         let is_graph =
             self.lines >= MIN_GRAPH_LINES && self.largest.line.tag.role == Some(Role::Activation);
-        match self.largest.view_bytes {
-            Some(view) => Some((
-                format!(" A view of only {} keeps such a block alive.", Bytes(view)),
-                VIEW_ACTION,
-            )),
-            None => is_graph.then(|| (String::new(), GRAPH_ACTION)),
+        match self.held_by.as_ref().filter(|it| it.chief().is_some()) {
+            Some(held_by) => held_by.remedy(self.pool),
+            None if self.largest.view_bytes.is_some() => Some(VIEW_ACTION),
+            None => is_graph.then_some(GRAPH_ACTION),
         }
+    }
+
+    /// Whether the finding on reference cycles tells of it.
+    pub fn is_garbage(&self) -> bool {
+        self.held_by.as_ref().is_some_and(HeldBy::is_garbage)
     }
 
     /// What it adds to the peak, if anything.

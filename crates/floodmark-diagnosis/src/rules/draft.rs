@@ -1,7 +1,7 @@
 //! A finding as a rule writes it.
 
 use super::Kind;
-use crate::facts::{Line, PoolFacts};
+use crate::facts::{HeldBy, Line, PoolFacts};
 use crate::stable::{Evidence, Finding, Severity};
 
 const MAX_BLOCKS_NAMED: usize = 16;
@@ -24,6 +24,10 @@ impl Draft {
 
     pub fn stake(self, bytes: impl Into<Option<u64>>) -> Self {
         Self(Finding { stake_bytes: bytes.into(), ..self.0 })
+    }
+
+    pub fn held_by(self, held_by: Option<&HeldBy>) -> Self {
+        Self(Finding { held_by: held_by.map(HeldBy::stable), ..self.0 })
     }
 
     pub fn at(self, line: Option<&Line>) -> Self {

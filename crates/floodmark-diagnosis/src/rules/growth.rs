@@ -30,7 +30,7 @@ fn judge(process: &ProcessFacts) -> Judgement {
     if causes.is_empty() {
         process.has_repeated?;
     }
-    Ok(causes.iter().filter_map(draft).collect())
+    Ok(causes.iter().filter(|it| !it.is_garbage()).filter_map(draft).collect())
 }
 
 /// Whether it is large already, or is the user's and would double the peak within a long run.
@@ -65,7 +65,8 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
     };
     let draft = if let Some((doubt, action)) = doubt {
         let summary = format!(
-            "{title} gained {gained} in {place}, at {rate} a step for {steps} steps. {doubt}"
+            "{title} gained {gained} in {place}, at {rate} a step for {steps} steps. {doubt}{}",
+            cause.held_by.as_ref().filter(|it| it.chief().is_some()).map_or(String::new(), |_| cause.remark()),
         );
         let is_notable = trend.gained_bytes >= MIN_BYTES.max(pool.peak_bytes / 10);
         is_notable.then(|| Draft::new(summary, action).severity(Severity::Info))?
@@ -73,19 +74,22 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
         let left = pool.steps_left.filter(|left| (1..1_000_000).contains(left));
         let room = left.map(|left| format!(", with room for about {} more", Count::roughly(left)));
         let remains = Remains::of(pool, &largest.line);
-        let outlived = remains
-            .as_ref()
-            .map(|it| (format!(" {} from it {}.", Bytes(it.bytes()), it.evidence()), it.action()));
-        let (remark, action) =
-            match (LibraryCache::of(pool, &largest.line), outlived.or(cause.remedy())) {
-                (Some(cache), _) => (format!(" {}", cache.description), cache.remedy),
-                (_, Some(remedy)) => remedy,
-                _ if largest.line.is_python_arenas() => (String::new(), ARENAS_ACTION),
-                _ if trend.blocks_per_step == 0.0 => (String::new(), RESIZED_ACTION),
-                _ if largest.line.is_python() => (String::new(), KEPT_ACTION),
-                _ if largest.line.is_rust() => (String::new(), RUST_ACTION),
-                _ => (String::new(), NATIVE_ACTION),
-            };
+        let cache = LibraryCache::of(pool, &largest.line);
+        let remark = match (&cache, &remains) {
+            (Some(cache), _) => format!(" {}", cache.description),
+            (_, Some(it)) => format!(" {} from it {}.", Bytes(it.bytes()), it.evidence()),
+            _ => cause.remark(),
+        };
+        let bound = cause.held_by.as_ref().and_then(|it| it.bound(pool));
+        let remedy = cache.map(|it| it.remedy).or(remains.as_ref().map(Remains::action));
+        let action = match remedy.or(cause.remedy()).or(bound) {
+            Some(remedy) => remedy,
+            None if largest.line.is_python_arenas() => ARENAS_ACTION,
+            None if trend.blocks_per_step == 0.0 => RESIZED_ACTION,
+            None if largest.line.is_python() => KEPT_ACTION,
+            None if largest.line.is_rust() => RUST_ACTION,
+            None => NATIVE_ACTION,
+        };
         let summary = format!(
             "{title} grows by {rate} a step in {place}: {gained} over {steps} steps{}.{remark}",
             room.unwrap_or_default(),
@@ -94,5 +98,5 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
         let severity = if is_fault { Severity::Warning } else { Severity::Info };
         Draft::new(summary, action).severity(severity).saving(cause.saving_bytes())
     };
-    Some(draft.stake(trend.gained_bytes).about(pool, Some(&largest.line)))
+    Some(draft.stake(trend.gained_bytes).held_by(cause.held_by.as_ref()).about(pool, Some(&largest.line)))
 }

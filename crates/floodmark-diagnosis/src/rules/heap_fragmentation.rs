@@ -29,7 +29,13 @@ fn judge(process: &ProcessFacts) -> Judgement {
         let lines = process.pools.iter().flat_map(|pool| &pool.growth);
         let leaks = lines.filter(|line| line.kind == Accumulation::Growth);
         let gained = leaks.map(|line| line.trend.gained_bytes).max().unwrap_or(0);
-        let is_fault = saving.is_some_and(|bytes| bytes / MIN_RATIO_TO_GROWTH >= gained);
+        // Blocks that pile up and go leave free memory of about their own size behind.
+        let piles = process.pools.iter().flat_map(|pool| &pool.growth);
+        let piles = piles.filter(|line| line.kind == Accumulation::PileUp);
+        let garbage = process.garbage.as_ref().map(|it| it.held_by.live_bytes);
+        let piled = piles.map(|line| line.trend.gained_bytes).chain(garbage).max().unwrap_or(0);
+        let is_fault = saving
+            .is_some_and(|bytes| bytes / MIN_RATIO_TO_GROWTH >= gained && bytes / 2 >= piled);
         let severity = if is_fault { Severity::Warning } else { Severity::Info };
         let action = "Call malloc_trim(0) after large frees, set MALLOC_ARENA_MAX=2 in a threaded \
                       program, or preload jemalloc.";

@@ -2,6 +2,7 @@
 
 mod causes;
 mod draft;
+mod held_by;
 mod kill;
 mod library_cache;
 
@@ -43,6 +44,7 @@ rules! {
     Growth "growth" in growth,
     Outlived "outlived" in outlived,
     PileUp "pile-up" in pile_up,
+    ReferenceCycle "reference-cycle" in reference_cycle,
     CopyOnWrite "copy-on-write" in copy_on_write,
     ReservedGrowth "reserved-growth" in reserved_growth,
     ThreadStacks "thread-stacks" in thread_stacks,

@@ -4,7 +4,7 @@ use floodmark_format::{Pool, Tag};
 
 use super::outlived::Remains;
 use super::{Draft, Judgement, Rule};
-use crate::facts::{FailureFacts, Limit, Line, PoolFacts, Verdict};
+use crate::facts::{FailureFacts, HeldBy, Limit, Line, PoolFacts, Verdict};
 use crate::stable::Severity;
 use crate::{Bytes, Count};
 
@@ -44,7 +44,7 @@ fn judge(pool: &PoolFacts) -> Judgement {
         _ if failure.kill.as_ref().is_some_and(|kill| kill.is_mostly_copies(failure)) => {
             format!(" The copies are of blocks from {line}.")
         }
-        _ => format!(" The most is held by {line}."),
+        _ => format!(" The most is from {line}."),
     });
     let request = failure.request.as_ref().filter(is_named);
     let blame = blame.or(request.map(|line| format!(" The request was made in {line}.")));
@@ -52,11 +52,16 @@ fn judge(pool: &PoolFacts) -> Judgement {
     let evictable = evictable.map(|bytes| format!(" {} could have been evicted.", Bytes(bytes)));
     let culprit = failure.kill.as_ref().and_then(|kill| kill.culprit.as_ref());
     let culprit = culprit.map(|name| format!(" The cause is in {name}."));
-    let remarks = [culprit, blame, evictable].map(Option::unwrap_or_default).concat();
+    let held_by = failure.held_by.as_ref();
+    let holders = held_by.filter(|it| it.chief().is_some()).map(HeldBy::remark);
+    let remarks = [culprit, blame, holders, evictable].map(Option::unwrap_or_default).concat();
     let summary = format!("{what}: {}.{remarks}", failure.evidence());
     let leaked = failure.culprit.as_ref().filter(|_| failure.verdict == Verdict::Leak);
     let remains = leaked.and_then(|line| Remains::of(pool, line));
-    let action = remains.map_or(failure.advice(&pool.name, &pool.device), |it| it.action());
+    // What holds a model's activations at a peak is no fault, unless they accumulate.
+    let remedy = held_by.filter(|it| leaked.is_some() || it.is_garbage());
+    let remedy = remains.map(|it| it.action()).or(remedy.and_then(|it| it.remedy(pool)));
+    let action = remedy.unwrap_or(failure.advice(&pool.name, &pool.device));
     let severity = match (has_recovered, pool.is_instrumented) {
         (false, _) => Severity::Critical,
         (true, true) => Severity::Warning,
@@ -73,6 +78,7 @@ fn judge(pool: &PoolFacts) -> Judgement {
             .severity(severity)
             .saving(saving.filter(|_| !has_recovered))
             .stake(failure.figures.taken_bytes())
+            .held_by(held_by)
             .about(pool, failure.culprit.as_ref().or(failure.request.as_ref())),
     ])
 }

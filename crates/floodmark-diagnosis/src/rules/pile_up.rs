@@ -23,7 +23,7 @@ fn judge(process: &ProcessFacts) -> Judgement {
     process.has_every_event?;
     let mut causes = causes(process, &[PileUp, Backlog, Batch]);
     causes.retain(|cause| cause.bytes_at_peak >= Some(MIN_BYTES.max(cause.pool.peak_bytes / 10)));
-    Ok(causes.iter().filter_map(draft).collect())
+    Ok(causes.iter().filter(|it| !it.is_garbage()).filter_map(draft).collect())
 }
 
 fn draft(cause: &Cause<'_>) -> Option<Draft> {
@@ -36,15 +36,14 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
             .iter()
             .any(|it| it.function.as_deref().is_some_and(|it| it.ends_with(name)))
     };
-    let (remark, action) = cause.remedy().unwrap_or_else(|| {
-        let action = match () {
-            () if is_backlog => BACKLOG_ACTION,
-            () if is_in("evaluation_loop") => TRAINER_ACTION,
-            () if pool.name == "torch" => TENSORS_ACTION,
-            () => ACTION,
-        };
-        (String::new(), action)
-    });
+    let remark = cause.remark();
+    let action = match cause.remedy() {
+        Some(remedy) => remedy,
+        None if is_backlog => BACKLOG_ACTION,
+        None if is_in("evaluation_loop") => TRAINER_ACTION,
+        None if pool.name == "torch" => TENSORS_ACTION,
+        None => ACTION,
+    };
     let summary = format!(
         "{} piles up {} a step in {} for {} steps, {}: {}, or {:.0}% of the peak.{remark}",
         pool.title(),
@@ -63,7 +62,6 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
     } else {
         Severity::Info
     });
-    Some(
-        draft.saving(at_peak.saturating_sub(trend.bytes_per_step)).about(pool, Some(&largest.line)),
-    )
+    let draft = draft.saving(at_peak.saturating_sub(trend.bytes_per_step));
+    Some(draft.held_by(cause.held_by.as_ref()).about(pool, Some(&largest.line)))
 }

@@ -27,6 +27,24 @@ pub struct Finding {
     /// The bytes at stake, where they are not the saving. They rank findings of one severity.
     #[serde(default)]
     pub stake_bytes: Option<u64>,
+    /// What refers to those bytes and so keeps them live, largest first. `None` if nobody looked.
+    #[serde(default)]
+    pub held_by: Option<Vec<Holder>>,
+}
+
+/// What refers to blocks, and so keeps them live.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The path from a variable to the blocks, such as `trainer.history[*]['logits']`.
+    pub path: String,
+    /// The bytes that it kept when it was found.
+    pub bytes: u64,
+    /// Whether those were scaled up from a sample, or rest on words that look like pointers.
+    pub is_estimate: bool,
+    /// For garbage in a cycle, the path from its first object back to that object.
+    pub cycle: Option<String>,
 }
 
 /// A line of the user's own code.
@@ -77,6 +95,7 @@ impl Finding {
             evidence: None,
             location: None,
             stake_bytes: None,
+            held_by: None,
         }
     }
 

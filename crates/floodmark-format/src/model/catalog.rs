@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{
-    Checkpoint, HostSample, Pool, PoolId, Process, ProcessId, Stacks, Summary, TagId, Tags,
+    Checkpoint, HostSample, Pool, PoolId, Process, ProcessId, Search, Stacks, Summary, TagId, Tags,
 };
 
 /// Everything in a trace but its events.
@@ -22,6 +22,8 @@ pub struct Catalog {
     pub tags: Tags,
     /// For a tag with a block that only views kept alive, the bytes of those views.
     pub views: BTreeMap<TagId, u64>,
+    /// Each process's searches for references, in order of time.
+    pub searches: BTreeMap<ProcessId, Vec<Search>>,
     /// The figures of pools that have no events.
     pub summaries: Vec<Summary>,
     /// The checkpoint of each process whose older events have been compacted.

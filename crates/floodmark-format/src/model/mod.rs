@@ -7,6 +7,7 @@ mod host;
 mod ids;
 mod pool;
 mod process;
+mod search;
 mod stacks;
 mod summary;
 mod tag;
@@ -22,6 +23,9 @@ pub use host::{Charge, CopiedPages, HostSample, LimitKind, Member, ShmRefusal, S
 pub use ids::{FrameId, PoolId, ProcessId, StackId, TagId};
 pub use pool::{Coverage, MemoryKind, Pool};
 pub use process::{Ending, Process, signal_name};
+pub use search::{
+    Container, HolderRecord, Reach, RootKind, SampledBlock, Search, SearchExtent, SearchSubject,
+};
 pub use stacks::{Frame, FrameKind, Stacks};
 pub use summary::{Amount, Summary, Totals};
 pub use tag::{Role, Tag, Tags};

@@ -18,7 +18,7 @@ use super::writers::Writing;
 use crate::wire::{Header, IdMap, NO_PROCESS, TickRate};
 use crate::{
     Catalog, Checkpoint, Coverage, Definition, Ending, MemoryKind, Pool, PoolId, Problem, Process,
-    ProcessId, StackId, Symbolizer, TagId,
+    ProcessId, Search, StackId, Symbolizer, TagId,
 };
 
 /// Maps the ids that one process wrote to the catalog's ids.
@@ -207,6 +207,10 @@ impl CatalogLoader {
         } else {
             let (stored, stacks) = (take(&mut defined.stacks), &mut self.catalog.stacks);
             self.frames.intern(number, stored, &mut defined.interned, &mut ids.stacks, stacks);
+        }
+        for search in Search::take_ended(&mut defined.searches) {
+            let (time_ns, all) = (search.time_ns, self.catalog.searches.entry(id).or_default());
+            all.push(Search { time_ns: self.rate.nanos(time_ns), ..search });
         }
         if !defined.checkpoint.is_empty() {
             let mut checkpoint = Checkpoint::default();

@@ -28,6 +28,8 @@ pub(super) struct Definitions {
     /// Each has its order, its block's pool, address and tick, and its tag.
     pub(super) revisions: Vec<(u64, PoolId, u64, u64, TagId)>,
     pub(super) views: Vec<(TagId, u64)>,
+    /// The records of its searches that are not in the catalog yet, each after its tick and type.
+    pub(super) searches: Vec<(u64, u64, Vec<u8>)>,
     pub(super) tags: HashMap<u32, TagId>,
     /// The tags that have changed since the last `publish`.
     pub(super) new_tags: Vec<u32>,
@@ -153,6 +155,9 @@ impl CatalogLoader {
                 into.process.shm_refusal = Some(refusal);
             }
             Definition::View { tag, bytes } => into.views.push((tag, bytes)),
+            Definition::Search { kind, tick, fields } => {
+                into.searches.push((tick, kind, fields.into()))
+            }
             Definition::Problem { message, lost_events } => {
                 self.catalog.problems.push(Problem { message: text(message), lost_events });
             }

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use super::checkpoint::record::{LAST, MANIFEST};
 use super::fields::{FieldReader, FieldWriter};
+use super::search::record::{CONTAINER, SEARCH};
 use crate::{
     Coverage, Ending, FrameKind, Membership, MemoryKind, Pool, PoolId, Role, ShmRefusal, ShmUse,
     StackId, Tag, TagId,
@@ -59,7 +60,8 @@ pub enum Definition<'a> {
     /// A new tag for the block allocated at this address and tick. Of several revisions of one
     /// block, the one with the greatest `order` wins.
     Revision { pool: PoolId, address: u64, tick: u64, order: u64, tag: TagId },
-    /// A block with this tag was seen to be kept alive only by views of `bytes` of it.
+    /// A block with this tag was seen to be kept alive only by views of `bytes` of it. Version 1.0
+    /// wrote these, and had no searches.
     View { tag: TagId, bytes: u64 },
     /// After this tick, the tag is used only to end what began with it.
     Retired { tag: TagId, tick: u64 },
@@ -73,6 +75,8 @@ pub enum Definition<'a> {
     CopiedPages { fields: &'a [u8] },
     /// `/dev/shm` had no room for a request of the process's.
     ShmRefusal(ShmRefusal),
+    /// One of the records of the [`Search`](crate::Search) at this tick, still encoded.
+    Search { kind: u64, tick: u64, fields: &'a [u8] },
     /// Something to tell the user.
     Problem { message: &'a [u8], lost_events: bool },
     /// One of the records that only a checkpoint holds, with its fields still encoded.
@@ -271,6 +275,10 @@ impl<'a> Definition<'a> {
                 f.text(message).int(lost_events);
                 record::PROBLEM
             }
+            Self::Search { kind, tick, fields } => {
+                f.int(tick).raw(fields);
+                kind
+            }
             Self::Checkpoint { kind, fields } => {
                 f.raw(fields);
                 kind
@@ -374,6 +382,7 @@ impl<'a> Definition<'a> {
             }),
             record::PROBLEM => Self::Problem { message: f.text(), lost_events: f.flag() },
             MANIFEST..=LAST => Self::Checkpoint { kind, fields: f.0 },
+            SEARCH..=CONTAINER => Self::Search { kind, tick: f.int(), fields: f.0 },
             _ => return None,
         })
     }

@@ -47,6 +47,14 @@ impl<'a> FieldWriter<'a> {
     }
 }
 
+pub(super) fn encoded(write: impl Fn(&mut FieldWriter<'_>)) -> Vec<u8> {
+    let mut sizing = FieldWriter::new(&mut []);
+    write(&mut sizing);
+    let mut bytes = vec![0; sizing.len];
+    write(&mut FieldWriter::new(&mut bytes));
+    bytes
+}
+
 #[derive(Clone)]
 pub(super) struct FieldReader<'a>(pub(super) &'a [u8]);
 
@@ -82,6 +90,11 @@ impl<'a> FieldReader<'a> {
 
     pub(super) fn text(&mut self) -> &'a [u8] {
         self.optional_text().unwrap_or_default()
+    }
+
+    /// A count, and then that many items, as far as there are bytes for them.
+    pub(super) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> T) -> Vec<T> {
+        (0..self.int().min(self.0.len() as u64)).map(|_| item(self)).collect()
     }
 
     /// A length and that many bytes, or `None` if they are not all there.

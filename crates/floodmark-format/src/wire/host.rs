@@ -1,20 +1,7 @@
 //! The fields of the records that describe a host and a forked process's copies.
 
-use super::fields::{FieldReader, FieldWriter};
+use super::fields::{FieldReader, encoded};
 use crate::{Charge, CopiedPages, HostSample, LimitKind, Member, ShmUse};
-
-fn encoded(write: impl Fn(&mut FieldWriter<'_>)) -> Vec<u8> {
-    let mut sizing = FieldWriter::new(&mut []);
-    write(&mut sizing);
-    let mut bytes = vec![0; sizing.len];
-    write(&mut FieldWriter::new(&mut bytes));
-    bytes
-}
-
-/// A count, and then that many items, as far as there are bytes for them.
-fn list<T>(f: &mut FieldReader<'_>, mut item: impl FnMut(&mut FieldReader<'_>) -> T) -> Vec<T> {
-    (0..f.int().min(f.0.len() as u64)).map(|_| item(f)).collect()
-}
 
 impl HostSample {
     /// The fields of a [`Definition::HostSample`](crate::Definition::HostSample).
@@ -59,7 +46,7 @@ impl HostSample {
             floodmark_bytes: f.int(),
             shm: f.flag().then(|| ShmUse { used_bytes: f.int(), capacity_bytes: f.int() }),
             is_final: f.flag(),
-            members: list(f, |f| Member {
+            members: f.list(|f| Member {
                 pid: f.id(),
                 anonymous_bytes: f.int(),
                 written_bytes: f.optional(),
@@ -91,6 +78,6 @@ impl CopiedPages {
             end = start.saturating_add(f.int());
             (start..end, f.int().min(end - start))
         };
-        Self { time_ns: f.int(), bytes: f.int(), ranges: list(f, range) }
+        Self { time_ns: f.int(), bytes: f.int(), ranges: f.list(range) }
     }
 }

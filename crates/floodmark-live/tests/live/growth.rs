@@ -97,7 +97,7 @@ fn a_follower_sees_the_leak_rise() {
     let mut follower = Follower::open(bounded.disk.file.path()).unwrap();
     follower.poll(&mut NoSymbols).unwrap();
     let process = follower.processes().next().unwrap();
-    let [rising] = process.growth(follower.catalog())[..] else { panic!() };
+    let [ref rising] = process.growth(follower.catalog())[..] else { panic!() };
     assert_eq!((process.steps(), rising.trend.bytes_per_step), (STEPS, 4096));
     let truth = STEPS * 4096 * 1_000_000_000 / follower.now_ns();
     assert!(rising.bytes_per_second().abs_diff(truth) < truth / 20, "{rising:?} {truth}");

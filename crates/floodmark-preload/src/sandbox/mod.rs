@@ -3,12 +3,18 @@
 mod filter;
 
 use std::io::Write;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_format::Definition;
 use floodmark_record::{Lane, Scratch, sys};
 
 use crate::observer::Arguments;
 use crate::real::address_of;
+
+/// Whether the program has asked for a seccomp filter. Searches for references then stop, since
+/// they make calls that recording does not need.
+pub(crate) static HAS_FILTER: AtomicBool = AtomicBool::new(false);
 
 trampoline!(#[unsafe(no_mangle)] prctl => before_prctl);
 trampoline!(#[unsafe(no_mangle)] syscall => before_syscall);
@@ -43,6 +49,7 @@ fn on_prctl(option: usize, mode: usize, program: usize) {
 /// Takes the address of a `sock_fprog`, or nothing for the strict mode.
 #[cold]
 fn on_filter(program: Option<usize>) {
+    HAS_FILTER.store(true, Relaxed);
     // SAFETY: the program is about to give the kernel the same address.
     if program.is_none_or(|address| unsafe { filter::forbids_any(address, &sys::CALLS) }) {
         leave("asked for a seccomp filter that forbids system calls that the recorder needs");

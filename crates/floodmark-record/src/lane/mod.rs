@@ -178,6 +178,12 @@ impl Lane {
         self.missed_beat && std::mem::take(&mut self.missed_beat)
     }
 
+    /// What the recording's processes and its collector share.
+    #[inline(always)]
+    pub fn control(&self) -> &'static Control {
+        self.control
+    }
+
     /// The size below which the host's blocks are to go without a stack.
     #[inline(always)]
     pub fn min_size_bytes(&self) -> usize {

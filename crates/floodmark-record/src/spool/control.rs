@@ -46,6 +46,10 @@ pub struct Control {
     pub stacks_differed: AtomicU64,
     /// Smaller blocks of the host are recorded without a stack.
     pub min_size_bytes: AtomicU64,
+    /// One more than the room that the fullest memory limit leaves, or 0 if that is unknown.
+    pub room_bytes: AtomicU64,
+    /// Whether to search for what Python's objects refer to.
+    pub searches_python: AtomicBool,
     /// Whether to compare every stack with libgcc's.
     pub checks_stacks: AtomicBool,
     /// Set while full slots wait for compaction.

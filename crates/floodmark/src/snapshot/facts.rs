@@ -50,6 +50,7 @@ impl PoolSnapshot {
             kind: Accumulation::Growth,
             trend: growth.trend(),
             at_peak: None,
+            held_by: None,
             view_bytes: None,
         };
         let failure = |failure: &Failure| {

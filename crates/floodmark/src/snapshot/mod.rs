@@ -15,7 +15,7 @@ mod summary;
 pub(crate) use floodmark_diagnosis::layout::HANDLE_BIT;
 pub use floodmark_diagnosis::stable::{
     Accesses, Activity, BlockEvent, BlockEventKind, Distribution, Evidence, Fragmentation, Frame,
-    Lifetimes, Location, Origin, Outlived, OwnerStats, Pattern, Transfers, Usage, Verdict,
+    Holder, Lifetimes, Location, Origin, Outlived, OwnerStats, Pattern, Transfers, Usage, Verdict,
 };
 pub(crate) use floodmark_diagnosis::stable::{Touch, Transfer};
 use serde::{Deserialize, Serialize};

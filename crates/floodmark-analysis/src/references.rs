@@ -1,0 +1,286 @@
+//! Joins what each search found with the blocks that were live then.
+//!
+//! A search knows addresses and not sites, and a replay knows sites and not references.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use floodmark_diagnosis::facts::{ContainerGain, HeldBy, HolderFacts};
+use floodmark_format::{
+    Catalog, Container, Event, Pool, ProcessId, Reach, RootKind, SampledBlock, Search,
+    SearchExtent, SearchSubject,
+};
+use foldhash::HashMap;
+
+use crate::growth::{Growth, Trend};
+use crate::replay::{Amount, Block, Observer, ProcessState, SiteId};
+
+/// Python serves smaller objects from its arenas, and a search does not list them.
+const MAX_SMALL_OBJECT_BYTES: u64 = 512;
+/// A smaller block is found only by its first address.
+const MIN_ENCLOSING_BYTES: u64 = 1 << 10;
+const MAX_HOLDERS: usize = 5;
+const MAX_TYPES: usize = 3;
+const NATIVE_CODE: &str = "<native code>";
+
+/// Watches the first pass. The recorder writes a gauge at each search, so it need watch no more
+/// than the rare events.
+pub(crate) struct ReferenceTracer<'a> {
+    due: &'a [Search],
+    references: References,
+}
+
+/// Each search of a process, by site.
+#[derive(Debug, Default)]
+pub(crate) struct References(Vec<Joined>);
+
+#[derive(Debug)]
+struct Joined {
+    /// Without its sampled blocks.
+    search: Search,
+    /// What each site held.
+    live: HashMap<SiteId, Amount>,
+    /// What each holder, by its position, kept of a site, and whether that is scaled up.
+    held: BTreeMap<(SiteId, usize), (u64, bool)>,
+    /// The site of each container's table.
+    tables: Vec<Option<SiteId>>,
+}
+
+impl<'a> ReferenceTracer<'a> {
+    pub fn new(catalog: &'a Catalog, process: ProcessId) -> Self {
+        let due = catalog.searches.get(&process).map_or(&[][..], Vec::as_slice);
+        Self { due, references: References::default() }
+    }
+
+    pub fn finish(self) -> References {
+        self.references
+    }
+}
+
+impl Observer for ReferenceTracer<'_> {
+    fn event(&mut self, state: &ProcessState, _: &Event) {
+        while let Some(search) = self.due.first().filter(|it| it.time_ns <= state.now.time_ns) {
+            self.references.0.push(Joined::new(search, state));
+            self.due = &self.due[1..];
+        }
+    }
+}
+
+impl Joined {
+    /// In a compacted recording `state` may be later than the search, and has only the blocks that
+    /// were retained.
+    fn new(search: &Search, state: &ProcessState) -> Self {
+        let was_live = |block: &&Block| block.born_ns <= search.time_ns;
+        let all_blocks = || state.pools.iter().flat_map(|pool| pool.blocks()).filter(was_live);
+        let at = |address| {
+            state.pools.iter().filter_map(move |pool| pool.block(address)).filter(was_live)
+        };
+        let mut live = HashMap::<_, Amount>::default();
+        if state.now.time_ns == search.time_ns {
+            let sites = state.pools.iter().flat_map(|pool| state.sites_of(pool.id));
+            live.extend(sites.map(|(id, site)| (id, site.live)).filter(|it| it.1.blocks > 0));
+        } else {
+            all_blocks().for_each(|it| *live.entry(it.site).or_default() += Amount::block(it.size));
+        }
+
+        let mut held = BTreeMap::<_, (u64, bool)>::new();
+        let mut count = |block: &Block, holder: usize, sample: &SampledBlock| {
+            let (bytes, is_scaled) = held.entry((block.site, holder)).or_default();
+            *bytes = bytes.saturating_add(block.size.saturating_mul(sample.weight));
+            *is_scaled |= sample.weight > 1;
+        };
+        let mut inner = Vec::new();
+        for (holder, record) in search.holders.iter().enumerate() {
+            for sample in &record.blocks {
+                if at(sample.address).inspect(|block| count(block, holder, sample)).count() == 0 {
+                    inner.push((*sample, holder));
+                }
+            }
+        }
+        // An aligned buffer begins inside its block, and fills most of it.
+        inner.retain(|(sample, _)| sample.size >= MIN_ENCLOSING_BYTES);
+        inner.sort_unstable();
+        if !inner.is_empty() {
+            for block in all_blocks().filter(|block| block.size >= MIN_ENCLOSING_BYTES) {
+                let after = inner.partition_point(|(sample, _)| sample.address < block.address);
+                if let Some((sample, holder)) = inner.get(after)
+                    && block.extent().contains(&sample.address)
+                    && sample.size > block.size / 2
+                {
+                    count(block, *holder, sample);
+                }
+            }
+        }
+
+        let tables = search.containers.iter().map(|it| Some(at(it.table).next()?.site)).collect();
+        let mut search = search.clone();
+        search.holders.iter_mut().for_each(|holder| holder.blocks = Vec::new());
+        Self { search, live, held, tables }
+    }
+
+    fn live_at(&self, sites: &[SiteId]) -> Amount {
+        sites.iter().filter_map(|site| self.live.get(site).copied()).sum()
+    }
+
+    /// The holders of some sites that keep at least `min_bytes`, or half of all.
+    fn held_by(&self, sites: &[SiteId], min_bytes: u64) -> HeldBy {
+        let (live_bytes, extent) = (self.live_at(sites).bytes, self.search.extent);
+        let mut sums = BTreeMap::<usize, (u64, bool)>::new();
+        for &site in sites {
+            for (&(_, holder), &(bytes, is_scaled)) in
+                self.held.range((site, 0)..(site, usize::MAX))
+            {
+                let sum = sums.entry(holder).or_default();
+                *sum = (sum.0.saturating_add(bytes), sum.1 || is_scaled);
+            }
+        }
+        let facts = |(holder, (bytes, is_scaled)): (usize, (u64, bool))| {
+            let record = &self.search.holders[holder];
+            HolderFacts {
+                root: record.root,
+                reach: record.reach,
+                is_estimate: is_scaled || record.reach == Reach::Inferred,
+                cycle: record.cycle.clone(),
+                view_bytes: record.view_bytes,
+                ..HolderFacts::new(&record.path, bytes.min(live_bytes))
+            }
+        };
+        let mut holders = Vec::from_iter(sums.into_iter().map(facts));
+        holders.retain(|it| it.bytes >= min_bytes.max(live_bytes / 50).min(live_bytes / 2 + 1));
+        holders.sort_by_key(|it| Reverse(it.bytes));
+        holders.truncate(MAX_HOLDERS);
+        HeldBy { holders, live_bytes, extent }
+    }
+
+    /// The bytes of some sites that no Python object refers to, if the search would have found any
+    /// that does.
+    fn native_bytes(
+        &self,
+        catalog: &Catalog,
+        state: &ProcessState,
+        sites: &[SiteId],
+    ) -> Option<u64> {
+        let live = self.live_at(sites);
+        let is_listed = |&site: &SiteId| match &*catalog.pools[state.site(site).pool.index()].name {
+            "torch" => true,
+            name => name == Pool::HEAP && live.bytes / live.blocks.max(1) > MAX_SMALL_OBJECT_BYTES,
+        };
+        let held = sites.iter().flat_map(|&it| self.held.range((it, 0)..(it, usize::MAX)));
+        let rest = held.fold(live.bytes, |rest, (_, &(bytes, _))| rest.saturating_sub(bytes));
+        let Search { subject, extent, omitted_bytes, .. } = self.search;
+        ((subject, extent) == (SearchSubject::Python, SearchExtent::Whole)
+            && sites.iter().all(is_listed)
+            && rest > live.bytes / 2
+            && rest / 8 > omitted_bytes)
+            .then_some(rest)
+    }
+}
+
+impl References {
+    /// What holds the blocks of some sites, of which the program itself is using about
+    /// `working_bytes` at any time. Only a search that saw them hold `min_live_bytes` can tell.
+    pub fn held_by(
+        &self,
+        (catalog, state): (&Catalog, &ProcessState),
+        sites: &[SiteId],
+        working_bytes: u64,
+        min_live_bytes: u64,
+    ) -> Option<HeldBy> {
+        let answer = |joined: &Joined| {
+            let mut held_by = joined.held_by(sites, working_bytes.saturating_add(1));
+            if let Some(bytes) = joined.native_bytes(catalog, state, sites) {
+                let native = HolderFacts::new(NATIVE_CODE, bytes);
+                held_by.holders.insert(0, HolderFacts { root: RootKind::Native, ..native });
+            }
+            held_by
+        };
+        let telling = self.0.iter().filter(|it| it.live_at(sites).bytes >= min_live_bytes.max(1));
+        // A path that was seen outweighs one that was not.
+        telling.map(answer).max_by_key(|it| {
+            (it.chief().map(|chief| chief.path != NATIVE_CODE), it.live_bytes, Reverse(it.extent))
+        })
+    }
+
+    /// What holds the blocks that a line accumulates. For Python's arenas, also returns a site whose
+    /// line adds to the container that fills them.
+    pub fn of_growth(
+        &self,
+        process: (&Catalog, &ProcessState),
+        growth: &Growth,
+    ) -> Option<(HeldBy, Option<SiteId>)> {
+        let Trend { bytes_per_step, gained_bytes, .. } = growth.trend;
+        if growth.is_python_arenas {
+            return self.container(&growth.sites);
+        }
+        // The loop's own variables hold the latest step's blocks, and perhaps those of the last.
+        let working_bytes = bytes_per_step.saturating_mul(2);
+        let min_live_bytes = bytes_per_step.saturating_mul(3).min(gained_bytes);
+        Some((self.held_by(process, &growth.sites, working_bytes, min_live_bytes)?, None))
+    }
+
+    /// The container that gained most while the arenas grew, and the site of its table.
+    fn container(&self, arenas: &[SiteId]) -> Option<(HeldBy, Option<SiteId>)> {
+        let searches = self.0.iter().filter(|it| it.search.subject == SearchSubject::Python);
+        let answer = |(at, last): (usize, &Joined)| {
+            // Without an earlier search that saw as much, all that a container holds is new.
+            let saw_as_much = |it: &&Joined| {
+                it.search.extent <= last.search.extent.max(SearchExtent::Sampled)
+                    && it.live_at(arenas).bytes <= last.live_at(arenas).bytes / 2
+            };
+            let first = searches.clone().take(at).find(saw_as_much);
+            let before = first.map_or(0, |it| it.live_at(arenas).bytes);
+            let live_bytes = last.live_at(arenas).bytes - before;
+            let earlier = first.map_or(&[][..], |it| &it.search.containers);
+            let gains = last.search.containers.iter().zip(&last.tables);
+            let gains = gains.filter_map(|(now, &table)| Some((gain(earlier, now)?, table)));
+            let (holders, table) = gains.max_by_key(|(holder, _)| holder.bytes).unzip();
+            let holders = Vec::from_iter(holders.filter(|it| it.bytes > live_bytes / 2));
+            let table = table.flatten().filter(|_| !holders.is_empty());
+            (HeldBy { holders, live_bytes, extent: last.search.extent }, table)
+        };
+        let answers = searches.clone().enumerate().map(answer).filter(|it| it.0.live_bytes > 0);
+        let answers = Vec::from_iter(answers);
+        let most = answers.iter().map(|it| it.0.live_bytes).max()?;
+        let late = answers.into_iter().filter(|it| it.0.live_bytes >= most / 4);
+        late.max_by_key(|(it, _)| (it.chief().is_some(), it.live_bytes))
+    }
+
+    /// The most garbage that a search found in one pool, and what each site had of it.
+    pub fn garbage(&self, state: &ProcessState) -> Option<(HeldBy, Vec<(SiteId, u64)>)> {
+        let mut found = BTreeMap::<_, Vec<(SiteId, u64)>>::new();
+        for (at, joined) in self.0.iter().enumerate() {
+            for (&(site, holder), &(bytes, _)) in &joined.held {
+                if joined.search.holders[holder].root == RootKind::Cycle {
+                    found.entry((at, state.site(site).pool)).or_default().push((site, bytes));
+                }
+            }
+        }
+        let sum = |sites: &[(SiteId, u64)]| sites.iter().fold(0u64, |s, it| s.saturating_add(it.1));
+        // A nested pool tells more of the same bytes.
+        let ((at, _), sites) = found.into_iter().max_by_key(|((_, pool), sites)| {
+            sum(sites).saturating_mul(1 + u64::from(state.pool(*pool).is_nested()))
+        })?;
+        let mut ids = Vec::from_iter(sites.iter().map(|it| it.0));
+        ids.dedup();
+        let mut held_by = self.0[at].held_by(&ids, 0);
+        held_by.holders.retain(|it| it.root == RootKind::Cycle);
+        Some((HeldBy { live_bytes: sum(&sites), ..held_by }, sites))
+    }
+}
+
+/// What a container has gained since an earlier search, if it has more items.
+fn gain(earlier: &[Container], now: &Container) -> Option<HolderFacts> {
+    let empty = Container::default();
+    let then = earlier.iter().find(|it| it.path == now.path).unwrap_or(&empty);
+    let items = now.items.checked_sub(then.items).filter(|&new| new > now.items / 8)?;
+    let gained = |(name, count): &(String, u64)| {
+        let old = then.types.iter().find(|it| it.0 == *name).map_or(0, |it| it.1);
+        Some((name.clone(), count.checked_sub(old).filter(|&new| new > 0)?))
+    };
+    let types = now.types.iter().filter_map(gained).take(MAX_TYPES).collect();
+    Some(HolderFacts {
+        is_estimate: true,
+        gain: Some(ContainerGain { items, types }),
+        ..HolderFacts::new(&now.path, now.bytes.saturating_sub(then.bytes))
+    })
+}

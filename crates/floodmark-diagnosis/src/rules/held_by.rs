@@ -1,0 +1,142 @@
+//! Says what holds a finding's blocks, and picks the remedy that follows from the path.
+
+use floodmark_format::{Reach, RootKind, SearchExtent};
+
+use crate::facts::{HeldBy, HolderFacts, PoolFacts};
+use crate::{Bytes, Count, counted, printable};
+
+pub(super) const VIEW_ACTION: &str = "Keep a copy of the view, with `.clone()` or `.tolist()`: a \
+    slice holds on to its whole tensor, even after `.detach()`.";
+const ARRAY_VIEW_ACTION: &str =
+    "Keep a copy of the view, with `.copy()`: a slice holds on to its whole array.";
+pub(super) const GRAPH_ACTION: &str = "Each step's autograd graph is kept. Add up or store the \
+    loss with `.item()` or `.detach()`, and evaluate under `torch.no_grad()`.";
+pub(super) const CYCLE_ACTION: &str = "Break the cycle: make one link a `weakref`, or clear it \
+    when the step ends. Until then, `gc.collect()` after each step frees the blocks.";
+const NATIVE_ACTION: &str = "Look for a handle that is never closed, or a cache or a queue, in the \
+    library that allocated them.";
+const TENSORS_ACTION: &str = "Store less there: a number from `.item()`, a reduced tensor, or only \
+    the last few, as in a `deque` with a `maxlen`.";
+const BOUND_ACTION: &str =
+    "Remove each entry there when its work is done, or keep only a bounded number of them.";
+
+/// A part of a path, whether it counts only within a collection, and its remedy. The first wins.
+const REMEDIES: &[(&str, bool, &str)] = &[
+    (
+        ".<cache>",
+        false,
+        "Give the cache a smaller `maxsize`, or call its `cache_clear()`. It keeps every argument \
+         too, and on a method that includes `self`.",
+    ),
+    (
+        "_hooks[*]",
+        false,
+        "Register the hook once, or call `remove()` on the handle that registering returns.",
+    ),
+    (
+        ".__traceback__",
+        false,
+        "A stored exception keeps the locals of every frame that it passed. Store its text, or \
+         call `traceback.clear_frames` on its traceback.",
+    ),
+    (
+        "defaults__[*]",
+        false,
+        "A default argument is made once, and shared by all calls. Default to `None`, and make \
+         the value in the function.",
+    ),
+    (
+        ".<closure>",
+        true,
+        "Each stored function keeps what it closes over. Drop the functions once they have run, \
+         or let them capture only what they need.",
+    ),
+    (
+        ".<locals>",
+        true,
+        "Each unfinished generator or coroutine keeps its locals. Run it to its end, or close or \
+         cancel it.",
+    ),
+];
+
+pub(super) fn view_remark(bytes: u64) -> String {
+    format!(" A view of only {} keeps such a block alive.", Bytes(bytes))
+}
+
+impl HeldBy {
+    /// Sentences to follow a summary, each after a space.
+    pub(super) fn remark(&self) -> String {
+        let Some(chief) = self.chief() else { return self.doubt().to_owned() };
+        let path = |it: &HolderFacts| format!("`{}`", printable(&it.path));
+        let is_peer = |it: &&HolderFacts| it.root == chief.root && it.bytes > chief.bytes / 2;
+        let paths = match self.holders.get(1).filter(is_peer) {
+            Some(second) => format!("{} and {}", path(chief), path(second)),
+            None => path(chief),
+        };
+        let mut remark = match (chief.root, chief.reach) {
+            (RootKind::Unreachable, _) => {
+                " By a conservative scan, nothing refers to the blocks any more.".to_owned()
+            }
+            (RootKind::Cycle, _) => format!(
+                " The blocks are held by {paths}, in the cycle `{}`.",
+                printable(chief.cycle.as_deref().unwrap_or_default())
+            ),
+            (RootKind::Native, _) => {
+                format!(" No Python variable leads to the blocks: they are held by {paths}.")
+            }
+            (_, Reach::Inferred) => {
+                format!(" The blocks are probably held by {paths}, going by the pointers in it.")
+            }
+            _ => format!(" The blocks are held by {paths}."),
+        };
+        remark.extend(chief.view_bytes.map(view_remark));
+        remark.extend(chief.gain.as_ref().map(|gain| {
+            let types = gain.types.iter();
+            let types = types.map(|(name, count)| format!("{} {}", Count(*count), printable(name)));
+            format!(
+                " It gained {} of about {} each: {}.",
+                counted(gain.items, "item"),
+                Bytes(chief.bytes / gain.items.max(1)),
+                Vec::from_iter(types).join(", "),
+            )
+        }));
+        remark
+    }
+
+    fn doubt(&self) -> &'static str {
+        match self.extent {
+            SearchExtent::Skipped => " What holds them was not sought, as memory was nearly full.",
+            SearchExtent::StoppedEarly => {
+                " The search for what holds them stopped early, at its limit of time or memory."
+            }
+            SearchExtent::OwnCode => {
+                " The program's own variables do not lead to them, and libraries were not searched."
+            }
+            _ => " A search did not find what holds them.",
+        }
+    }
+
+    /// The remedy for the way in which the blocks are held, where that has one of its own.
+    pub(super) fn remedy(&self, pool: &PoolFacts) -> Option<&'static str> {
+        let chief = self.chief()?;
+        let items = chief.path.split_once("[*]").map_or("", |(_, items)| items);
+        let applies = |&&(part, is_of_items, _): &&(&str, bool, &str)| {
+            if is_of_items { items.contains(part) } else { chief.path.contains(part) }
+        };
+        match (chief.root, chief.reach) {
+            (RootKind::Cycle, _) => Some(CYCLE_ACTION),
+            (_, Reach::Graph) => Some(GRAPH_ACTION),
+            (_, Reach::View) if pool.name == "torch" => Some(VIEW_ACTION),
+            (_, Reach::View) => Some(ARRAY_VIEW_ACTION),
+            (RootKind::Native, _) => Some(NATIVE_ACTION),
+            _ => REMEDIES.iter().find(applies).map(|&(.., action)| action),
+        }
+    }
+
+    /// The remedy for blocks that a collection simply keeps.
+    pub(super) fn bound(&self, pool: &PoolFacts) -> Option<&'static str> {
+        let chief = self.chief().filter(|it| it.root == RootKind::Named)?;
+        let is_collection = chief.gain.is_some() || chief.path.contains(['*', '…']);
+        is_collection.then_some(if pool.name == "torch" { TENSORS_ACTION } else { BOUND_ACTION })
+    }
+}

@@ -1,0 +1,162 @@
+//! When a search is due, and how much time and memory it may take.
+//!
+//! Hooks inside `malloc` ask, so the state is a few atomics. A race costs at most one search.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+
+use floodmark_record::{Lane, process_number, sys};
+
+const MILLISECOND: u64 = 1_000_000;
+const PAGE_BYTES: u64 = 4096;
+/// The first search comes after a rise of this much, and each next after a third more in all.
+const FIRST_RISE_BYTES: u64 = 2 << 20;
+/// A slower rise of this much is searched each time that the run is a third older.
+const SLOW_RISE_BYTES: u64 = 256 << 10;
+/// Searches may take this long, and a hundredth of the process's CPU time beyond it.
+const FREE_NS: u64 = 25 * MILLISECOND;
+const MAX_PAUSE: Duration = Duration::from_millis(700);
+const MAX_BYTES: u64 = 60 << 20;
+const MIN_ROOM_BYTES: u64 = 64 << 20;
+
+/// The bytes of live tensors on devices, which the process's own size leaves out.
+pub(crate) static DEVICE_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// The process's size at a time.
+struct Reading {
+    time_ns: AtomicU64,
+    bytes: AtomicU64,
+}
+
+pub(super) struct Schedule {
+    process: AtomicU32,
+    /// Where the rise is measured from.
+    origin: Reading,
+    last_search: Reading,
+    next_poll_ns: AtomicU64,
+    /// Allocations of this much could make a search due.
+    headroom_bytes: AtomicI64,
+    spent_ns: AtomicU64,
+    /// What the next search is expected to take.
+    cost_ns: AtomicU64,
+}
+
+/// What one search may take.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    pub deadline: Instant,
+    pub bytes: usize,
+}
+
+impl Reading {
+    const fn new() -> Self {
+        Self { time_ns: AtomicU64::new(0), bytes: AtomicU64::new(0) }
+    }
+
+    fn get(&self) -> (u64, u64) {
+        (self.time_ns.load(Relaxed), self.bytes.load(Relaxed))
+    }
+
+    fn set(&self, (time_ns, bytes): (u64, u64)) {
+        self.time_ns.store(time_ns, Relaxed);
+        self.bytes.store(bytes, Relaxed);
+    }
+}
+
+impl Schedule {
+    pub const fn new() -> Self {
+        Self {
+            process: AtomicU32::new(0),
+            origin: Reading::new(),
+            last_search: Reading::new(),
+            next_poll_ns: AtomicU64::new(0),
+            headroom_bytes: AtomicI64::new(0),
+            spent_ns: AtomicU64::new(0),
+            cost_ns: AtomicU64::new(0),
+        }
+    }
+
+    /// Whether memory has risen enough for a search. Call it at each heartbeat, and with the size
+    /// of each large allocation.
+    pub fn is_due(&self, allocated_bytes: usize) -> bool {
+        if self.process.swap(process_number(), Relaxed) != process_number() {
+            self.spent_ns.store(0, Relaxed);
+            self.restart();
+        }
+        let size = allocated_bytes as i64;
+        let now_ns = clock_ns(libc::CLOCK_MONOTONIC);
+        if self.headroom_bytes.fetch_sub(size, Relaxed) > size
+            && now_ns < self.next_poll_ns.load(Relaxed)
+        {
+            return false;
+        }
+        let ((origin_ns, origin), (last_ns, last)) = (self.origin.get(), self.last_search.get());
+        let (bytes, age_ns) = (size_bytes().unwrap_or(0), now_ns.saturating_sub(origin_ns));
+        let threshold = last + (last.saturating_sub(origin) / 3).max(FIRST_RISE_BYTES);
+        let headroom = threshold.saturating_sub(bytes).max(FIRST_RISE_BYTES.max(bytes / 64));
+        self.headroom_bytes.store(headroom as i64, Relaxed);
+        self.next_poll_ns.store(now_ns + (age_ns / 32).min(1000 * MILLISECOND), Relaxed);
+        let has_aged = now_ns.saturating_sub(last_ns) >= (age_ns / 4).max(20 * MILLISECOND);
+        (bytes >= threshold || (has_aged && bytes >= last + SLOW_RISE_BYTES))
+            && self.can_afford(self.cost_ns.load(Relaxed))
+    }
+
+    /// Measures the rise from here, as after an import.
+    pub fn restart(&self) {
+        self.origin.set(self.note_reading());
+        self.next_poll_ns.store(0, Relaxed);
+    }
+
+    /// Takes the time that a search took, and the part that the next is sure to take too.
+    pub fn note_search(&self, pause: Duration, least: Duration) {
+        self.spent_ns.fetch_add(pause.as_nanos() as u64, Relaxed);
+        self.cost_ns.store(least.as_nanos() as u64, Relaxed);
+        self.note_reading();
+    }
+
+    fn note_reading(&self) -> (u64, u64) {
+        let reading = (clock_ns(libc::CLOCK_MONOTONIC), size_bytes().unwrap_or(0));
+        self.last_search.set(reading);
+        self.headroom_bytes.store(FIRST_RISE_BYTES as i64, Relaxed);
+        reading
+    }
+
+    /// Whether searches would stay within their share of the CPU time after this much more.
+    pub fn can_afford(&self, cost_ns: u64) -> bool {
+        let share_ns = FREE_NS + clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID) / 100;
+        self.spent_ns.load(Relaxed).saturating_add(cost_ns) <= share_ns
+    }
+}
+
+impl Allowance {
+    /// For a search that begins now, unless the process is near a limit.
+    pub fn now() -> Option<Self> {
+        let shared = Lane::enter()?.control().room_bytes.load(Relaxed).checked_sub(1);
+        let mapped = |limit: u64| limit.saturating_sub(read_statm().map_or(limit, |it| it.0));
+        let rooms = [shared, sys::limit(libc::RLIMIT_AS).map(mapped)];
+        let room = rooms.into_iter().flatten().min().unwrap_or(u64::MAX);
+        let bytes = (room / 4).min(MAX_BYTES) as usize;
+        (room >= MIN_ROOM_BYTES).then(|| Self { deadline: Instant::now() + MAX_PAUSE, bytes })
+    }
+}
+
+/// Private writable memory, touched or not, and tensors on devices.
+fn size_bytes() -> Option<u64> {
+    Some(read_statm()?.1 + DEVICE_BYTES.load(Relaxed))
+}
+
+/// The process's address space, and the part that is private and writable.
+fn read_statm() -> Option<(u64, u64)> {
+    let mut buffer = [0; 128];
+    let text = str::from_utf8(sys::read_file(c"/proc/self/statm", &mut buffer)?).ok()?;
+    let mut sizes = text.split(' ').map(|pages| Some(pages.parse::<u64>().ok()? * PAGE_BYTES));
+    sizes.next()?.zip(sizes.nth(4)?)
+}
+
+fn clock_ns(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid, and these clocks cannot fail.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    time.tv_sec as u64 * 1000 * MILLISECOND + time.tv_nsec as u64
+}
