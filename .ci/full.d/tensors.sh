@@ -11,7 +11,7 @@ pythons=python3
 for version in 3.10 3.11 3.12 3.13 3.14; do
     pythons+=:$(need_conda "python$version" "python=$version")/python
 done
-FLOODMARK_TEST_PYTHONS=$pythons cargo test --locked --workspace --test cli python::
+FLOODMARK_TEST_PYTHONS=$pythons cargo test --locked --workspace --test cli -- python:: holders::
 
 torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 check neighbours "$torch/python"

@@ -34,7 +34,6 @@ mod mappings;
 mod memory;
 mod python;
 mod real;
-#[allow(dead_code)]
 mod references;
 mod sandbox;
 mod scopes;

@@ -52,6 +52,7 @@ unsafe extern "C" fn on_mmap(
         match if is_file { label_with_path(&mut lane, fd) } else { Some(TagId::NONE) } {
             Some(tag) if !gpu::is_driver_allocating() => {
                 record_map(&mut lane, address, size, backing, tag, caller);
+                crate::references::python::poll(&lane, size);
             }
             // A driver's pool counts these bytes, but they still replace whatever lay there.
             _ => {

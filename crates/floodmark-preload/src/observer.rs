@@ -39,7 +39,7 @@ macro_rules! observer {
 macro_rules! functions_of {
     ($visibility:vis $table:ident { $($field:ident: $name:literal fn($($argument:ty),*) $(-> $result:ty)?;)+ }) => {
         $visibility struct $table {
-            $($field: unsafe extern "C" fn($($argument),*) $(-> $result)?,)+
+            $($visibility $field: unsafe extern "C" fn($($argument),*) $(-> $result)?,)+
         }
 
         impl $table {

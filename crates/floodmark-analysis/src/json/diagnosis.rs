@@ -190,7 +190,7 @@ impl OomReport {
             largest_free_bytes: facts.largest_free_bytes,
             origin: Origin::new(catalog, stack, tag),
             holders: live.into_iter().take(MAX_HOLDERS).map(site).collect(),
-            held_by: facts.held_by.as_ref().map(HeldBy::stable),
+            held_by: facts.held_by.as_ref().and_then(HeldBy::stable),
             pinned_segments: oom.pinned.as_ref().map(|all| all.iter().map(pinned).collect()),
         }
     }

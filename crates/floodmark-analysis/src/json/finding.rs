@@ -1,5 +1,6 @@
 //! Findings in JSON.
 
+use floodmark_format::{Catalog, ProcessId, Search};
 use serde::Serialize;
 
 use crate::Finding;
@@ -28,4 +29,26 @@ pub struct UnjudgedReport {
     pub process: u32,
     pub kind: &'static str,
     pub reason: &'static str,
+}
+
+/// One search for what holds a process's blocks.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct SearchReport {
+    pub time_ns: u64,
+    pub pause_ns: u64,
+    pub subject: &'static str,
+    pub extent: &'static str,
+}
+
+impl SearchReport {
+    pub(super) fn of_process(catalog: &Catalog, process: ProcessId) -> Vec<Self> {
+        let report = |&Search { time_ns, pause_ns, subject, extent, .. }: &Search| Self {
+            time_ns,
+            pause_ns,
+            subject: subject.name(),
+            extent: extent.name(),
+        };
+        catalog.searches.get(&process).into_iter().flatten().map(report).collect()
+    }
 }

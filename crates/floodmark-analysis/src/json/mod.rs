@@ -19,7 +19,7 @@ use serde::Serialize;
 
 pub use diagnosis::{GrowthReport, OomReport, Origin, PhaseReport, StepsReport};
 pub use diff::DiffReport;
-pub use finding::{FindingReport, UnjudgedReport};
+pub use finding::{FindingReport, SearchReport, UnjudgedReport};
 pub use host::HostReport;
 pub use job::JobReport;
 pub use ledger::{Copies, Ledger, LedgerRow};
@@ -70,6 +70,7 @@ pub struct ProcessReport {
     pub copied_bytes: Option<u64>,
     pub steps: Option<StepsReport>,
     pub phases: Option<Vec<PhaseReport>>,
+    pub searches: Vec<SearchReport>,
 }
 
 #[derive(Debug, Serialize)]
@@ -181,6 +182,7 @@ impl ProcessReport {
             copied_bytes: answers.copied_bytes(),
             steps: answers.growth.steps.map(|steps| StepsReport::new(catalog, steps)),
             phases: PhaseReport::of_process(catalog, answers),
+            searches: SearchReport::of_process(catalog, answers.state.process),
         }
     }
 }

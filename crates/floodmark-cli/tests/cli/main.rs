@@ -12,6 +12,7 @@ mod exporting;
 mod flight;
 mod habits;
 mod header;
+mod holders;
 mod hosts;
 mod importing;
 mod joining;

@@ -1,17 +1,14 @@
 //! Python stacks, against those that Python's own `traceback` sees.
 
 use std::collections::BTreeMap;
-use std::env;
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, functions, items, number, source, succeed};
+use crate::support::{Sandbox, functions, items, number, pythons, source, succeed};
 
-/// `FLOODMARK_TEST_PYTHONS` may list interpreters, as `PATH` lists folders.
 #[test]
 fn python_frames_match_tracebacks_and_lie_in_order_among_native_ones() {
-    let pythons = env::var_os("FLOODMARK_TEST_PYTHONS").unwrap_or_else(|| "python3".into());
-    for python in env::split_paths(&pythons) {
+    for python in pythons() {
         let sandbox = Sandbox::new();
         let output = succeed(sandbox.run(&["--"]).arg(&python).arg(source("frames.py")));
         let expected: BTreeMap<u64, Value> = serde_json::from_slice(&output.stdout).unwrap();

@@ -28,6 +28,12 @@ pub fn skip(missing: &str) {
     eprintln!("skipped: needs {missing}");
 }
 
+/// The interpreters that `FLOODMARK_TEST_PYTHONS` lists, as `PATH` lists folders, or `python3`.
+pub fn pythons() -> Vec<PathBuf> {
+    let listed = std::env::var_os("FLOODMARK_TEST_PYTHONS").unwrap_or_else(|| "python3".into());
+    std::env::split_paths(&listed).collect()
+}
+
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

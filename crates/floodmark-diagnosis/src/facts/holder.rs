@@ -90,7 +90,7 @@ impl HeldBy {
     /// Takes in the holders of other blocks.
     pub fn add(&mut self, other: &Self) {
         self.live_bytes = self.live_bytes.saturating_add(other.live_bytes);
-        self.extent = self.extent.max(other.extent);
+        self.extent = self.extent.min(other.extent);
         for new in &other.holders {
             match self.holders.iter_mut().find(|it| it.path == new.path) {
                 Some(sum) => {
@@ -103,14 +103,14 @@ impl HeldBy {
         self.holders.sort_by_key(|it| Reverse(it.bytes));
     }
 
-    /// The holders as reports give them.
-    pub fn stable(&self) -> Vec<Holder> {
+    /// The holders as reports give them, unless the search was skipped.
+    pub fn stable(&self) -> Option<Vec<Holder>> {
         let stable = |it: &HolderFacts| Holder {
             path: it.path.clone(),
             bytes: it.bytes,
             is_estimate: it.is_estimate,
             cycle: it.cycle.clone(),
         };
-        self.holders.iter().map(stable).collect()
+        (self.extent != SearchExtent::Skipped).then(|| self.holders.iter().map(stable).collect())
     }
 }

@@ -27,7 +27,7 @@ impl Draft {
     }
 
     pub fn held_by(self, held_by: Option<&HeldBy>) -> Self {
-        Self(Finding { held_by: held_by.map(HeldBy::stable), ..self.0 })
+        Self(Finding { held_by: held_by.and_then(HeldBy::stable), ..self.0 })
     }
 
     pub fn at(self, line: Option<&Line>) -> Self {

@@ -20,7 +20,7 @@ fn judge(process: &ProcessFacts) -> Judgement {
     let rises = causes(process, &[Accumulation::Growth, Accumulation::PileUp]);
     let rise = rises.iter().find(|cause| cause.is_garbage());
     let stake = bytes.max(rise.map_or(0, |cause| cause.trend.gained_bytes));
-    let is_fault = stake >= MIN_WARNING_BYTES.max(pool.peak_bytes / 4)
+    let is_fault = stake >= MIN_WARNING_BYTES.max(pool.peak_bytes / 5)
         || rise.is_some_and(|it| it.largest.kind == Accumulation::Growth && stake >= MIN_BYTES);
     if !is_fault && stake < MIN_BYTES.max(pool.peak_bytes / 10) {
         return Ok(Vec::new());

@@ -94,6 +94,11 @@ pub(crate) fn is_from_allocator(caller: Caller) -> bool {
     REPLACEMENT_CODE.get().is_some_and(|code| code.iter().any(|c| c.contains(&return_address)))
 }
 
+/// Whether `malloc` is glibc's.
+pub(crate) fn is_glibc() -> bool {
+    REPLACEMENT_CODE.get().is_none()
+}
+
 /// The module that provides `malloc`, unless that is glibc.
 pub(super) fn identify(real: &Real) -> Option<LoadedModule> {
     let code_around = |address: u64| {

@@ -10,8 +10,8 @@ mod reserved;
 use floodmark_format::{Allocation, EventKind, StackId, TagId};
 use floodmark_record::{Caller, Lane};
 
-pub(crate) use allocator::{hide_until_free, is_from_allocator, stop_hiding};
-pub(crate) use reserved::record_reserved;
+pub(crate) use allocator::{hide_until_free, is_from_allocator, is_glibc, stop_hiding};
+pub(crate) use reserved::{free_bytes, record_reserved};
 
 use crate::gauges::record_failure;
 use crate::python;
@@ -102,7 +102,11 @@ fn record_outcome(resized: Option<(Pointer, u64)>, block: Pointer, size: usize, 
     let (address, size) = (block as u64, size as u64);
     let new = Allocation { pool: HEAP, address, size, padding: 0, stack, tag: TagId::NONE };
     lane.event(tick, &EventKind::Alloc(new));
-    if lane.take_heartbeat() {
+    let has_beaten = lane.take_heartbeat();
+    if has_beaten {
         reserved::record_reserved_if_due(&mut lane);
+    }
+    if has_beaten || size >= LARGE_BYTES as u64 {
+        crate::references::python::poll(&lane, size as usize);
     }
 }

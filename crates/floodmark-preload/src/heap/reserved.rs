@@ -72,6 +72,13 @@ pub(crate) fn record_reserved(lane: &mut Lane) {
     }
 }
 
+/// What glibc's allocator has reserved and not handed out. Never call it from a hook of the heap.
+pub(crate) fn free_bytes() -> Option<u64> {
+    let StatsApi::Glibc(mallinfo2) = STATS_API.get()? else { return None };
+    // SAFETY: this thread holds none of the allocator's locks.
+    Some(in_allocator(|| unsafe { mallinfo2() }).fordblks as u64)
+}
+
 fn jemalloc_resident(mallctl: Mallctl) -> Option<u64> {
     let exchange = |name: &CStr, new: Option<&u64>| {
         let (mut old, mut len) = (0u64, size_of::<u64>());

@@ -59,32 +59,41 @@ impl Python {
     /// Lends the frames to `work`, so that none is kept past the hook.
     #[inline(always)]
     pub(crate) fn with_frames<T>(&self, work: impl FnOnce(Frames<'_>) -> T) -> T {
-        let address = self.innermost_frame();
-        work(Frames((address != 0).then_some(PythonFrame {
-            python: self,
-            address,
-            thread: PhantomData,
-        })))
-    }
-
-    #[inline(always)]
-    fn innermost_frame(&self) -> usize {
         if !self.is_loaded.load(Relaxed) {
-            return 0;
+            return work(Frames::default());
         }
         // SAFETY: both calls work without the GIL. A thread's state is valid until it ends or
         // the interpreter, which frees those of daemon threads, begins to finalise.
-        unsafe {
-            let thread = (self.this_thread)();
-            if thread == 0 || (self.is_finalizing)() != 0 {
-                return 0;
+        work(unsafe {
+            match (self.this_thread)() {
+                thread @ 1.. if (self.is_finalizing)() == 0 => self.frames_of(thread),
+                _ => Frames::default(),
             }
+        })
+    }
+
+    /// # Safety
+    /// `thread` must be a live thread state whose frames do not change while they are used.
+    #[inline(always)]
+    pub(crate) unsafe fn frames_of(&self, thread: usize) -> Frames<'_> {
+        // SAFETY: passed on.
+        let address = unsafe {
             let frame = field(thread, self.layout.thread_frame);
             match self.layout.c_frame_frame {
                 Some(offset) if frame != 0 => field(frame, offset),
                 _ => frame,
             }
-        }
+        };
+        Frames((address != 0).then_some(PythonFrame { python: self, address, thread: PhantomData }))
+    }
+
+    /// The offsets of a frame's code and of its variables.
+    pub(crate) fn frame_offsets(&self) -> (usize, usize) {
+        (self.layout.frame_code, self.layout.frame_locals)
+    }
+
+    pub(crate) fn code_name_offset(&self) -> usize {
+        self.layout.code_name
     }
 }
 
@@ -132,6 +141,11 @@ impl<'a> PythonFrame<'a> {
         let first: c_int = unsafe { field(code, layout.code_first_traceable) };
         (offset >= 2 * first || self.word::<u8>(layout.frame_owner) == OWNED_BY_GENERATOR)
             .then_some(offset)
+    }
+
+    /// Whether it runs code, and has got far enough to be in a traceback.
+    pub(crate) fn has_begun(self) -> bool {
+        self.offset().is_some()
     }
 
     pub(crate) fn address(self) -> usize {

@@ -18,7 +18,7 @@ pub(crate) use frame::Frames;
 use frame::PythonFrame;
 use layout::Layout;
 pub(crate) use objects::{Gil, Object, with_gil};
-pub(crate) use stack::{mix, stack, stack_of_small_block};
+pub(crate) use stack::{is_importing, is_library_file, mix, stack, stack_of_small_block};
 
 use crate::heap::rebind::find_symbol;
 use crate::loading::{field, function, warn};
@@ -95,9 +95,7 @@ fn bind_interpreter(module: &LoadedModule, layout: Layout) -> Option<()> {
     const BASIC_SIZE_OFFSET: usize = 32;
     // SAFETY: the names have these types in every version that has a layout.
     unsafe {
-        // An executable may hold the copy of the type that the interpreter really uses.
-        let copy = LoadedModule::find(|_| true).and_then(|main| find_symbol(&main, c"PyCode_Type"));
-        let code_type = copy.or_else(|| find_symbol(module, c"PyCode_Type"))?.start as usize;
+        let code_type = data_symbol(module, c"PyCode_Type")?;
         if field::<usize>(code_type, BASIC_SIZE_OFFSET) != layout.code_instructions {
             return None;
         }
@@ -113,7 +111,15 @@ fn bind_interpreter(module: &LoadedModule, layout: Layout) -> Option<()> {
         PYTHON.set(python).ok()?;
         stack::hook_code_dealloc(code_type);
     }
+    crate::references::python::bind(module, layout.minor);
     Some(())
+}
+
+/// The address of one of the interpreter's variables. An executable may hold the copy that the
+/// interpreter really uses.
+pub(crate) fn data_symbol(module: &LoadedModule, name: &CStr) -> Option<usize> {
+    let copy = LoadedModule::find(|_| true).and_then(|main| find_symbol(&main, name));
+    Some(copy.or_else(|| find_symbol(module, name))?.start as usize)
 }
 
 fn warn_unsupported(version: &str, is_free_threaded: bool) {

@@ -25,11 +25,6 @@ functions_of! {
         item: c"PyDict_GetItemString" fn(usize, *const c_char) -> usize;
         next: c"PyDict_Next" fn(usize, *mut isize, *mut usize, *mut usize) -> c_int;
         utf8: c"PyUnicode_AsUTF8" fn(usize) -> *const c_char;
-        import: c"PyImport_ImportModule" fn(*const c_char) -> usize;
-        attribute: c"PyObject_GetAttrString" fn(usize, *const c_char) -> usize;
-        call: c"PyObject_CallNoArgs" fn(usize) -> usize;
-        list_len: c"PyList_Size" fn(usize) -> isize;
-        list_item: c"PyList_GetItem" fn(usize, isize) -> usize;
     }
 }
 
@@ -91,24 +86,15 @@ impl<'a> Gil<'a> {
         }
         items
     }
-
-    /// Shows `visit` every object that the garbage collector tracks.
-    pub(crate) fn visit_all(self, mut visit: impl FnMut(Object<'_>)) {
-        let api = self.0;
-        // SAFETY: each result is checked, and the list keeps its items alive.
-        unsafe {
-            let module = (api.import)(c"gc".as_ptr());
-            let lister =
-                if module == 0 { 0 } else { (api.attribute)(module, c"get_objects".as_ptr()) };
-            let list = if lister == 0 { 0 } else { (api.call)(lister) };
-            let len = if list == 0 { 0 } else { (api.list_len)(list) };
-            (0..len).for_each(|at| visit(self.object((api.list_item)(list, at))));
-            [list, lister, module].into_iter().for_each(|object| (api.decref)(object));
-        }
-    }
 }
 
 impl<'a> Object<'a> {
+    /// # Safety
+    /// The thread must hold the GIL, and the object must stay alive, for all of `'a`.
+    pub(crate) unsafe fn at(address: usize) -> Self {
+        Self(address, PhantomData)
+    }
+
     pub(crate) fn address(self) -> usize {
         self.0
     }

@@ -130,13 +130,21 @@ fn define_import(lane: &mut Lane, python: &'static Python, key: u64) -> StackId 
     stack
 }
 
+/// Whether a source file belongs to Python itself or to an installed package.
+pub(crate) fn is_library_file(file: &[u8]) -> bool {
+    let has = |home: &[u8]| file.windows(home.len()).any(|part| part == home);
+    has(b"/lib/python") || has(b"-packages/")
+}
+
+/// Whether the calling thread is importing a library.
+pub(crate) fn is_importing() -> bool {
+    super::with_frames(|frames| import_depth(frames, &mut [0; 256]).is_some())
+}
+
 #[inline(never)]
 fn import_depth(frames: Frames<'_>, buffer: &mut [u8]) -> Option<usize> {
-    let mut is_library = |frame: PythonFrame<'_>| {
-        let has = |file: &[u8], home: &[u8]| file.windows(home.len()).any(|part| part == home);
-        frame.runs(b"<module>")
-            && [&b"/lib/python"[..], b"-packages/"].iter().any(|home| has(frame.file(buffer), home))
-    };
+    let mut is_library =
+        |frame: PythonFrame<'_>| frame.runs(b"<module>") && is_library_file(frame.file(buffer));
     let frames = frames.enumerate().filter(|(_, frame)| frame.has_code());
     let imported = frames.clone().zip(frames.skip(1)).filter(|((_, frame), (_, caller))| {
         caller.runs(b"_call_with_frames_removed") && is_library(*frame)

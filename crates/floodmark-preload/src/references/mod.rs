@@ -4,6 +4,7 @@
 //! addresses of its blocks, and the analysis joins those with the blocks that were live then.
 
 mod memory;
+pub(crate) mod python;
 mod sample;
 mod schedule;
 mod visited;
@@ -12,6 +13,8 @@ use std::time::Duration;
 
 use floodmark_format::{EventKind, Gauge, Search};
 use floodmark_record::{Lane, own_bytes};
+
+pub(crate) use schedule::DEVICE_BYTES;
 
 /// Writes a search that has just ended.
 fn record(search: Search, pause: Duration) -> Option<()> {

@@ -14,9 +14,10 @@ const PAGE_BYTES: u64 = 4096;
 const FIRST_RISE_BYTES: u64 = 2 << 20;
 /// A slower rise of this much is searched each time that the run is a third older.
 const SLOW_RISE_BYTES: u64 = 256 << 10;
-/// Searches may take this long, and a hundredth of the process's CPU time beyond it.
+/// Searches may take this long, and half a percent of the process's CPU time beyond it.
 const FREE_NS: u64 = 25 * MILLISECOND;
-const MAX_PAUSE: Duration = Duration::from_millis(700);
+pub(super) const QUICK: Duration = Duration::from_millis(25);
+const MAX_PAUSE: Duration = Duration::from_millis(600);
 const MAX_BYTES: u64 = 60 << 20;
 const MIN_ROOM_BYTES: u64 = 64 << 20;
 
@@ -98,8 +99,10 @@ impl Schedule {
         self.headroom_bytes.store(headroom as i64, Relaxed);
         self.next_poll_ns.store(now_ns + (age_ns / 32).min(1000 * MILLISECOND), Relaxed);
         let has_aged = now_ns.saturating_sub(last_ns) >= (age_ns / 4).max(20 * MILLISECOND);
+        let has_doubled =
+            bytes >= threshold && bytes - origin.min(bytes) >= 2 * (last - origin.min(last));
         (bytes >= threshold || (has_aged && bytes >= last + SLOW_RISE_BYTES))
-            && self.can_afford(self.cost_ns.load(Relaxed))
+            && self.has_time(has_doubled)
     }
 
     /// Measures the rise from here, as after an import.
@@ -123,9 +126,16 @@ impl Schedule {
     }
 
     /// Whether searches would stay within their share of the CPU time after this much more.
-    pub fn can_afford(&self, cost_ns: u64) -> bool {
-        let share_ns = FREE_NS + clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID) / 100;
-        self.spent_ns.load(Relaxed).saturating_add(cost_ns) <= share_ns
+    pub fn can_afford(&self, cost: Duration) -> bool {
+        let share_ns = FREE_NS + clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID) / 200;
+        self.spent_ns.load(Relaxed).saturating_add(cost.as_nanos() as u64) <= share_ns
+    }
+
+    /// Whether there is time for the next search. A quick one always has time on an occasion that
+    /// comes only a few times in any run, such as a doubling of the rise.
+    pub fn has_time(&self, is_rare: bool) -> bool {
+        let cost = Duration::from_nanos(self.cost_ns.load(Relaxed));
+        (is_rare && cost <= QUICK) || self.can_afford(cost)
     }
 }
 
@@ -139,6 +149,25 @@ impl Allowance {
         let bytes = (room / 4).min(MAX_BYTES) as usize;
         (room >= MIN_ROOM_BYTES).then(|| Self { deadline: Instant::now() + MAX_PAUSE, bytes })
     }
+}
+
+/// Measures the calling thread's CPU time, which a busy machine does not stretch.
+#[derive(Clone, Copy)]
+pub(super) struct Stopwatch(u64);
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self(clock_ns(libc::CLOCK_THREAD_CPUTIME_ID))
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Duration::from_nanos(Self::start().0.saturating_sub(self.0))
+    }
+}
+
+/// The process's size, less what its heap has free.
+pub(super) fn in_use_bytes() -> u64 {
+    size_bytes().unwrap_or(0).saturating_sub(crate::heap::free_bytes().unwrap_or(0))
 }
 
 /// Private writable memory, touched or not, and tensors on devices.

@@ -3,6 +3,7 @@
 //! state.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_format::{
     Allocation, Coverage, Definition, EventKind, MemoryKind, Pool, PoolId, Role, StackId, Tag,
@@ -16,6 +17,7 @@ use super::operations::{self, NodeOrigins};
 use crate::adapter::{AdapterState, TagIds};
 use crate::api::new_pool_id;
 use crate::memory::{Fallible, has_room};
+use crate::references::{self, DEVICE_BYTES};
 use crate::startup::{FILE_MAP, HEAP};
 
 pub(super) static LIVE: AdapterState<LiveBlocks> = AdapterState::new();
@@ -33,8 +35,7 @@ pub(super) struct TorchBlock {
     pool: PoolId,
     tick: u64,
     pub(super) size: u64,
-    /// How many steps had ended when it was made.
-    pub(super) step: u64,
+    is_on_device: bool,
     pub(super) tag: Tag,
 }
 
@@ -101,14 +102,25 @@ impl LiveBlocks {
         let new =
             Allocation { pool, address, size, padding: 0, stack, tag: self.tags.id(lane, &tag) };
         lane.event(tick, &EventKind::Alloc(new));
-        self.blocks.extend([(address, TorchBlock { pool, tick, size, step: self.steps, tag })]);
+        if !is_host {
+            DEVICE_BYTES.fetch_add(size, Relaxed);
+            references::python::poll(lane, size as usize);
+        }
+        self.blocks
+            .extend([(address, TorchBlock { pool, tick, size, is_on_device: !is_host, tag })]);
     }
 
     pub(super) fn free(&mut self, lane: &mut Lane, address: u64) {
         if !self.from_backward.is_empty() && operations::has_left_backward() {
             self.end_backward(lane);
         }
-        let Some(TorchBlock { pool, tag, .. }) = self.blocks.remove(&address) else { return };
+        let Some(TorchBlock { pool, tag, size, is_on_device, .. }) = self.blocks.remove(&address)
+        else {
+            return;
+        };
+        if is_on_device {
+            DEVICE_BYTES.fetch_sub(size, Relaxed);
+        }
         self.from_backward.remove(&address);
         self.from_optimizer.remove(&address);
         if tag.role == Some(Role::Parameter) {
@@ -128,6 +140,7 @@ impl LiveBlocks {
         let (tag, stack) = operations::describe(lane, size, caller);
         let (pool, tag) = (self.pool(lane, place), self.tags.id(lane, &tag));
         lane.event_now(EventKind::Failure { pool, size, free_bytes, stack, tag });
+        references::python::search_soon(lane, false);
     }
 
     pub(super) fn end_backward(&mut self, lane: &mut Lane) {

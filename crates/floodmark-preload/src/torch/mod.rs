@@ -16,8 +16,7 @@ mod live;
 mod modules;
 mod operations;
 mod shapes;
-mod tensor;
-mod views;
+pub(crate) mod tensor;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;

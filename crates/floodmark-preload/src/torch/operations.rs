@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::hook_health::{self, TorchHook};
 use super::live::LIVE;
-use super::{modules, shapes, views};
+use super::{modules, shapes};
 use crate::heap::rebind::find_symbol;
 use crate::loading::field;
 use crate::memory::{Fallible, PerThread};
@@ -256,9 +256,10 @@ extern "C" fn end_user_scope(record: usize) {
     {
         live.end_step(&mut lane);
         lane.event_now(EventKind::Step);
-        let candidates = views::candidates(&live);
-        drop((live, lane));
-        views::record_small_views(candidates);
+        // Only what outlives a step is live now, and a leak may be small beside a step's peak.
+        if live.steps.is_multiple_of(3) && (live.steps / 3).is_power_of_two() {
+            crate::references::python::search_soon(&lane, true);
+        }
     }
 }
 

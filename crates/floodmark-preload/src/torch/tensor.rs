@@ -1,6 +1,7 @@
 //! Reads a tensor from its Python object, without calling anything that a subclass or a mode
 //! could override.
 
+use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use floodmark_format::Tag;
@@ -10,8 +11,11 @@ use crate::heap::rebind::find_symbol;
 use crate::loading::field;
 use crate::python::Object;
 
-/// After a table of virtual functions and the counts of references.
-const FIRST_FIELD: usize = 16;
+/// Offsets in a `TensorImpl` and in a `StorageImpl`.
+pub(crate) const TENSOR_STORAGE: usize = 16;
+pub(crate) const TENSOR_AUTOGRAD: usize = 24;
+pub(crate) const STORAGE_DATA: usize = 16;
+pub(crate) const STORAGE_BYTES: usize = 48;
 
 functions_of! {
     TensorApi {
@@ -72,14 +76,14 @@ pub(super) unsafe fn dtype_of(tensor: &usize) -> Option<u8> {
 }
 
 /// A dense tensor, valid as long as its object.
-pub(super) struct Tensor<'a> {
+pub(crate) struct Tensor<'a> {
     inner: usize,
     storage: usize,
-    object: Object<'a>,
+    object: PhantomData<Object<'a>>,
 }
 
 impl<'a> Tensor<'a> {
-    pub(super) fn of(object: Object<'a>) -> Option<Self> {
+    pub(crate) fn of(object: Object<'a>) -> Option<Self> {
         object
             .type_names()
             .find(|name| [c"torch._C.TensorBase", c"torch._C._TensorBase"].contains(name))?;
@@ -90,38 +94,36 @@ impl<'a> Tensor<'a> {
             let inner = if first > 1 { first } else { field(object.address(), 24) };
             let is_plain =
                 sys::is_readable(inner as u64) && field::<usize>(inner, 0) == API.get()?.1;
-            let storage = is_plain.then(|| field(inner, FIRST_FIELD))?;
-            sys::is_readable(storage as u64).then_some(Self { inner, storage, object })
+            let storage = is_plain.then(|| field(inner, TENSOR_STORAGE))?;
+            sys::is_readable(storage as u64).then_some(Self { inner, storage, object: PhantomData })
         }
     }
 
     /// The address of its storage's memory.
-    pub(super) fn data(&self) -> u64 {
+    pub(crate) fn data(&self) -> u64 {
         // SAFETY: the tensor keeps its storage alive.
-        unsafe { field(self.storage, FIRST_FIELD) }
+        unsafe { field(self.storage, STORAGE_DATA) }
     }
 
-    /// The reference count of its storage.
-    pub(super) fn storage_references(&self) -> u32 {
+    /// The address of its `TensorImpl`.
+    pub(crate) fn address(&self) -> usize {
+        self.inner
+    }
+
+    pub(crate) fn storage_bytes(&self) -> u64 {
         // SAFETY: as above.
-        unsafe { field(self.storage, 8) }
+        unsafe { field(self.storage, STORAGE_BYTES) }
     }
 
-    /// Whether the program has dropped the tensor, and PyTorch keeps it only as the base of a view.
-    /// The caller must hold one reference.
-    pub(super) fn is_only_a_base(&self) -> bool {
-        // SAFETY: these are the flag that older versions set then, and two counts of references.
-        unsafe {
-            match field::<usize>(self.object.address(), 16) {
-                flag @ 0..=1 => flag == 1,
-                _ => field::<u32>(self.object.address(), 0) == 2 && field::<u32>(self.inner, 8) > 1,
-            }
-        }
+    /// Whether autograd knows of it.
+    pub(crate) fn has_autograd(&self) -> bool {
+        // SAFETY: the tensor is live.
+        unsafe { field::<usize>(self.inner, TENSOR_AUTOGRAD) != 0 }
     }
 
     /// Its shape and dtype, and its offset and size in bytes. Only for a tensor whose `data` is
     /// real: PyTorch logs an error when asked for a symbolic shape.
-    pub(super) fn describe(&self) -> Option<(Tag, (u64, u64))> {
+    pub(crate) fn describe(&self) -> Option<(Tag, (u64, u64))> {
         let (api, tensor) = (&API.get()?.0, &raw const self.inner);
         let (mut rank, mut sizes, mut offset) = (0, std::ptr::null(), 0);
         // SAFETY: the tensor is live, and its sizes stay put while the GIL is held.

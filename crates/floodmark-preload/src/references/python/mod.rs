@@ -1,0 +1,118 @@
+//! Finds what holds a Python program's memory, a few times as that rises and as the program ends.
+//!
+//! A search only reads. It runs no Python code, makes no object and takes no reference.
+
+mod api;
+mod autograd;
+mod classes;
+mod edges;
+mod extensions;
+mod fields;
+mod found;
+mod garbage;
+mod layout;
+mod object;
+mod path;
+mod roots;
+mod safe_point;
+mod search;
+mod walk;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use floodmark_format::{Search, SearchExtent, SearchSubject};
+use floodmark_record::Lane;
+
+pub(crate) use api::bind;
+use object::SafePoint;
+use search::History;
+
+use super::schedule::{Allowance, QUICK, Schedule, Stopwatch};
+use crate::memory::{PerProcess, has_room};
+use crate::python::{is_importing, with_frames};
+
+static SCHEDULE: Schedule = Schedule::new();
+static HISTORY: PerProcess<History> = PerProcess::new();
+/// Whether the next safe point is to have a search.
+static IS_WANTED: AtomicBool = AtomicBool::new(false);
+/// A forked child inherits the `atexit` function along with this.
+static WATCHES_EXIT: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    Rise,
+    Exit,
+}
+
+fn is_enabled(lane: &Lane) -> bool {
+    lane.control().searches_python.load(Relaxed)
+        && !crate::loading::joins_late()
+        && !crate::sandbox::HAS_FILTER.load(Relaxed)
+}
+
+fn is_in_python() -> bool {
+    with_frames(|mut frames| frames.next().is_some())
+}
+
+/// Asks for a search if one is due. Call it at each heartbeat, and after each large allocation.
+#[inline(never)]
+pub(crate) fn poll(lane: &Lane, allocated_bytes: usize) {
+    if is_enabled(lane) && is_in_python() {
+        if SCHEDULE.is_due(allocated_bytes) {
+            request();
+        } else if !WATCHES_EXIT.load(Relaxed) {
+            request_safe_point();
+        }
+    }
+}
+
+/// Asks for a search whether or not memory has risen, if there is time for one. An occasion `is_rare`
+/// if it comes only a few times in any run.
+pub(crate) fn search_soon(lane: &Lane, is_rare: bool) {
+    if is_enabled(lane) && is_in_python() && SCHEDULE.has_time(is_rare) {
+        request();
+    }
+}
+
+fn request() {
+    IS_WANTED.store(true, Relaxed);
+    request_safe_point();
+}
+
+fn request_safe_point() {
+    let saved_errno = crate::real::errno();
+    safe_point::request();
+    crate::real::set_errno(saved_errno);
+}
+
+fn on_safe_point(at: SafePoint<'_>, occasion: Occasion) -> Option<()> {
+    Lane::enter().filter(|lane| is_enabled(lane) && has_room() && !crate::teardown::is_marked())?;
+    if !WATCHES_EXIT.swap(true, Relaxed) {
+        at.watch_exit();
+    }
+    let (start, cpu_time) = (Instant::now(), Stopwatch::start());
+    let mut history = HISTORY.lock();
+    history.note_script(at);
+    if occasion == Occasion::Rise {
+        IS_WANTED.swap(false, Relaxed).then_some(())?;
+        if is_importing() {
+            SCHEDULE.restart();
+            history.restart();
+            return None;
+        }
+    }
+    let wants_libraries = |time: Duration, is_needed: bool| match occasion {
+        Occasion::Exit => is_needed || time <= QUICK,
+        // They must leave time for the searches to come.
+        Occasion::Rise => is_needed && SCHEDULE.can_afford(2 * time),
+    };
+    let found =
+        Allowance::now().and_then(|it| search::search(at, &mut history, it, wants_libraries));
+    let skipped = || (Search::new(SearchSubject::Python, SearchExtent::Skipped), Duration::ZERO);
+    let (search, least) = found.unwrap_or_else(skipped);
+    super::record(search, start.elapsed());
+    SCHEDULE.note_search(cpu_time.elapsed(), least);
+    Some(())
+}
