@@ -52,7 +52,9 @@ def limits() -> None:
         added = on["processes"][0]["peak_rss_bytes"] - off["processes"][0]["peak_rss_bytes"]
         longest = max(searches(on), key=lambda search: search["pause_ns"])
         seconds, last = longest["pause_ns"] / 1e9, searches(on)[-1]["extent"]
-        print(f"{shape:8} longest pause {seconds:.2f} s, {added / MIB:+.1f} MiB, last search {last}")
+        print(
+            f"{shape:8} longest pause {seconds:.2f} s, {added / MIB:+.1f} MiB, last search {last}"
+        )
         assert seconds <= 1 and added <= 64 * MIB and not searches(off)
 
 

@@ -7,7 +7,7 @@ source .ci/common.sh
 cargo build --locked --release -p floodmark-cli
 floodmark=${CARGO_TARGET_DIR:-target}/release/floodmark
 
-for versions in 3.10:2.5 3.11:2.9 3.12:2.13 3.13:2.14 3.14:2.10; do
+for versions in 3.10:2.6 3.11:2.9 3.12:2.13 3.13:2.14 3.14:2.10; do
     version=${versions%:*} torch=${versions#*:}
     echo "== Python $version, PyTorch $torch"
     base=$(need_conda "torch-python$version" "python=$version" "pytorch-cpu=$torch" numpy)

@@ -48,8 +48,7 @@ struct Joined {
 
 impl<'a> ReferenceTracer<'a> {
     pub fn new(catalog: &'a Catalog, process: ProcessId) -> Self {
-        let due = catalog.searches.get(&process).map_or(&[][..], Vec::as_slice);
-        Self { due, references: References::default() }
+        Self { due: catalog.searches_of(process), references: References::default() }
     }
 
     pub fn finish(self) -> References {

@@ -45,5 +45,5 @@ pub(crate) fn record_failure(lane: &mut Lane, pool: PoolId, size: usize, caller:
     let stack = lane.stack(caller);
     let (size, tag) = (size as u64, TagId::NONE);
     lane.event_now(EventKind::Failure { pool, size, free_bytes, stack, tag });
-    crate::references::python::search_soon(lane, false);
+    crate::references::python::note_failure(lane);
 }

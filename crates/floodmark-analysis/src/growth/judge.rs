@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use floodmark_diagnosis::facts::Accumulation;
 use floodmark_diagnosis::trend::{LONG_RUN_STEPS, MIN_RISES, Sample, Trend, floor_of};
-use floodmark_format::Amount;
+use floodmark_format::{Amount, Catalog, Search};
 
 use super::Tracker;
 use super::loops::{Clock, Loop, SHORT_RUN_STEPS};
@@ -73,6 +73,7 @@ fn share_doubt(rises: &mut [Rise<'_>]) {
 pub(super) struct Judge<'a> {
     tracker: &'a Tracker,
     state: &'a ProcessState,
+    searches: &'a [Search],
     repeating: Vec<&'a Source>,
     until: Progress,
     /// The bytes of the request that failed then, if one did.
@@ -81,11 +82,22 @@ pub(super) struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     pub fn new(
-        (tracker, state): (&'a Tracker, &'a ProcessState),
+        (tracker, catalog, state): (&'a Tracker, &'a Catalog, &'a ProcessState),
         until: Progress,
         refused_bytes: Option<u64>,
     ) -> Self {
-        Self { tracker, state, repeating: tracker.repeating().collect(), until, refused_bytes }
+        let (searches, repeating) =
+            (catalog.searches_of(state.process), tracker.repeating().collect());
+        Self { tracker, state, searches, repeating, until, refused_bytes }
+    }
+
+    /// How long the program ran between two instants, without the pauses of searches for references.
+    fn running_ns(&self, from: Progress, to: Progress) -> u64 {
+        let between =
+            self.searches.iter().filter(|it| from.time_ns < it.time_ns && it.time_ns <= to.time_ns);
+        between.fold(to.time_ns.saturating_sub(from.time_ns), |left, it| {
+            left.saturating_sub(it.pause_ns)
+        })
     }
 
     /// `live` tells what a source held at the instant.
@@ -306,8 +318,7 @@ impl<'a> Judge<'a> {
             }
         }
         let (own, kept) = (end.bytes - start.bytes, rise.trend.gained_bytes);
-        let own_ns = end.time_ns.saturating_sub(start.time_ns);
-        let later_ns = held_until.time_ns.saturating_sub(end.time_ns);
+        let (own_ns, later_ns) = (self.running_ns(start, end), self.running_ns(end, held_until));
         let computes = later_ns >= MIN_LATER_WORK_NS.max(own_ns);
         let is_prelude = computes
             && later_ns / 4 >= own_ns

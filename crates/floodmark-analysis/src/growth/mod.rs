@@ -98,7 +98,8 @@ impl Growths {
 impl Tracker {
     /// What has accumulated in a process whose events it has seen up to `state`.
     pub fn growth(&self, catalog: &Catalog, state: &ProcessState) -> Growths {
-        let rises = Judge::new((self, state), self.now, None).rises(|source| source.series.live);
+        let rises =
+            Judge::new((self, catalog, state), self.now, None).rises(|source| source.series.live);
         gather((catalog, state), rises, self.now.marks)
     }
 
@@ -129,7 +130,7 @@ impl Tracker {
         };
         gather(
             (catalog, state),
-            Judge::new((self, state), until, Some(requested_bytes)).rises(live),
+            Judge::new((self, catalog, state), until, Some(requested_bytes)).rises(live),
             marks,
         )
     }

@@ -49,6 +49,6 @@ impl SearchReport {
             subject: subject.name(),
             extent: extent.name(),
         };
-        catalog.searches.get(&process).into_iter().flatten().map(report).collect()
+        catalog.searches_of(process).iter().map(report).collect()
     }
 }

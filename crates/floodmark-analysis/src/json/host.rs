@@ -1,6 +1,6 @@
 //! The processes that share a memory limit, in JSON.
 
-use floodmark_diagnosis::stable::Location;
+use floodmark_diagnosis::stable::{Holder, Location};
 use floodmark_format::{Catalog, ProcessId};
 use serde::Serialize;
 
@@ -61,6 +61,7 @@ struct KillReport {
     limit_bytes: Option<u64>,
     culprit: Option<CulpritReport>,
     location: Option<Location>,
+    held_by: Option<Vec<Holder>>,
     usage: UsageReport,
 }
 
@@ -88,6 +89,7 @@ impl HostReport {
                 rank: catalog.rank_of(id),
             }),
             location: it.line().and_then(|line| line.location()),
+            held_by: it.facts.held_by.as_ref().and_then(|it| it.stable()),
             usage: UsageReport::new(&it.usage, first),
         };
         let runs = host.samples.chunks(host.samples.len().div_ceil(MAX_POINTS).max(1));

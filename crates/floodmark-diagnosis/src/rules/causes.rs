@@ -7,6 +7,7 @@ use floodmark_format::{Pool, Role};
 use super::held_by::{GRAPH_ACTION, VIEW_ACTION, view_remark};
 use crate::counted;
 use crate::facts::{Accumulation, GrowthFacts, HeldBy, PoolFacts, ProcessFacts};
+use crate::stable::Severity;
 use crate::trend::Trend;
 
 const MAX_CAUSES: usize = 3;
@@ -100,9 +101,10 @@ impl Cause<'_> {
         }
     }
 
-    /// Sentences on what keeps its blocks, each after a space.
-    pub fn remark(&self) -> String {
-        let of_search = self.held_by.as_ref().map(HeldBy::remark);
+    /// Sentences on what keeps its blocks, each after a space. A note does not say why that is unknown.
+    pub fn remark(&self, severity: Severity) -> String {
+        let is_told = |it: &&HeldBy| severity > Severity::Info || it.chief().is_some();
+        let of_search = self.held_by.as_ref().filter(is_told).map(HeldBy::remark);
         of_search.or(self.largest.view_bytes.map(view_remark)).unwrap_or_default()
     }
 

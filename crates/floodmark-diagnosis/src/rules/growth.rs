@@ -66,7 +66,7 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
     let draft = if let Some((doubt, action)) = doubt {
         let summary = format!(
             "{title} gained {gained} in {place}, at {rate} a step for {steps} steps. {doubt}{}",
-            cause.held_by.as_ref().filter(|it| it.chief().is_some()).map_or(String::new(), |_| cause.remark()),
+            cause.remark(Severity::Info),
         );
         let is_notable = trend.gained_bytes >= MIN_BYTES.max(pool.peak_bytes / 10);
         is_notable.then(|| Draft::new(summary, action).severity(Severity::Info))?
@@ -74,11 +74,13 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
         let left = pool.steps_left.filter(|left| (1..1_000_000).contains(left));
         let room = left.map(|left| format!(", with room for about {} more", Count::roughly(left)));
         let remains = Remains::of(pool, &largest.line);
+        let is_fault = is_large(cause) || remains.as_ref().is_some_and(|it| it.is_leak(pool));
+        let severity = if is_fault { Severity::Warning } else { Severity::Info };
         let cache = LibraryCache::of(pool, &largest.line);
         let remark = match (&cache, &remains) {
             (Some(cache), _) => format!(" {}", cache.description),
             (_, Some(it)) => format!(" {} from it {}.", Bytes(it.bytes()), it.evidence()),
-            _ => cause.remark(),
+            _ => cause.remark(severity),
         };
         let bound = cause.held_by.as_ref().and_then(|it| it.bound(pool));
         let remedy = cache.map(|it| it.remedy).or(remains.as_ref().map(Remains::action));
@@ -94,8 +96,6 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
             "{title} grows by {rate} a step in {place}: {gained} over {steps} steps{}.{remark}",
             room.unwrap_or_default(),
         );
-        let is_fault = is_large(cause) || remains.is_some_and(|it| it.is_leak(pool));
-        let severity = if is_fault { Severity::Warning } else { Severity::Info };
         Draft::new(summary, action).severity(severity).saving(cause.saving_bytes())
     };
     Some(draft.stake(trend.gained_bytes).held_by(cause.held_by.as_ref()).about(pool, Some(&largest.line)))

@@ -36,7 +36,11 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
             .iter()
             .any(|it| it.function.as_deref().is_some_and(|it| it.ends_with(name)))
     };
-    let remark = cause.remark();
+    let is_large = at_peak >= MIN_WARNING_BYTES.max(pool.peak_bytes / 10 * 3);
+    let is_fault =
+        is_large && largest.kind != Accumulation::Batch && largest.line.location().is_some();
+    let severity = if is_fault { Severity::Warning } else { Severity::Info };
+    let remark = cause.remark(severity);
     let action = match cause.remedy() {
         Some(remedy) => remedy,
         None if is_backlog => BACKLOG_ACTION,
@@ -54,14 +58,7 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
         Bytes(at_peak),
         100.0 * at_peak as f64 / pool.peak_bytes.max(at_peak) as f64,
     );
-    let is_large = at_peak >= MIN_WARNING_BYTES.max(pool.peak_bytes / 10 * 3);
-    let is_fault =
-        is_large && largest.kind != Accumulation::Batch && largest.line.location().is_some();
-    let draft = Draft::new(summary, action).severity(if is_fault {
-        Severity::Warning
-    } else {
-        Severity::Info
-    });
+    let draft = Draft::new(summary, action).severity(severity);
     let draft = draft.saving(at_peak.saturating_sub(trend.bytes_per_step));
     Some(draft.held_by(cause.held_by.as_ref()).about(pool, Some(&largest.line)))
 }

@@ -79,6 +79,11 @@ impl Catalog {
             .unwrap_or(0)
     }
 
+    /// The searches of one process.
+    pub fn searches_of(&self, process: ProcessId) -> &[Search] {
+        self.searches.get(&process).map_or(&[], Vec::as_slice)
+    }
+
     /// The pools of one process.
     pub fn pools_of(&self, process: ProcessId) -> impl Iterator<Item = (PoolId, &Pool)> {
         self.process_pools

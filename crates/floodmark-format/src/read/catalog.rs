@@ -159,6 +159,7 @@ impl CatalogLoader {
         let number = self.ids[process.index()].number;
         self.ids[process.index()] = ProcessIds { number, ..ProcessIds::default() };
         self.defined.remove(&number);
+        self.catalog.searches.remove(&process);
         self.frames.forget(number);
         number
     }

@@ -140,7 +140,7 @@ impl LiveBlocks {
         let (tag, stack) = operations::describe(lane, size, caller);
         let (pool, tag) = (self.pool(lane, place), self.tags.id(lane, &tag));
         lane.event_now(EventKind::Failure { pool, size, free_bytes, stack, tag });
-        references::python::search_soon(lane, false);
+        references::python::note_failure(lane);
     }
 
     pub(super) fn end_backward(&mut self, lane: &mut Lane) {

@@ -256,10 +256,7 @@ extern "C" fn end_user_scope(record: usize) {
     {
         live.end_step(&mut lane);
         lane.event_now(EventKind::Step);
-        // Only what outlives a step is live now, and a leak may be small beside a step's peak.
-        if live.steps.is_multiple_of(3) && (live.steps / 3).is_power_of_two() {
-            crate::references::python::search_soon(&lane, true);
-        }
+        crate::references::python::note_step(&lane, live.steps);
     }
 }
 

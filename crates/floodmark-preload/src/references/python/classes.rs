@@ -95,6 +95,7 @@ pub(super) struct Class<'a> {
 #[derive(Default)]
 pub(super) struct Classes<'a> {
     known: HashMap<Type<'a>, Rc<Class<'a>>>,
+    new: Vec<Type<'a>>,
 }
 
 impl<'a> Classes<'a> {
@@ -102,9 +103,15 @@ impl<'a> Classes<'a> {
     pub fn of(&mut self, kind: Type<'a>) -> Option<Rc<Class<'a>>> {
         if !self.known.contains_key(&kind) {
             self.known.make_room()?;
+            self.new.try_add(kind)?;
             self.known.extend([(kind, Rc::new(Class::of(kind)))]);
         }
         self.known.get(&kind).cloned()
+    }
+
+    /// The types that have been met since the last call.
+    pub fn take_new(&mut self) -> Vec<Type<'a>> {
+        std::mem::take(&mut self.new)
     }
 }
 
@@ -134,8 +141,10 @@ impl<'a> Class<'a> {
         let shape = by_flag.iter().find(|it| kind.has_flag(it.0)).map(|it| it.1);
         let shape = shape.or_else(|| native.lineage().filter(is_native).find_map(by_name));
         let shape = shape.unwrap_or(if is_core { Shape::Core } else { Shape::Extension });
-        let has_members =
-            !matches!(shape, Shape::Type | Shape::Code | Shape::Traceback | Shape::Frame);
+        let has_members = !matches!(
+            shape,
+            Shape::Type | Shape::Code | Shape::Traceback | Shape::Frame | Shape::Generator
+        );
         let members = kind.lineage().filter(|_| has_members).flat_map(Type::members);
         let is_leaf = matches!(shape, Shape::Plain | Shape::Int | Shape::String | Shape::Core);
         let headers = [HAS_GC, MANAGED_DICT | MANAGED_WEAKREF].map(|it| kind.has_flag(it));

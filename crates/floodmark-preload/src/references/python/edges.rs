@@ -2,11 +2,12 @@
 //!
 //! Named edges come first. The collector's own traversal then adds whatever is left.
 
-use floodmark_format::{Reach, SearchExtent};
+use floodmark_format::{Reach, RootKind, SearchExtent};
 
 use super::classes::Shape;
 use super::fields::{Instance, Locals};
 use super::found::Found;
+use super::layout::type_object::IS_TUPLE;
 use super::object::Object;
 use super::path::Step;
 use super::walk::{EntryId, Walk};
@@ -93,9 +94,25 @@ impl<'a> Walk<'a> {
         if let Some(dict) = dict.filter(|dict| self.visited.insert(dict.address())) {
             self.add_namespace(entry, dict, true);
         }
-        self.at.tuple(bases).for_each(|base| _ = self.add(entry, Step::Hidden, base));
-        // The rest, such as its order of resolution, would otherwise seem to be held from outside.
-        class.traverse(|referent| _ = self.add(entry, Step::Hidden, referent));
+        self.at.tuple(bases).filter_map(Object::as_type).for_each(|base| _ = self.classes.of(base));
+        // Its tuples of bases would otherwise seem to be held from outside.
+        let mut tuples =
+            |it: Object<'a>| it.kind().has_flag(IS_TUPLE) && self.visited.insert(it.address());
+        class.traverse(|referent| _ = tuples(referent));
+        Some(())
+    }
+
+    /// Follows the classes that have been met only through their instances or subclasses. Doing
+    /// that sooner would lead from any object into all the libraries.
+    pub fn walk_unnamed_classes(&mut self) -> Option<()> {
+        let root = self.root(RootKind::Named)?;
+        while let classes @ [_, ..] = &self.classes.take_new()[..] {
+            for class in classes {
+                let step = self.paths.label(class.name());
+                self.add(root, step, class.0);
+            }
+            self.finish();
+        }
         Some(())
     }
 
@@ -154,7 +171,7 @@ impl<'a> Walk<'a> {
             }
             self.may_go_on().then_some(())?;
         }
-        self.add(entry, Step::Hidden, it.object.kind().0)
+        Some(())
     }
 
     fn add_array(&mut self, entry: EntryId, it: Instance<'a, '_>) -> Option<()> {
@@ -197,9 +214,7 @@ impl<'a> Walk<'a> {
         let mut index = 0;
         it.object.traverse(|referent| {
             index += 1;
-            if referent == kind.0 {
-                self.add(entry, Step::Hidden, referent);
-            } else if (stride == 1 || index % stride == 0) && self.may_go_on() {
+            if referent != kind.0 && (stride == 1 || index % stride == 0) && self.may_go_on() {
                 // A cache's own dictionary adds the step for its items.
                 let is_item =
                     is_collection && (shape != Shape::LruCache || referent.kind().name() != "dict");

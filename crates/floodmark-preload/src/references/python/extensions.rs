@@ -1,21 +1,38 @@
 //! The memory of objects that are defined in C, such as JAX's and Arrow's arrays and images.
 //!
-//! Their layouts are unknown, so any word that points to the start of one of glibc's blocks is
-//! followed, a few steps deep. Each block goes to the nearest object.
+//! Their layouts are unknown, so any word that points to the start of one of glibc's blocks, or
+//! just inside it, is followed a few steps deep. Each block goes to the nearest object.
 
 use std::ops::Range;
 
 use floodmark_format::{Reach, SearchExtent};
+use foldhash::HashMap;
 
 use super::walk::{EntryId, Walk};
 use crate::memory::Fallible;
 use crate::references::memory::{WORD, may_be_pointer};
 
-const MAX_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 9;
 /// A larger block is taken to be data.
 const MAX_SCANNED_BYTES: usize = 2 << 10;
-/// An object that leads to more has reached something that is shared, such as a runtime's client.
 const MAX_BLOCKS_OF_AN_OBJECT: u8 = 64;
+/// A block that more objects lead to at once is none of theirs, but a runtime's client or a type.
+const MAX_SHARERS: u8 = 3;
+/// Blocks are aligned to this. A pointer may have flags in the bits below, or skip a header of this
+/// size, as one from `make_shared` does.
+const ALIGNMENT: usize = 16;
+
+/// The blocks that are a given number of steps from the objects.
+#[derive(Default)]
+struct Level {
+    /// The position of each one's object, and its words.
+    blocks: Vec<(usize, Range<usize>)>,
+    /// By address: the last object that led to it, and how many have.
+    sharers: HashMap<usize, (usize, u8)>,
+}
+
+/// An object's position and entry, and how many blocks it has led to.
+type Source = (usize, EntryId, u8);
 
 impl Walk<'_> {
     /// Follows the objects that have been met. With `only_items`, leaves out those that are in no
@@ -27,21 +44,24 @@ impl Walk<'_> {
             return None;
         }
         objects.retain(|&(entry, _)| !only_items || self.is_item(entry));
-        let mut sources = Vec::of_what_fits(objects.iter().map(|&(entry, _)| (entry, 0)));
-        let mut level = Vec::new();
-        for ((index, source), &(_, object)) in sources.iter_mut().enumerate().zip(&objects) {
+        let mut sources = Vec::of_what_fits((0..).zip(&objects).map(|(at, it)| (at, it.0, 0)));
+        let mut level = Level::default();
+        for (source, &(_, object)) in sources.iter_mut().zip(&objects) {
             let class = self.classes.of(object.kind())?;
             for word in self.instance(object, &class).native_words() {
-                self.follow(source, word).and_then(|block| level.try_add((index, block)));
+                self.follow(source, word, &mut level);
             }
             self.may_go_on().then_some(())?;
         }
         for _ in 1..MAX_DEPTH {
-            for (index, block) in std::mem::take(&mut level) {
-                let source = sources.get_mut(index)?;
+            let Level { blocks, sharers } = std::mem::take(&mut level);
+            let is_own = |block: &Range<usize>| {
+                sharers.get(&block.start).is_some_and(|it| it.1 <= MAX_SHARERS)
+            };
+            for (at, block) in blocks.into_iter().filter(|(_, block)| is_own(block)) {
                 for address in block.step_by(WORD) {
                     let word = self.memory.word(address).unwrap_or(0);
-                    self.follow(source, word).and_then(|block| level.try_add((index, block)));
+                    self.follow(sources.get_mut(at)?, word, &mut level);
                 }
                 self.may_go_on().then_some(())?;
             }
@@ -49,15 +69,27 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// Notes the block that a word points to, if it is new, and returns it if it may hold pointers.
-    fn follow(&mut self, (entry, count): &mut (EntryId, u8), word: usize) -> Option<Range<usize>> {
-        if !may_be_pointer(word) || *count == MAX_BLOCKS_OF_AN_OBJECT || self.visited.contains(word)
-        {
-            return None;
+    /// Notes the block that a word points to, and adds it to the level if it may hold pointers.
+    fn follow(
+        &mut self,
+        (at, entry, count): &mut Source,
+        word: usize,
+        level: &mut Level,
+    ) -> Option<()> {
+        let aligned = Some(word & !(ALIGNMENT - 1)).filter(|&it| may_be_pointer(it))?;
+        for start in [aligned, aligned - ALIGNMENT] {
+            if self.visited.contains(start) {
+                let (last, sharers) = level.sharers.get_mut(&start)?;
+                *sharers = sharers.saturating_add(u8::from(std::mem::replace(last, *at) != *at));
+                return None;
+            } else if let Some(size) = self.memory.block_size(start) {
+                *count = Some(*count + 1).filter(|&it| it <= MAX_BLOCKS_OF_AN_OBJECT)?;
+                self.add_block(*entry, Reach::Inferred, (start, size))?;
+                (size <= MAX_SCANNED_BYTES).then_some(())?;
+                level.sharers.try_add((start, (*at, 1)))?;
+                return level.blocks.try_add((*at, start..start + size + WORD));
+            }
         }
-        let size = self.memory.block_size(word)?;
-        *count += 1;
-        self.add_block(*entry, Reach::Inferred, (word, size))?;
-        (size <= MAX_SCANNED_BYTES).then_some(word..word + size + WORD)
+        None
     }
 }

@@ -165,8 +165,8 @@ impl<'a> Found<'a> {
         blocks.chain(self.tallies.iter().skip(1).map(|it| it.bytes)).fold(0, u64::saturating_add)
     }
 
-    /// The blocks by path, with the path's text still to be written.
-    pub fn holders(&mut self) -> Vec<(PathId, HolderRecord)> {
+    /// The largest `count` of the holders, with each path's text still to be written.
+    pub fn holders(&mut self, count: usize) -> Vec<(PathId, HolderRecord)> {
         for block in &mut self.blocks {
             if block.reach == Reach::Direct && block.used_bytes < block.size / MIN_SIZE_RATIO {
                 block.reach = Reach::View;
@@ -189,10 +189,10 @@ impl<'a> Found<'a> {
                 HolderRecord { path: String::new(), root, reach, cycle, view_bytes, blocks },
             ))
         };
-        let mut holders =
-            Vec::of_what_fits(self.blocks.chunk_by(|a, b| key(a) == key(b)).filter_map(holder));
-        holders.sort_by_cached_key(|(_, holder)| Reverse(bytes_of(&holder.blocks)));
-        holders
+        let holders = self.blocks.chunk_by(|a, b| key(a) == key(b)).filter_map(holder);
+        let mut holders = Vec::of_what_fits(holders.map(|it| (bytes_of(&it.1.blocks), it)));
+        holders.sort_unstable_by_key(|&(bytes, (path, _))| (Reverse(bytes), path));
+        Vec::of_what_fits(holders.into_iter().take(count).map(|(_, holder)| holder))
     }
 
     /// The containers with most bytes of small objects, those of inner containers included.
@@ -213,7 +213,7 @@ impl<'a> Found<'a> {
         }
         let mut largest =
             Vec::of_what_fits(sums.into_iter().filter(|it| it.1.bytes >= MIN_CONTAINER_BYTES));
-        largest.sort_by_key(|(path, container)| (Reverse(container.bytes), *path));
+        largest.sort_unstable_by_key(|(path, container)| (Reverse(container.bytes), *path));
         largest.truncate(MAX_CONTAINERS);
         for (path, container) in &mut largest {
             let mut types = BTreeMap::<&str, u64>::new();

@@ -6,6 +6,7 @@
 use floodmark_format::{RootKind, SearchExtent};
 use foldhash::{HashMap, HashSet};
 
+use super::classes::Shape;
 use super::layout::type_object::IS_HEAP_TYPE;
 use super::object::Object;
 use super::path::{PathId, Step};
@@ -131,11 +132,29 @@ impl<'a> Walk<'a> {
             self.add(group, Step::Hidden, object);
             let path = self.path(group)?;
             if !cycles.contains_key(&path) {
-                cycles.try_add((path, describe(&cycle)))?;
+                cycles.try_add((path, self.describe(&cycle)))?;
             }
         }
         self.finish();
         Some(cycles)
+    }
+
+    /// `Context → function → cell → Context`, without the `__dict__` of an instance and the tuple of
+    /// a closure.
+    fn describe(&mut self, cycle: &[Object<'a>]) -> String {
+        let is_shown = |&(&from, &to): &(&Object<'a>, &Object<'a>)| {
+            let class = self.classes.of(from.kind());
+            class.is_none_or(|class| {
+                self.instance(from, &class).dict() != Some(to)
+                    && (class.shape, to.kind().name()) != (Shape::Function, "tuple")
+            })
+        };
+        let rest = cycle.iter().zip(cycle.iter().skip(1)).filter(is_shown).map(|(_, to)| to);
+        let names = cycle.first().into_iter().chain(rest).map(|it| it.kind().name());
+        let mut names = Vec::from_iter(names.take(MAX_CYCLE_TYPES + 1));
+        names.iter_mut().skip(MAX_CYCLE_TYPES).for_each(|last| *last = "…");
+        names.extend(names.first().copied());
+        names.join(" → ")
     }
 }
 
@@ -155,18 +174,4 @@ fn cycle_above<'a>(all: &mut [Unreached<'a>], start: usize) -> Option<Vec<Object
         Vec::of_what_fits(std::iter::successors(Some(first), referrer).map(|it| it.object));
     cycle.reverse();
     Some(cycle)
-}
-
-/// `Context → function → cell → Context`, without the containers that the interpreter puts between.
-fn describe(cycle: &[Object<'_>]) -> String {
-    let names = Vec::from_iter(cycle.iter().take(4 * MAX_CYCLE_TYPES).map(|it| it.kind().name()));
-    let is_internal = |pair: &&[&str]| matches!(pair, ["function", "tuple"]);
-    let rest = names.windows(2).filter(|pair| !is_internal(pair)).filter_map(|pair| pair.last());
-    let mut shown = Vec::from_iter(names.first().into_iter().chain(rest).copied());
-    if shown.len() > MAX_CYCLE_TYPES {
-        shown.truncate(MAX_CYCLE_TYPES);
-        shown.extend(["…"]);
-    }
-    shown.extend(names.first());
-    shown.join(" → ")
 }

@@ -18,8 +18,8 @@ mod safe_point;
 mod search;
 mod walk;
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use floodmark_format::{Search, SearchExtent, SearchSubject};
@@ -68,10 +68,23 @@ pub(crate) fn poll(lane: &Lane, allocated_bytes: usize) {
     }
 }
 
-/// Asks for a search whether or not memory has risen, if there is time for one. An occasion `is_rare`
-/// if it comes only a few times in any run.
-pub(crate) fn search_soon(lane: &Lane, is_rare: bool) {
-    if is_enabled(lane) && is_in_python() && SCHEDULE.has_time(is_rare) {
+/// Takes the number of an optimizer's step that has just ended. Only what outlives a step is live
+/// then, and a leak may be small beside a step's peak.
+pub(crate) fn note_step(lane: &Lane, step: u64) {
+    if step.is_multiple_of(3) && (step / 3).is_power_of_two() {
+        search_soon(lane);
+    }
+}
+
+pub(crate) fn note_failure(lane: &Lane) {
+    static FAILURES: AtomicU64 = AtomicU64::new(0);
+    if (FAILURES.fetch_add(1, Relaxed) + 1).is_power_of_two() {
+        search_soon(lane);
+    }
+}
+
+fn search_soon(lane: &Lane) {
+    if is_enabled(lane) && is_in_python() && SCHEDULE.has_time(true) {
         request();
     }
 }
@@ -106,7 +119,7 @@ fn on_safe_point(at: SafePoint<'_>, occasion: Occasion) -> Option<()> {
     let wants_libraries = |time: Duration, is_needed: bool| match occasion {
         Occasion::Exit => is_needed || time <= QUICK,
         // They must leave time for the searches to come.
-        Occasion::Rise => is_needed && SCHEDULE.can_afford(2 * time),
+        Occasion::Rise => is_needed && (time <= QUICK || SCHEDULE.can_afford(2 * time)),
     };
     let found =
         Allowance::now().and_then(|it| search::search(at, &mut history, it, wants_libraries));

@@ -113,7 +113,7 @@ impl<'a> Walk<'a> {
         let root = self.root(RootKind::Named)?;
         self.add_modules(root, libraries.0);
         self.finish();
-        Some(())
+        self.walk_unnamed_classes()
     }
 
     fn add_modules(&mut self, root: EntryId, modules: Vec<(Object<'a>, Object<'a>)>) {

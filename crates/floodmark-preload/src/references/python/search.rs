@@ -46,8 +46,9 @@ impl History {
     /// Takes a search's reading, and says whether most of a recent rise is still to be explained.
     fn has_unexplained_rise(&mut self, in_use_bytes: u64, found_bytes: u64) -> bool {
         let is_unexplained = |&(in_use_then, found_then): &(u64, u64)| {
-            let explained = found_bytes.saturating_sub(found_then);
-            in_use_bytes.saturating_sub(in_use_then) >= MIN_RISE_BYTES + 2 * explained
+            let unexplained = in_use_bytes.saturating_sub(found_bytes);
+            let rise = unexplained.saturating_sub(in_use_then.saturating_sub(found_then));
+            rise >= MIN_RISE_BYTES.saturating_add(found_bytes.saturating_sub(found_then))
         };
         let has_rise = self.readings.iter().flatten().any(is_unexplained);
         self.readings.rotate_left(1);
@@ -104,13 +105,14 @@ pub(super) fn search(
     walk.follow_extensions(true);
 
     let mut search = Search::new(SearchSubject::Python, walk.extent);
-    let (mut holders, containers) = (walk.found.holders(), walk.found.containers());
+    let (mut holders, containers) =
+        (walk.found.holders(MAX_WRITTEN_PATHS + 1), walk.found.containers());
     let kept = holders.partition_point(|it| bytes_of(&it.1.blocks) >= MIN_HOLDER_BYTES / 8);
     let kept = kept.min(MAX_WRITTEN_PATHS);
     search.omitted_bytes = holders.get(kept).map_or(0, |it| bytes_of(&it.1.blocks));
     holders.truncate(kept);
     let paths = holders.iter().map(|it| it.0).chain(containers.iter().map(|it| it.0));
-    let unspelt = unspelt(&walk, history, paths.flat_map(|it| walk.paths.doubtful_names(it)));
+    let unspelt = unspelt(&walk, history, paths.flat_map(|it| walk.paths.doubtful_names(it)))?;
 
     let mut merged = BTreeMap::<_, HolderRecord>::new();
     for (id, holder) in holders {
@@ -139,15 +141,16 @@ fn unspelt<'a>(
     walk: &Walk<'a>,
     history: &History,
     names: impl Iterator<Item = Object<'a>>,
-) -> HashSet<Object<'a>> {
+) -> Option<HashSet<Object<'a>>> {
     let is_in_script =
         |name| walk.at.text(name).is_some_and(|it| history.script_names.contains(&hash(it)));
-    let mut unspelt = HashSet::from_iter(names.filter(|&name| !is_in_script(name)));
+    let mut unspelt = HashSet::default();
+    unspelt.try_add_all(names.filter(|&name| !is_in_script(name)))?;
     for code in &walk.codes {
         if unspelt.is_empty() {
             break;
         }
         code.spell(0, &mut |name| _ = unspelt.remove(&name));
     }
-    unspelt
+    Some(unspelt)
 }
