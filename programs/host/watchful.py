@@ -1,4 +1,4 @@
-"""usage: watchful.py [torch]. Leaks objects that note every call made on them, and prints the notes.
+"""usage: watchful.py [torch]. Leaks objects that note each call on them, and prints the notes.
 
 The word in $SECRET serves as a key, an attribute, a global and a value.
 """
@@ -28,7 +28,7 @@ def get_attribute(it: object, name: str) -> Any:
     return object.__getattribute__(it, name)
 
 
-METHODS = {f"__{name}__": noting(name) for name in [*SPECIAL, "del"]}
+METHODS: dict[str, Any] = {f"__{name}__": noting(name) for name in [*SPECIAL, "del"]}
 METHODS |= {"__hash__": lambda it: id(it), "__getattribute__": get_attribute}
 METHODS |= {"items": noting("items"), "values": noting("values")}
 Meta = type("Meta", (type,), {"__repr__": noting("type repr"), "__getattr__": noting("type attr")})

@@ -1,4 +1,4 @@
-"""usage: objects.py MODE. Each mode keeps one payload a step in another way. It needs no package."""
+"""usage: objects.py MODE. Each mode keeps one payload a step in another way."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 STEPS = 40
@@ -51,7 +51,7 @@ class Service:
 class Request:
     def __init__(self) -> None:
         self.body = payload()
-        self.reply = lambda: len(self.body)
+        self.reply: Callable[[], int] = lambda: len(self.body)
 
 
 def remember(body: bytes, seen: list[bytes] = []) -> None:  # noqa: B006
