@@ -194,8 +194,13 @@ impl References {
             held_by
         };
         let telling = self.0.iter().filter(|it| it.live_at(sites).bytes >= min_live_bytes.max(1));
+        let mut answers = Vec::from_iter(telling.map(answer));
+        // A guess from pointers counts only if no search that saw far more failed to repeat it.
+        let most = answers.iter().map(|it| it.live_bytes).max()?;
+        let is_guess = |it: &HeldBy| it.chief().is_some_and(|chief| chief.reach == Reach::Inferred);
+        answers.retain(|it| !is_guess(it) || it.live_bytes > most / 2);
         // A path that was seen outweighs one that was not.
-        telling.map(answer).max_by_key(|it| {
+        answers.into_iter().max_by_key(|it| {
             (it.chief().map(|chief| chief.path != NATIVE_CODE), it.live_bytes, Reverse(it.extent))
         })
     }

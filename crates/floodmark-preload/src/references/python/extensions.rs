@@ -1,7 +1,8 @@
 //! The memory of objects that are defined in C, such as JAX's and Arrow's arrays and images.
 //!
-//! Their layouts are unknown, so any word that points to the start of one of glibc's blocks, or
-//! just inside it, is followed a few steps deep. Each block goes to the nearest object.
+//! Their layouts are unknown, so words that point to glibc's blocks are followed, a step at a time.
+//! Unused parts of a block often hold stale pointers. A true field lies at the same offsets in like
+//! objects, so only the routes that many of them share are followed far.
 
 use std::ops::Range;
 
@@ -10,29 +11,42 @@ use foldhash::HashMap;
 
 use super::walk::{EntryId, Walk};
 use crate::memory::Fallible;
+use crate::python::mix;
 use crate::references::memory::{WORD, may_be_pointer};
 
-const MAX_DEPTH: usize = 9;
+const MAX_DEPTH: usize = 10;
+/// For an object that has too few like it to compare with.
+const MAX_LONE_DEPTH: usize = 2;
+const MIN_LIKE_OBJECTS: usize = 3;
 /// A larger block is taken to be data.
 const MAX_SCANNED_BYTES: usize = 2 << 10;
-const MAX_BLOCKS_OF_AN_OBJECT: u8 = 64;
-/// A block that more objects lead to at once is none of theirs, but a runtime's client or a type.
-const MAX_SHARERS: u8 = 3;
+/// A block that more pointers lead to at once is no object's own, but a runtime's client or a type.
+const MAX_SHARERS: usize = 8;
 /// Blocks are aligned to this. A pointer may have flags in the bits below, or skip a header of this
 /// size, as one from `make_shared` does.
 const ALIGNMENT: usize = 16;
 
-/// The blocks that are a given number of steps from the objects.
-#[derive(Default)]
-struct Level {
-    /// The position of each one's object, and its words.
-    blocks: Vec<(usize, Range<usize>)>,
-    /// By address: the last object that led to it, and how many have.
-    sharers: HashMap<usize, (usize, u8)>,
+/// A block that an object leads to.
+#[derive(Clone)]
+struct Link {
+    entry: EntryId,
+    /// How many objects have that one's type and path.
+    like_objects: usize,
+    /// A hash of those, and of the offset of each pointer on the way.
+    route: u64,
+    block: Range<usize>,
 }
 
-/// An object's position and entry, and how many blocks it has led to.
-type Source = (usize, EntryId, u8);
+fn counts<K: Eq + std::hash::Hash>(keys: impl Iterator<Item = K>) -> HashMap<K, usize> {
+    let mut counts = HashMap::default();
+    for key in keys {
+        match counts.get_mut(&key) {
+            Some(count) => *count += 1,
+            None => _ = counts.try_add((key, 1)),
+        }
+    }
+    counts
+}
 
 impl Walk<'_> {
     /// Follows the objects that have been met. With `only_items`, leaves out those that are in no
@@ -44,52 +58,55 @@ impl Walk<'_> {
             return None;
         }
         objects.retain(|&(entry, _)| !only_items || self.is_item(entry));
-        let mut sources = Vec::of_what_fits((0..).zip(&objects).map(|(at, it)| (at, it.0, 0)));
-        let mut level = Level::default();
-        for (source, &(_, object)) in sources.iter_mut().zip(&objects) {
+        let objects = Vec::of_what_fits(objects.into_iter().filter_map(|(entry, object)| {
+            let route = mix(object.kind().0.address() as u64, u64::from(self.path(entry)?.0) << 47);
+            Some((entry, object, route))
+        }));
+        let (like, mut links) = (counts(objects.iter().map(|it| it.2)), Vec::new());
+        for (entry, object, route) in objects {
             let class = self.classes.of(object.kind())?;
-            for word in self.instance(object, &class).native_words() {
-                self.follow(source, word, &mut level);
+            let from = Link { entry, like_objects: *like.get(&route)?, route, block: 0..0 };
+            for word in self.instance(object, &class).native_words().enumerate() {
+                self.link(&from, word).and_then(|link| links.try_add(link));
             }
             self.may_go_on().then_some(())?;
         }
-        for _ in 1..MAX_DEPTH {
-            let Level { blocks, sharers } = std::mem::take(&mut level);
-            let is_own = |block: &Range<usize>| {
-                sharers.get(&block.start).is_some_and(|it| it.1 <= MAX_SHARERS)
-            };
-            for (at, block) in blocks.into_iter().filter(|(_, block)| is_own(block)) {
-                for address in block.step_by(WORD) {
-                    let word = self.memory.word(address).unwrap_or(0);
-                    self.follow(sources.get_mut(at)?, word, &mut level);
-                }
-                self.may_go_on().then_some(())?;
-            }
-        }
-        Some(())
+        (0..MAX_DEPTH).try_fold(links, |links, depth| self.follow_links(links, depth)).map(drop)
     }
 
-    /// Notes the block that a word points to, and adds it to the level if it may hold pointers.
-    fn follow(
-        &mut self,
-        (at, entry, count): &mut Source,
-        word: usize,
-        level: &mut Level,
-    ) -> Option<()> {
-        let aligned = Some(word & !(ALIGNMENT - 1)).filter(|&it| may_be_pointer(it))?;
-        for start in [aligned, aligned - ALIGNMENT] {
-            if self.visited.contains(start) {
-                let (last, sharers) = level.sharers.get_mut(&start)?;
-                *sharers = sharers.saturating_add(u8::from(std::mem::replace(last, *at) != *at));
-                return None;
-            } else if let Some(size) = self.memory.block_size(start) {
-                *count = Some(*count + 1).filter(|&it| it <= MAX_BLOCKS_OF_AN_OBJECT)?;
-                self.add_block(*entry, Reach::Inferred, (start, size))?;
-                (size <= MAX_SCANNED_BYTES).then_some(())?;
-                level.sharers.try_add((start, (*at, 1)))?;
-                return level.blocks.try_add((*at, start..start + size + WORD));
+    /// Notes the blocks that can be trusted, and returns those that they lead to.
+    fn follow_links(&mut self, links: Vec<Link>, depth: usize) -> Option<Vec<Link>> {
+        let routes = counts(links.iter().map(|it| it.route));
+        let sharers = counts(links.iter().map(|it| it.block.start));
+        let is_trusted = |link: &Link| {
+            let takers = routes.get(&link.route).copied().unwrap_or(0);
+            sharers.get(&link.block.start).is_some_and(|&count| count <= MAX_SHARERS)
+                && 3 * takers >= link.like_objects
+                && (depth < MAX_LONE_DEPTH || takers >= MIN_LIKE_OBJECTS)
+        };
+        let mut own = links;
+        own.retain(|it| is_trusted(it) && self.visited.insert(it.block.start));
+        let mut next = Vec::new();
+        for from in own {
+            self.add_block(from.entry, Reach::Inferred, (from.block.start, from.block.len()))?;
+            // The last word of a block lies in the next one's header.
+            let words =
+                (from.block.len() <= MAX_SCANNED_BYTES).then(|| from.block.len() / WORD + 1);
+            for index in 0..words.unwrap_or(0) {
+                let word = self.memory.field(from.block.start, index * WORD).unwrap_or(0);
+                self.link(&from, (index, word)).and_then(|link| next.try_add(link));
             }
+            self.may_go_on().then_some(())?;
         }
-        None
+        Some(next)
+    }
+
+    /// The new block that the word at an index points to.
+    fn link(&mut self, from: &Link, (index, word): (usize, usize)) -> Option<Link> {
+        let aligned = Some(word & !(ALIGNMENT - 1)).filter(|&it| may_be_pointer(it))?;
+        let starts = [aligned, aligned - ALIGNMENT].into_iter();
+        let mut starts = starts.take_while(|&start| !self.visited.contains(start));
+        let block = starts.find_map(|start| Some(start..start + self.memory.block_size(start)?))?;
+        Some(Link { route: mix(from.route, index as u64 + 1), block, ..*from })
     }
 }

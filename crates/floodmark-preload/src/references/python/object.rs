@@ -13,6 +13,7 @@ pub(super) const GC_HEADER_BYTES: usize = 16;
 const GC_LINK_FLAGS: usize = 3;
 /// Only an immortal object has more references.
 const MAX_REFERENCES: usize = 1 << 29;
+const MAX_BASES: usize = 256;
 const MAX_NAME_BYTES: usize = 100;
 
 /// Proof that this thread holds the GIL, at a point where the cycle collector could run.
@@ -206,10 +207,11 @@ impl<'a> Type<'a> {
         self.word(AS_SEQUENCE) != 0 && unsafe { field::<usize>(self.word(AS_SEQUENCE), 0) } != 0
     }
 
-    /// Itself, and then each base whose layout it extends.
+    /// Itself, and then each base whose layout it extends. A metaclass can make those a loop.
     pub fn lineage(self) -> impl Iterator<Item = Self> {
         // SAFETY: a type keeps its base alive.
         std::iter::successors(Some(self), |kind| unsafe { kind.0.reference(BASE) }.map(Type))
+            .take(MAX_BASES)
     }
 
     /// Its own attributes and its tuple of bases, if it was made at run time.
