@@ -40,6 +40,7 @@ class Case:
     # How to run the program
     program: str = ""
     cargo_bin: str | None = None
+    stripped: bool = False
     command: str | None = None
     args: list[str] = field(default_factory=list)
     run_flags: list[str] = field(default_factory=list)
@@ -58,6 +59,7 @@ class Case:
     held_by: str | None = None
     bytes_per_step: int | None = None
     max_peak_bytes: int | None = None
+    at_peak: str | None = None
     words: list[str] = field(default_factory=list)
     one_finding: bool = False
     verdict: str | None = None
@@ -124,6 +126,9 @@ def build(case: Case, python: str, scratch: Path) -> list[str]:
         words = [str(scratch / case.name)]
         run(*COMPILERS[case.source.suffix], case.source, "-o", words[0])
 
+    if case.stripped:
+        run("strip", "-o", scratch / case.name, words[0])
+        words = [str(scratch / case.name)]
     words += case.args
     for placeholder, path in places.items():
         words = [word.replace(placeholder, path) for word in words]
@@ -173,6 +178,12 @@ def describe(finding: Any) -> str:
     return f"{finding['kind']} at {location_of(finding)}: {finding['summary']}"
 
 
+def functions_at_peak(report: Any) -> list[str]:
+    """The stack of the site that held most at the peak of the largest pool."""
+    pool = max(report["pools"], key=lambda pool: pool["peak_bytes"] or 0)
+    return [frame["function"] or "" for frame in pool["sites"][0]["stack"]]
+
+
 def mistakes(case: Case, report: Any) -> list[str]:
     """How the report differs from the right answer, ending with the finding at fault."""
     alerts = [finding for finding in report["findings"] if finding["severity"] != "info"]
@@ -203,6 +214,8 @@ def mistakes(case: Case, report: Any) -> list[str]:
     peak = max(total["peak_bytes"] or 0 for total in report["totals"])
     if case.max_peak_bytes and peak > case.max_peak_bytes:
         expected.append(f"a peak of at most {case.max_peak_bytes} B, not {peak}")
+    if case.at_peak and not any(case.at_peak in name for name in functions_at_peak(report)):
+        expected.append(f"{case.at_peak} at the peak")
     if case.verdict:
         verdicts = [oom["verdict"] for pool in report["pools"] for oom in pool["ooms"]]
         distinct = sorted(set(verdicts))

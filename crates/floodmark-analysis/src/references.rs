@@ -213,13 +213,24 @@ impl References {
         growth: &Growth,
     ) -> Option<(HeldBy, Option<SiteId>)> {
         let Trend { bytes_per_step, gained_bytes, .. } = growth.trend;
-        if growth.is_python_arenas {
+        let pool = &process.0.pools[growth.pool.index()];
+        if growth.is_python_arenas || (pool.is_bundled() && pool.name == Pool::PYTHON) {
             return self.container(&growth.sites);
         }
         // The loop's own variables hold the latest step's blocks, and perhaps those of the last.
         let working_bytes = bytes_per_step.saturating_mul(2);
         let min_live_bytes = bytes_per_step.saturating_mul(3).min(gained_bytes);
         Some((self.held_by(process, &growth.sites, working_bytes, min_live_bytes)?, None))
+    }
+
+    /// What a path kept of each site, at the last search that found it.
+    pub fn sites_under(&self, path: &str) -> Vec<(SiteId, Amount)> {
+        let of_search = |joined: &Joined| {
+            let own =
+                joined.held.iter().filter(|((_, at), _)| joined.search.holders[*at].path == path);
+            Vec::from_iter(own.map(|(&(site, _), &(bytes, _))| (site, Amount::block(bytes))))
+        };
+        self.0.iter().rev().map(of_search).find(|sites| !sites.is_empty()).unwrap_or_default()
     }
 
     /// The container that gained most while the arenas grew, and the site of its table.

@@ -36,6 +36,10 @@ pub struct Options {
     pub min_size_bytes: u64,
     /// Makes no search for what Python's objects refer to.
     pub skips_python_references: bool,
+    /// Records Python's small objects one by one.
+    pub records_python_objects: bool,
+    /// Follows no bundled allocator whose code would have to be patched.
+    pub leaves_code_alone: bool,
     /// Compares every stack with libgcc's, slowly.
     pub checks_stacks: bool,
 }
@@ -98,6 +102,8 @@ impl Collector {
         let control = file.control;
         control.min_size_bytes.store(options.min_size_bytes, Relaxed);
         control.searches_python.store(!options.skips_python_references, Relaxed);
+        control.records_python_objects.store(options.records_python_objects, Relaxed);
+        control.patches_code.store(!options.leaves_code_alone, Relaxed);
         control.checks_stacks.store(options.checks_stacks, Relaxed);
         let mut slots = Slots::new(file)?;
         if !slots.offer() {

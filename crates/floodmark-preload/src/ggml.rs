@@ -146,7 +146,7 @@ unsafe fn describe(api: &GgmlApi, buffer: usize, tensor: usize) -> Tag {
         let extents = (0..(api.rank)(tensor) as usize).map(|at| field(tensor, EXTENTS + 8 * at));
         Tag {
             role,
-            scope: layer(&name).map(|layer| format!("blk.{layer}")),
+            scope: crate::scopes::around(layer(&name).map(|layer| format!("blk.{layer}"))),
             operation: Some(owned((api.operation)(tensor))).filter(|name| name != "NONE"),
             shape: Some(extents.collect()),
             dtype: Some(owned((api.type_name)(field(tensor, 0)))),

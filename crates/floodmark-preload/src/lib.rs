@@ -20,9 +20,12 @@
 mod entry;
 #[macro_use]
 mod observer;
+#[macro_use]
+mod thread_word;
 
 mod adapter;
 mod api;
+mod bundled;
 mod children;
 mod ending;
 mod gauges;

@@ -45,6 +45,7 @@ pub(crate) fn joins_late() -> bool {
 fn on_module_load(module: &LoadedModule) {
     let saved_errno = errno();
     if real().is_some() && Lane::enter().is_some() {
+        crate::bundled::on_module_load(module);
         python::on_module_load(module);
         crate::torch::on_module_load(module);
         crate::ggml::on_module_load(module);

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use floodmark_format::{Backing, EventKind, StackId, TagId};
 use floodmark_record::{Caller, Lane, Scratch, sys};
 
+use crate::bundled;
 use crate::gauges::record_failure;
 use crate::gpu;
 use crate::heap::is_from_allocator;
@@ -42,14 +43,17 @@ unsafe extern "C" fn on_mmap(
     let address = unsafe { (real.mmap)(hint, size, protection, flags, fd, offset) };
     let Some(mut lane) = lane_for(caller) else { return address };
     let is_file = flags & libc::MAP_ANONYMOUS == 0;
-    if address != libc::MAP_FAILED {
+    let mapped = (address != libc::MAP_FAILED).then_some(address as u64);
+    if !is_file && bundled::record_arena(&mut lane, mapped, size, flags, caller) {
+        return address;
+    } else if mapped.is_some() {
         let backing = match (is_file, protection == libc::PROT_NONE) {
             (false, false) => Backing::Anonymous,
             (true, false) => Backing::File,
             (false, true) => Backing::InaccessibleAnonymous,
             (true, true) => Backing::InaccessibleFile,
         };
-        match if is_file { label_with_path(&mut lane, fd) } else { Some(TagId::NONE) } {
+        match if is_file { label_with_path(&mut lane, fd) } else { Some(lane.scope_tag()) } {
             Some(tag) if !gpu::is_driver_allocating() => {
                 record_map(&mut lane, address, size, backing, tag, caller);
                 crate::references::python::poll(&lane, size);
@@ -73,6 +77,9 @@ unsafe extern "C" fn on_munmap(address: Pointer, size: usize, caller: Caller) ->
     let result = unsafe { (real.munmap)(address, size) };
     if let (Some(tick), Some(mut lane)) = (released_at, lane_for(caller)) {
         let unmap = EventKind::Unmap { address: address as u64, size: size as u64, moving: false };
+        if result == 0 {
+            bundled::record_unmapped(&mut lane, tick, (address as u64, size as u64), caller);
+        }
         lane.end_release(tick, (result == 0).then_some(unmap));
     }
     result

@@ -1,4 +1,4 @@
-//! Scopes that a program names in its own code, which tensors then carry.
+//! Scopes that a program names in its own code, which its blocks then carry.
 
 use floodmark_format::{EventKind, Tag, TagId, abi};
 use floodmark_record::{Lane, process_number};
@@ -58,6 +58,7 @@ impl Scopes {
         let entered = TAGS.lock().map(|(mut tags, mut lane)| {
             let tag = tags.id(&mut lane, &Tag { scope: Some(path.clone()), ..Tag::default() });
             lane.event_now(EventKind::ScopeEnter { tag });
+            lane.set_scope(tag, path.as_bytes());
             (process_number(), tag)
         });
         self.outermost_first.extend([Scope { path, entered }]);
@@ -69,9 +70,14 @@ impl Scopes {
             self.unrecorded = rest;
             return None;
         }
-        let (process, tag) = self.outermost_first.pop()?.entered?;
-        let mut lane = Lane::enter().filter(|_| process == process_number())?;
-        lane.event_now(EventKind::ScopeExit { tag });
+        let entered = self.outermost_first.pop()?.entered;
+        let mut lane = Lane::enter()?;
+        let is_own = |&(process, _): &(u32, TagId)| process == process_number();
+        entered.filter(is_own).inspect(|&(_, tag)| lane.event_now(EventKind::ScopeExit { tag }));
+        let outer = self.outermost_first.last();
+        let outer = outer.and_then(|it| Some((it.entered.filter(is_own)?.1, it.path.as_bytes())));
+        let (tag, path) = outer.unwrap_or_default();
+        lane.set_scope(tag, path);
         Some(())
     }
 }

@@ -109,6 +109,16 @@ pub fn is_unreadable(address: u64) -> bool {
     address < PAGE || probe(address - address % PAGE) == Some(libc::EFAULT)
 }
 
+/// Maps the whole of a file for reading. The caller may unmap it.
+pub fn map_file(path: &CStr) -> Option<&'static [u8]> {
+    let file = Descriptor::open(path, libc::O_RDONLY)?;
+    let len = file_status(file.0)?.st_size as usize;
+    let arguments =
+        [0, len, libc::PROT_READ as usize, libc::MAP_PRIVATE as usize, file.0 as usize, 0];
+    // SAFETY: a new mapping of that length, which nothing writes to.
+    unsafe { Some(std::slice::from_raw_parts(syscall(libc::SYS_mmap, arguments).ok()? as _, len)) }
+}
+
 /// Whether a program started now could open a file, for `libc::R_OK` or the like.
 pub fn access(path: &CStr, mode: i32) -> Result<(), i32> {
     // SAFETY: the path ends in a zero byte.

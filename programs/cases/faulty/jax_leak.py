@@ -16,7 +16,7 @@ def step(weights: jax.Array, inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def train(index: int) -> None:
     global weights
-    weights, hidden = step(weights, inputs)
+    weights, hidden = step(weights, inputs)  # cause
     history.append(hidden)
     if index == 8:
         float(jnp.cumsum(jnp.ones((8192, 4096)), 0)[0, 0])

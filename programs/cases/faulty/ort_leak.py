@@ -1,6 +1,6 @@
 """Keeps the 768 KiB output of each of 24 ONNX Runtime requests. One long batch makes a spike.
 
-The runtime's arena is off, so each output comes from malloc.
+The runtime's arena is off, so each output comes from malloc, unless the last argument is `arena`.
 """
 
 import sys
@@ -16,7 +16,7 @@ def feed(batch: int, tokens: int) -> dict[str, np.ndarray]:
 
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
-options.enable_cpu_mem_arena = False
+options.enable_cpu_mem_arena = sys.argv[-1] == "arena"
 session = onnxruntime.InferenceSession(sys.argv[1], options)
 kept = []
 for request in range(24):

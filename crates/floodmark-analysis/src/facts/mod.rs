@@ -1,6 +1,7 @@
 //! Fills in the facts that the rules judge.
 
 mod activity;
+mod bundled;
 mod growth;
 
 use std::sync::Arc;
@@ -24,20 +25,20 @@ pub(crate) fn is_instrumented(pool: &Pool) -> bool {
     pool.coverage.has(Coverage::ACCESSES) || pool.properties.contains_key(Pool::INSTRUMENTED)
 }
 
-/// The C library's pools have no segments, padding or accesses for those rules to judge.
+/// General allocators have no useful segments, padding or accesses for those rules to judge.
 fn is_judged_by_line(pool: &Pool) -> bool {
     let is_libc = [Pool::HEAP, Pool::MMAP, Pool::FILE_MAP].contains(&pool.name.as_str());
-    is_instrumented(pool) || !(is_libc || pool.coverage.has(Coverage::SUMMARY))
+    is_instrumented(pool) || !(is_libc || pool.is_bundled() || pool.coverage.has(Coverage::SUMMARY))
 }
 
 /// Whether a pool's blocks can be placed in its segments.
 pub(crate) fn is_placed(pool: &PoolState) -> bool {
-    pool.has_segments() && pool.coverage.has(Coverage::ADDRESSES)
+    pool.has_segments() && pool.coverage.has(Coverage::ADDRESSES) && !pool.is_bundled()
 }
 
 /// Whether a pool can lose memory between or behind its blocks.
 pub(crate) fn has_layout(pool: &PoolState) -> bool {
-    pool.has_segments() || pool.coverage.has(Coverage::PADDING)
+    (pool.has_segments() && !pool.is_bundled()) || pool.coverage.has(Coverage::PADDING)
 }
 
 /// A pool at an instant. With `activities`, it includes the lines that hold nothing.
@@ -129,7 +130,7 @@ pub(crate) fn of_process(
             overlapping_blocks,
             peak_bytes: growth::peak_bytes(state, pool),
             growth: growth::of_pool(attributor, answers, pool),
-            reserved_growth: match pool.has_segments() {
+            reserved_growth: match pool.has_segments() && !pool.is_bundled() {
                 true => uncompacted.map(|()| surpluses.growth(attributor, pool)),
                 false => Ok(None),
             },
@@ -159,6 +160,8 @@ pub(crate) fn of_process(
         heap_peak_excess_bytes: residency.heap_peak_excess_bytes(state),
         heap_pins,
         becoming_resident,
+        bundled: bundled::of_process(catalog, answers),
+        at_peak_rss: residency.at_peak_rss,
         copies: Ok(None),
         garbage: growth::garbage(attributor, answers),
         embedded_allocator: crate::residency::embedded_allocator(catalog, state)

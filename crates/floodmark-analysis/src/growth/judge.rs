@@ -241,8 +241,18 @@ impl<'a> Judge<'a> {
         };
         let only_builds =
             climb.held.bytes / 4 >= pool_bytes.saturating_sub(climb.start.pool_bytes) / 5;
+        // The repeats within one query are no loop of the program's.
+        let runs_meanwhile =
+            |it: &&&Source| it.series.was_seen_within(climb.start.at.tick + 1..=at.tick);
+        let is_one_call = source.path.is_python
+            && self.state.pool(source.pool).is_bundled()
+            && self
+                .repeating
+                .iter()
+                .filter(runs_meanwhile)
+                .all(|it| !it.path.is_python || it.path.scripted == source.path.scripted);
         rise.kind = match () {
-            () if is_batch => Accumulation::Batch,
+            () if is_batch || is_one_call => Accumulation::Batch,
             () if climb.is_backlog() => Accumulation::Backlog,
             () if only_builds => Accumulation::Batch,
             () => Accumulation::PileUp,

@@ -18,7 +18,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use floodmark_diagnosis::facts::generic_name;
-use floodmark_format::{Catalog, Coverage, FrameKind, PoolId, StackId, TagId};
+use floodmark_format::{Catalog, Coverage, FrameKind, Pool, PoolId, StackId, TagId};
 
 pub use floodmark_diagnosis::facts::Accumulation;
 pub use floodmark_diagnosis::trend::Trend;
@@ -143,6 +143,10 @@ fn gather(
     marks: u64,
 ) -> Growths {
     rises.retain(|rise| is_visible(state.pool(rise.sources[0].pool).coverage));
+    // The objects themselves tell more than their arenas.
+    let has_objects =
+        catalog.pools_of(state.process).any(|(_, it)| it.is_bundled() && it.name == Pool::PYTHON);
+    rises.retain(|rise| !(has_objects && rise.sources[0].is_python_arenas));
     rises.sort_by_key(|rise| (rise.kind, Reverse(rise.trend.gained_bytes)));
     let growing: Vec<_> = rises
         .iter()

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use floodmark_format::{FrameId, FrameKind, StackId, Stacks};
+use floodmark_format::{Frame, FrameId, FrameKind, StackId, Stacks};
 use foldhash::HashMap;
 
 use super::names::Function;
@@ -23,7 +23,7 @@ pub(super) type LineId = FrameId;
 pub(super) struct Path {
     pub id: PathId,
     /// The part up to the last line of the user's or of Python.
-    scripted: PathId,
+    pub scripted: PathId,
     /// The part up to the user's innermost line.
     users: PathId,
     /// The user's innermost line.
@@ -81,6 +81,10 @@ impl Paths {
         for (stack, frame) in unseen.into_iter().rev() {
             if path.is_import {
                 break;
+            }
+            // Which line was waiting when queued work ran is a matter of chance.
+            if stacks.frame(frame).function.as_deref() == Some(Frame::QUEUED_WORK) {
+                path = Path::default();
             }
             let frame = self.frame(stacks, frame);
             path = self.extend(path, stack, frame);

@@ -13,8 +13,8 @@ const PYTHON_ARENA_BYTES: [u64; 2] = [256 << 10, 1 << 20];
 const UNSEEN: u32 = u32::MAX;
 const THREAD_SLOTS: usize = 64;
 
-/// A pool, a call path unless it is Python's arenas, and a scope and label.
-type SourceKey = (PoolId, Option<StackId>, [Option<String>; 2]);
+/// A pool, a call path unless it is Python's arenas, a scope and label, and for some the size of a block.
+type SourceKey = (PoolId, Option<StackId>, [Option<String>; 2], Option<u32>);
 
 /// The sites of one pool that share a call path, and a scope and label but for their counters.
 pub(super) struct Source {
@@ -97,6 +97,11 @@ impl Tracker {
         let site = state.site(id);
         let mut path = self.paths.of(&catalog.stacks, site.stack);
         let is_exit = path.is_exit;
+        // A library with its own allocator shares out its work among its threads by chance. So
+        // the size of a block, and not its route, tells what is kept from what is temporary.
+        let is_shared_out = path.is_python && state.pool(site.pool).is_bundled();
+        let size_class = is_shared_out.then(|| size.leading_zeros());
+        path.id = if is_shared_out { path.scripted } else { path.id };
         let mut tag = &catalog.tags[site.tag];
         let is_python_arenas = PYTHON_ARENA_BYTES.contains(&size)
             && !path.is_import
@@ -112,7 +117,7 @@ impl Tracker {
         let names = [&tag.scope, &tag.label].map(|name| name.as_deref().map(generic));
         let source = *self
             .ids
-            .entry((site.pool, Some(path.id).filter(|_| !is_python_arenas), names))
+            .entry((site.pool, Some(path.id).filter(|_| !is_python_arenas), names, size_class))
             .or_insert(self.sources.len() as u32);
         if source as usize == self.sources.len() {
             self.close_peaks(state);

@@ -1,6 +1,6 @@
 //! One pool and its sites in JSON.
 
-use floodmark_format::{Catalog, Coverage, PoolId, StackId};
+use floodmark_format::{Catalog, Coverage, Hidden, Pool, PoolId, StackId};
 use foldhash::HashMap;
 use serde::Serialize;
 
@@ -29,6 +29,7 @@ pub struct PoolReport {
     pub before_teardown_bytes: Option<u64>,
     pub peak_reserved_bytes: Option<u64>,
     pub end_reserved_bytes: Option<u64>,
+    pub bundled: Option<BundledReport>,
     pub fragmentation: Option<Fragmentation>,
     pub size_histogram: Option<Vec<SizeBucket>>,
     pub min_size_bytes: Option<u64>,
@@ -41,6 +42,15 @@ pub struct PoolReport {
     pub end_evictable_bytes: u64,
     pub owners: Option<Vec<OwnerStats>>,
     pub outlived: Option<Vec<Outlived>>,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct BundledReport {
+    pub allocator: String,
+    pub module: Option<String>,
+    pub hidden: Option<&'static str>,
+    pub resident_bytes: Option<u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -91,13 +101,20 @@ impl PoolReport {
                 .filter(|_| pool.counts_blocks()),
             frees: known(Coverage::FREES, pool.frees),
             failures: known(Coverage::FAILURES, pool.failures),
-            unmatched_frees: known(Coverage::FREES, pool.unmatched_frees),
+            unmatched_frees: known(Coverage::FREES, pool.unmatched_frees)
+                .filter(|_| !pool.is_bundled()),
             peak_bytes: pool.peak_bytes(),
             peak_time_ns: pool.peak_bytes().and(known(Coverage::TIMES, pool.live.peak_at.time_ns)),
             end_bytes: pool.live_bytes(),
             before_teardown_bytes: answers.pool_before_teardown(pool),
             peak_reserved_bytes: pool.reserved.map(|reserved| reserved.peak_bytes),
             end_reserved_bytes: pool.reserved.map(|reserved| reserved.bytes),
+            bundled: described.properties.get(Pool::BUNDLED).map(|allocator| BundledReport {
+                allocator: allocator.clone(),
+                module: described.properties.get(Pool::MODULE).cloned(),
+                hidden: described.hidden().map(Hidden::name),
+                resident_bytes: answers.resident_bytes(catalog, pool),
+            }),
             fragmentation: answers.pools[index].fragmentation,
             size_histogram: (pool.tells(Measure::Allocated) && !pool.is_summary())
                 .then(|| buckets.collect()),

@@ -49,8 +49,8 @@ impl Ledger {
     /// most of which need not be resident.
     fn of_host(catalog: &Catalog, state: &ProcessState, rss_bytes: u64, file_bytes: u64) -> Self {
         let is_anonymous = |pool: &&PoolState| {
-            [Pool::HEAP, Pool::MMAP, Pool::RUST_HEAP]
-                .contains(&catalog.pools[pool.id.index()].name.as_str())
+            let pool = &catalog.pools[pool.id.index()];
+            [Pool::HEAP, Pool::MMAP].contains(&pool.name.as_str()) || pool.is_own_heap()
         };
         let anonymous = state.pools.iter().filter(is_anonymous).filter(|pool| !pool.is_nested());
         let mut lines: Vec<_> = anonymous.map(|pool| lines::in_use(catalog, state, pool)).collect();

@@ -33,7 +33,7 @@ pub(crate) fn failure(
         requested_bytes: size,
         free_bytes,
         capacity_bytes: pool.capacity_bytes,
-        reserved_bytes: pool.reserved.map(|reserved| reserved.bytes),
+        reserved_bytes: pool.reserved.filter(|_| !pool.is_bundled()).map(|it| it.bytes),
         live_bytes: pool.live.bytes,
         pending_bytes: pool.pending_blocks().fold(0, |sum, block| block.size.saturating_add(sum)),
         rounding_bytes: rounding_bytes.unwrap_or(0),
@@ -121,7 +121,8 @@ fn find_limit(pool: &Pool, state: &ProcessState, figures: &mut Figures) -> Limit
     if figures.capacity_bytes.is_some() {
         return Limit::Capacity;
     }
-    if ![Pool::HEAP, Pool::MMAP, Pool::FILE_MAP].contains(&pool.name.as_str()) {
+    let is_libc = [Pool::HEAP, Pool::MMAP, Pool::FILE_MAP].contains(&pool.name.as_str());
+    if !is_libc && !(pool.is_bundled() && pool.device == Pool::CPU) {
         if had_room {
             // A cap such as PyTorch's memory fraction, which the pool must have all but reached.
             figures.free_bytes = Some(0);

@@ -206,7 +206,7 @@ impl ProcessState {
                 pool.frees += 1;
                 self.debit(index, &block, Cause::Call, observer);
             }
-            None if self.forked => {}
+            None if self.forked || pool.is_bundled() => {}
             None => pool.unmatched_frees += 1,
         }
     }

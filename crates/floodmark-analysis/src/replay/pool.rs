@@ -71,6 +71,7 @@ pub struct PoolState {
     /// Indexes the state's devices.
     pub(super) device: usize,
     pub(super) nested: bool,
+    bundled: bool,
 }
 
 impl PoolState {
@@ -95,6 +96,7 @@ impl PoolState {
             reports_segments: false,
             device,
             nested: pool.parent.is_some() || pool.name == Pool::THREAD_STACKS,
+            bundled: pool.is_bundled(),
         }
     }
 
@@ -133,6 +135,11 @@ impl PoolState {
     /// Whether it has reported a segment.
     pub fn has_segments(&self) -> bool {
         self.reports_segments
+    }
+
+    /// Whether it is an allocator that a library carries. Its segments are mostly untouched.
+    pub fn is_bundled(&self) -> bool {
+        self.bundled
     }
 
     /// Whether its bytes are left out of its device's total, as when a parent pool counts them.

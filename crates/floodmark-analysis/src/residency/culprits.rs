@@ -26,7 +26,7 @@ pub(crate) fn pins(
     attributor.largest_line(holes.into_iter().map(|(site, holes)| (state.site(site), holes)))
 }
 
-/// Finds an allocator that is linked in statically, of which only the arenas are seen.
+/// Finds an allocator that the recorder did not know, of which only the arenas are seen.
 pub(crate) fn embedded_allocator(
     catalog: &Catalog,
     state: &ProcessState,
@@ -41,7 +41,10 @@ pub(crate) fn embedded_allocator(
         ("snmalloc::", "snmalloc"),
         ("rpmalloc", "rpmalloc"),
     ];
-    if catalog.pools_of(state.process).any(|(_, pool)| pool.name == Pool::RUST_HEAP) {
+    if catalog
+        .pools_of(state.process)
+        .any(|(_, pool)| pool.name == Pool::RUST_HEAP || pool.is_bundled())
+    {
         return None;
     }
     let is_mmap = |pool: PoolId| catalog.pools[pool.index()].name == Pool::MMAP;

@@ -186,8 +186,15 @@ impl Residency {
         let bytes = |pool: Option<&PoolState>| {
             pool.filter(|it| !it.is_nested()).map_or(0, |it| it.live.bytes)
         };
-        let (mmap_bytes, file_map_bytes) =
-            (bytes(mmap).saturating_add(bytes(rust_heap)), bytes(file_map));
+        let bundled = state
+            .pools
+            .iter()
+            .filter(|it| it.is_bundled() && it.device_index() == heap.device_index());
+        let bundled_bytes = bundled.clone().map(|it| bytes(Some(it))).fold(0, u64::saturating_add);
+        let arena_bytes = bundled.map(|it| it.segments.bytes()).fold(0, u64::saturating_add);
+        let mmap_bytes =
+            [bytes(mmap), bytes(rust_heap)].into_iter().fold(bundled_bytes, u64::saturating_add);
+        let file_map_bytes = bytes(file_map);
         // Shared memory that no mapped file can account for is in anonymous mappings.
         let shared = state.gauge(Gauge::RssShared).unwrap_or(0).saturating_sub(file_map_bytes);
         let file_rss_bytes = file_rss_bytes.saturating_sub(shared.min(mmap_bytes));
@@ -204,6 +211,8 @@ impl Residency {
             heap_blocks: heap.blocks().len() as u64,
             heap_reserved_bytes: self.estimate_reserved(heap, resident),
             mmap_bytes,
+            bundled_bytes,
+            arena_bytes,
             file_map_bytes,
         };
         if self.at_peak_rss.is_none_or(|peak| value > peak.rss_bytes) {

@@ -57,6 +57,12 @@ pub struct Args {
     /// Do not search Python's objects for what holds the memory
     #[arg(long)]
     no_python_references: bool,
+    /// Record Python's small objects one by one, and not only its arenas
+    #[arg(long)]
+    python_objects: bool,
+    /// Patch no code, and so follow only the bundled allocators that are called through a table
+    #[arg(long)]
+    no_patch: bool,
     /// Compare every stack with the one that libgcc finds, slowly
     #[arg(long)]
     check_stacks: bool,
@@ -101,6 +107,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
         max_size: args.max_size,
         min_size_bytes: args.min_size.unwrap_or(0),
         skips_python_references: args.no_python_references,
+        records_python_objects: args.python_objects,
+        leaves_code_alone: args.no_patch,
         checks_stacks: args.check_stacks,
     };
     let metrics = args.metrics.as_ref().map(Address::bind).transpose()?;

@@ -172,6 +172,9 @@ fn describe(page: &mut Page, view: &ProcessView<'_>, line: &LineTotal<'_>, sort_
             if let Some(location) = &place.location {
                 page.put(ACCENT, format_args!("  {location}"));
             }
+            if view.attributor.line(line.largest_stack, line.largest_tag).is_inferred() {
+                page.put(DIM, "  [inferred]");
+            }
         }
         None => {
             let unnamed = match pool.min_size_bytes() {

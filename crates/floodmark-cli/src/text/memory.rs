@@ -48,6 +48,7 @@ pub(super) fn peak(page: &mut Page, view: &ProcessView<'_>, device: usize, with_
             () => " Much of the peak is address space that was never touched.",
         };
         page.sentence(PLAIN, "", format_args!("Peak RSS was {}.{remark}", Bytes(rss)));
+        state.pools.iter().for_each(|pool| arenas(page, view, pool));
     }
 
     let end_ns = view.process.end_ns.unwrap_or(0).max(state.now.time_ns);
@@ -57,6 +58,21 @@ pub(super) fn peak(page: &mut Page, view: &ProcessView<'_>, device: usize, with_
         && with_plot
     {
         plot::draw(page, &series.columns(end_ns, plot::COLUMNS), since_start(end_ns));
+    }
+}
+
+/// What a bundled allocator uses, has resident and has only reserved, if it is large.
+fn arenas(page: &mut Page, view: &ProcessView<'_>, pool: &PoolState) {
+    if let Some((resident, reserved)) =
+        view.answers.resident_bytes(view.catalog, pool).zip(pool.reserved)
+    {
+        page.sentence(PLAIN, "", format_args!(
+            "The pool {} had at most {} in use, about {} resident, and {} of address space reserved.",
+            view.catalog.pools[pool.id.index()].name,
+            pool.peak_bytes().map_or("an unknown amount".to_owned(), |it| Bytes(it).to_string()),
+            Bytes(resident),
+            Bytes(reserved.peak_bytes),
+        ));
     }
 }
 

@@ -93,6 +93,8 @@ impl HeldBy {
         self.extent = self.extent.min(other.extent);
         for new in &other.holders {
             match self.holders.iter_mut().find(|it| it.path == new.path) {
+                // A container's gain is that of all the lines that fill it.
+                Some(_) if new.gain.is_some() => {}
                 Some(sum) => {
                     sum.bytes = sum.bytes.saturating_add(new.bytes);
                     sum.is_estimate |= new.is_estimate;

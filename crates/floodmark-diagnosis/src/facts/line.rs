@@ -49,6 +49,12 @@ impl Line {
             .is_some_and(|it| it.ends_with(".rs"))
     }
 
+    /// Whether its leading frame is not that of the thread that allocated, and so is a guess.
+    pub fn is_inferred(&self) -> bool {
+        let mut inner = self.stack.iter().take_while(|&frame| Some(frame) != self.lead.as_ref());
+        self.lead.is_some() && inner.any(|frame| frame.kind == FrameKind::Inferred)
+    }
+
     /// Its leading frame, shortened.
     pub fn place(&self) -> Option<Place> {
         self.lead.as_deref().map(Place::of)
@@ -108,7 +114,8 @@ impl From<&Origin> for Line {
 
 impl Display for Line {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let place = self.place().map(|place| place.to_string());
+        let mark = if self.is_inferred() { " [inferred]" } else { "" };
+        let place = self.place().map(|place| format!("{place}{mark}"));
         let words = [&self.tag.scope, &self.tag.label, &place];
         let words: Vec<&str> = words.into_iter().filter_map(Option::as_deref).collect();
         match words[..] {

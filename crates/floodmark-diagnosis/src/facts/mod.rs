@@ -3,6 +3,7 @@
 //! A fact that some sources cannot tell is a [`Known`]. A rule reads it with `?`, and so says
 //! that it cannot tell whenever the fact is missing.
 
+mod bundled;
 mod failure;
 mod growth;
 mod holder;
@@ -12,6 +13,7 @@ mod pool;
 mod process;
 mod survivors;
 
+pub use bundled::BundledFacts;
 pub use failure::{Breakdown, FailureFacts, Figures, Limit, Verdict};
 pub use growth::{Accumulation, GrowthFacts, ReservedGrowthFacts, ResidentFacts};
 pub use holder::{ContainerGain, GarbageFacts, HeldBy, HolderFacts};

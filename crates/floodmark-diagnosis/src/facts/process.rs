@@ -1,6 +1,6 @@
 //! What is known of one process, and of the processes of a job together.
 
-use super::{CopyFacts, GarbageFacts, Known, Line, PoolFacts, ResidentFacts};
+use super::{BundledFacts, CopyFacts, GarbageFacts, Known, Line, PoolFacts, ResidentFacts};
 
 /// One process over its whole run so far.
 #[derive(Clone, Debug)]
@@ -19,7 +19,11 @@ pub struct ProcessFacts {
     pub heap_pins: Option<Line>,
     /// A climb in RSS with no new blocks behind it.
     pub becoming_resident: Option<ResidentFacts>,
-    /// An allocator that is linked in statically.
+    /// The allocators that it carries, and that were seen to take arenas.
+    pub bundled: Vec<BundledFacts>,
+    /// The highest sample of RSS.
+    pub at_peak_rss: Option<RssSample>,
+    /// An allocator that is linked in statically, and that the recorder did not know.
     pub embedded_allocator: Option<EmbeddedAllocator>,
     /// What its forks copied of its blocks.
     pub copies: Known<Option<CopyFacts>>,
@@ -38,6 +42,8 @@ impl ProcessFacts {
             heap_peak_excess_bytes: 0,
             heap_pins: None,
             becoming_resident: None,
+            bundled: Vec::new(),
+            at_peak_rss: None,
             embedded_allocator: None,
             copies: Ok(None),
             garbage: None,
@@ -90,6 +96,10 @@ pub struct RssSample {
     pub heap_reserved_bytes: Option<u64>,
     /// Live bytes of the `mmap` pool, and of an allocator whose mappings that leaves out.
     pub mmap_bytes: u64,
+    /// The part of `mmap_bytes` that is in bundled allocators.
+    pub bundled_bytes: u64,
+    /// The address space of those allocators' arenas.
+    pub arena_bytes: u64,
     /// Live bytes of the `file-map` pool.
     pub file_map_bytes: u64,
 }
@@ -122,6 +132,19 @@ impl RssSample {
     pub fn heap_excess_bytes(&self) -> Option<u64> {
         let excess = self.heap_reserved_bytes?.saturating_sub(self.heap_bytes);
         self.notable_gap_bytes().filter(|gap| excess >= gap / 2).map(|gap| excess.min(gap))
+    }
+
+    /// An estimate of the resident part of bundled allocators' arenas: what the heap does not hold.
+    pub fn arena_resident_bytes(&self) -> u64 {
+        let heap_excess = self.heap_reserved_bytes.unwrap_or(0).saturating_sub(self.heap_bytes);
+        let gap = self.unexplained_bytes().saturating_sub_unsigned(heap_excess);
+        self.bundled_bytes.saturating_add_signed(gap).min(self.arena_bytes.max(self.bundled_bytes))
+    }
+
+    /// The part of a notable gap that those arenas hold beyond their blocks, if that is most of it.
+    pub fn arena_excess_bytes(&self) -> Option<u64> {
+        let excess = self.arena_resident_bytes().saturating_sub(self.bundled_bytes);
+        self.notable_gap_bytes().filter(|gap| excess > gap / 2).map(|_| excess)
     }
 
     /// Whether headers explain the heap's excess.

@@ -98,7 +98,7 @@ impl Ownership {
         let file = frame.file.as_deref().unwrap_or_default();
         let function = frame.function.as_deref().unwrap_or_default();
         let module_name = module.rsplit('/').next().unwrap_or(module);
-        if frame.kind == FrameKind::Cut
+        if matches!(frame.kind, FrameKind::Cut | FrameKind::Inferred)
             || function == "_start"
             || RUNTIME_MODULES.iter().any(|name| module_name.starts_with(name))
             || is_gpu_driver(module_name)

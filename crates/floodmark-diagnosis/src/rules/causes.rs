@@ -34,6 +34,10 @@ pub(super) fn causes<'a>(process: &'a ProcessFacts, kinds: &[Accumulation]) -> V
     let pools = process.pools.iter().filter(|pool| pool.name != Pool::THREAD_STACKS);
     let lines = pools.flat_map(|pool| pool.growth.iter().map(move |line| (pool, line)));
     let mut lines: Vec<_> = lines.filter(|(_, line)| kinds.contains(&line.kind)).collect();
+    // The finding on the allocator that cannot be seen tells of its arenas.
+    lines.retain(|(_, it)| {
+        it.line.tag.label.as_ref().is_none_or(|it| !it.ends_with(Pool::ARENA_LABEL))
+    });
     lines.sort_by_key(|(_, line)| (line.kind != kinds[0], Reverse(line.trend.gained_bytes)));
     let is_activation = |line: &GrowthFacts| line.line.tag.role == Some(Role::Activation);
     let is_graph = lines.iter().filter(|(_, line)| is_activation(line)).count() >= MIN_GRAPH_LINES;

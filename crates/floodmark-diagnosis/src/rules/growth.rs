@@ -22,7 +22,7 @@ const RUST_ACTION: &str = "Find what keeps these blocks after their step: a coll
     bound, an `Arc` cycle, `mem::forget`, a detached task, or clean-up that a cancelled future skips.";
 const RESIZED_ACTION: &str = "Bound this buffer, or write its contents out as the program goes.";
 const ARENAS_ACTION: &str = "The line cannot be told from Python's arenas. Record again with \
-    PYTHONMALLOC=malloc to see each object.";
+    --python-objects to see each object.";
 
 fn judge(process: &ProcessFacts) -> Judgement {
     use Accumulation::{Growth, MayBeChance, MayBeLoading};
@@ -98,5 +98,10 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
         );
         Draft::new(summary, action).severity(severity).saving(cause.saving_bytes())
     };
-    Some(draft.stake(trend.gained_bytes).held_by(cause.held_by.as_ref()).about(pool, Some(&largest.line)))
+    Some(
+        draft
+            .stake(trend.gained_bytes)
+            .held_by(cause.held_by.as_ref())
+            .about(pool, Some(&largest.line)),
+    )
 }

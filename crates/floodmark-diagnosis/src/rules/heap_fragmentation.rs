@@ -34,8 +34,8 @@ fn judge(process: &ProcessFacts) -> Judgement {
         let piles = piles.filter(|line| line.kind == Accumulation::PileUp);
         let garbage = process.garbage.as_ref().map(|it| it.held_by.live_bytes);
         let piled = piles.map(|line| line.trend.gained_bytes).chain(garbage).max().unwrap_or(0);
-        let is_fault = saving
-            .is_some_and(|bytes| bytes / MIN_RATIO_TO_GROWTH >= gained && bytes / 2 >= piled);
+        let is_fault =
+            saving.is_some_and(|bytes| bytes / MIN_RATIO_TO_GROWTH >= gained && bytes / 2 >= piled);
         let severity = if is_fault { Severity::Warning } else { Severity::Info };
         let action = "Call malloc_trim(0) after large frees, set MALLOC_ARENA_MAX=2 in a threaded \
                       program, or preload jemalloc.";

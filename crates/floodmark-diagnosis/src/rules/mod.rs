@@ -53,6 +53,7 @@ rules! {
     WastefulSize "wasteful-size" in wasteful_size,
     HeapFragmentation "heap-fragmentation" in heap_fragmentation,
     HeapOverhead "heap-overhead" in heap_overhead,
+    AllocatorCache "allocator-cache" in allocator_cache,
     UnseenAllocator "unseen-allocator" in unseen_allocator,
     UnexplainedRss "unexplained-rss" in unexplained_rss,
     Unused "unused" in unused,

@@ -21,7 +21,7 @@ pub use checkpoint::{
 pub use event::{AccessMode, Allocation, Backing, Event, EventKind, Gauge, Outcome};
 pub use host::{Charge, CopiedPages, HostSample, LimitKind, Member, ShmRefusal, ShmUse};
 pub use ids::{FrameId, PoolId, ProcessId, StackId, TagId};
-pub use pool::{Coverage, MemoryKind, Pool};
+pub use pool::{Coverage, Hidden, MemoryKind, Pool};
 pub use process::{Ending, Process, signal_name};
 pub use search::{
     Container, HolderRecord, Reach, RootKind, SampledBlock, Search, SearchExtent, SearchSubject,

@@ -55,6 +55,17 @@ impl Pool {
     pub const RUST_HEAP: &str = "rust-heap";
     /// The property that gives the bytes below which blocks were recorded without a stack.
     pub const MIN_SIZE: &str = "min-size";
+    /// The pool of Python's small objects.
+    pub const PYTHON: &str = "python";
+    /// The property that names the kind of an allocator that a library or the program carries. Such a
+    /// pool may be given frees of blocks that it never had.
+    pub const BUNDLED: &str = "bundled";
+    /// The property that gives the file name of the module that carries a bundled allocator.
+    pub const MODULE: &str = "module";
+    /// The property that says [why](Hidden) a bundled allocator's blocks are not seen.
+    pub const HIDDEN: &str = "hidden";
+    /// After a pool's name, the label of the blocks of its parent that are its arenas.
+    pub const ARENA_LABEL: &str = "'s arena";
     /// The device of host memory.
     pub const CPU: &str = "cpu";
 
@@ -71,9 +82,40 @@ impl Pool {
         }
     }
 
+    /// Whether it is an allocator that a library or the program carries.
+    pub fn is_bundled(&self) -> bool {
+        self.properties.contains_key(Self::BUNDLED)
+    }
+
+    /// Whether it is a general allocator that maps its own host memory, as the heap does.
+    pub fn is_own_heap(&self) -> bool {
+        self.parent.is_none()
+            && (self.name == Self::RUST_HEAP || (self.is_bundled() && self.device == Self::CPU))
+    }
+
+    /// Why its blocks are not seen, if it is a bundled allocator of which only the arenas are.
+    pub fn hidden(&self) -> Option<Hidden> {
+        let reason = self.properties.get(Self::HIDDEN)?;
+        Hidden::ALL.iter().copied().find(|it| it.name() == reason).or(Some(Hidden::NoEntryPoints))
+    }
+
     /// The size below which its blocks were recorded without a stack, if there is one.
     pub fn min_size_bytes(&self) -> Option<u64> {
         self.properties.get(Self::MIN_SIZE)?.parse().ok()
+    }
+}
+
+coded_enum! {
+    /// Why the blocks of a bundled allocator are not seen.
+    Hidden {
+        /// Its module has no symbols.
+        Stripped = 1 "stripped",
+        /// It has none of the entry points that are known.
+        NoEntryPoints = 2 "no-entry-points",
+        /// Its code would have to be patched, and the recording forbids that.
+        PatchingOff = 3 "patching-off",
+        /// Its code could not be patched safely.
+        NotSafe = 4 "not-safe",
     }
 }
 

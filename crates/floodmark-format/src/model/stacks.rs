@@ -24,6 +24,11 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// The name of the inferred frame under a line that waits for the result of the work.
+    pub const AWAITED_WORK: &str = "[inferred: waiting for this thread]";
+    /// The same, where the work may have been queued by an earlier line.
+    pub const QUEUED_WORK: &str = "[inferred: waiting for queued work]";
+
     /// A frame of which only the kind is known.
     pub fn new(kind: FrameKind) -> Self {
         Self { function: None, file: None, line: None, module: None, offset: None, kind }
@@ -56,6 +61,8 @@ coded_enum! {
         Named = 4 "named",
         /// The place where a stack was cut short.
         Cut = 5 "cut",
+        /// The place where a thread's own frames end, and those of a thread that waited for it begin.
+        Inferred = 6 "inferred",
     }
 }
 

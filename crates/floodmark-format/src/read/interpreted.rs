@@ -6,7 +6,7 @@
 
 use foldhash::HashMap;
 
-use crate::{FrameId, StackId, Stacks};
+use crate::{FrameId, FrameKind, StackId, Stacks};
 
 const LOOP: &str = "_PyEval_EvalFrameDefault";
 
@@ -49,8 +49,13 @@ impl PythonMerger {
         let mut stack = loop {
             let start = self.pending.len();
             let Some(outer) = self.take_native(native, passed.is_empty(), stacks) else {
-                // Python frames with no matching loop frame go inside the remaining native frames.
-                let outermost = self.pending.split_off(start);
+                // Python frames with no matching loop frame go inside the remaining native frames,
+                // unless they are another thread's.
+                let first = self.links.get(&python).and_then(|&(_, frame)| frame);
+                let is_waiter =
+                    first.is_some_and(|it| stacks.frame(it).kind == FrameKind::Inferred);
+                let outermost =
+                    self.pending.split_off(if is_waiter { self.pending.len() } else { start });
                 while python != StackId::EMPTY {
                     python = self.take_python(python);
                 }

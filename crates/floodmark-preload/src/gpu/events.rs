@@ -60,9 +60,12 @@ pub(super) struct TagKey {
 }
 
 impl TagKey {
-    /// A key with the calling thread's NVTX scope.
+    /// A key with the calling thread's scope, and its NVTX ranges within that.
     pub(super) fn here() -> Self {
-        Self { scope: super::nvtx::scope(), ..Self::default() }
+        let ranges = Some(super::nvtx::scope()).filter(|it| !it.is_empty());
+        let scope =
+            crate::scopes::around(ranges.map(|it| String::from_utf8_lossy(&it).into_owned()));
+        Self { scope: scope.unwrap_or_default().into_bytes(), ..Self::default() }
     }
 
     pub(super) fn tag(self) -> TagId {

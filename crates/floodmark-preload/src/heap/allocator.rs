@@ -1,6 +1,5 @@
 //! Tells the allocator's own calls from the program's, so that nothing is counted twice.
 
-use std::arch::{asm, global_asm};
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -13,42 +12,18 @@ use crate::real::Real;
 static REPLACEMENT_CODE: OnceLock<[Range<u64>; 2]> = OnceLock::new();
 
 /// The thread is in the real allocator.
-const INSIDE: u8 = 1;
+const INSIDE: usize = 1;
 /// The thread's calls are made for the recorder, and are not the program's.
-const HIDING: u8 = 2;
+const HIDING: usize = 2;
 
-// Holds one of the above, or 0. Rust's own thread-locals may call `malloc`.
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".globl floodmark_in_allocator",
-    ".hidden floodmark_in_allocator",
-    "floodmark_in_allocator: .zero 1",
-    ".popsection",
-);
-
-#[inline(always)]
-fn state() -> u8 {
-    let flag: u64;
-    // SAFETY: reads this thread's copy of the variable above.
-    unsafe {
-        asm!("mov {0}, [rip + floodmark_in_allocator@GOTTPOFF]", "movzx {0:e}, byte ptr fs:[{0}]",
-            out(reg) flag, options(nostack, readonly, preserves_flags));
-    }
-    flag as u8
+thread_word! {
+    /// One of the above, or 0.
+    state, set_state, "floodmark_in_allocator"
 }
 
 #[inline(always)]
 pub(super) fn is_in_allocator() -> bool {
     state() != 0
-}
-
-#[inline(always)]
-fn set_state(state: u8) {
-    // SAFETY: writes this thread's copy of the variable above.
-    unsafe {
-        asm!("mov {0}, [rip + floodmark_in_allocator@GOTTPOFF]", "mov fs:[{0}], {1}",
-            out(reg) _, in(reg_byte) state, options(nostack, preserves_flags));
-    }
 }
 
 #[inline(always)]
@@ -90,8 +65,11 @@ pub(super) fn is_nested(caller: Caller) -> bool {
 
 /// Whether the allocator made this call. After a tail call, it seems to come from this library.
 pub(crate) fn is_from_allocator(caller: Caller) -> bool {
-    let return_address = caller.return_address();
-    REPLACEMENT_CODE.get().is_some_and(|code| code.iter().any(|c| c.contains(&return_address)))
+    is_allocator_code(caller.return_address())
+}
+
+pub(crate) fn is_allocator_code(address: u64) -> bool {
+    REPLACEMENT_CODE.get().is_some_and(|code| code.iter().any(|it| it.contains(&address)))
 }
 
 /// Whether `malloc` is glibc's.

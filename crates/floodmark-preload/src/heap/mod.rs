@@ -7,10 +7,12 @@ mod locking;
 pub(crate) mod rebind;
 mod reserved;
 
-use floodmark_format::{Allocation, EventKind, StackId, TagId};
+use floodmark_format::{Allocation, EventKind, PoolId, StackId};
 use floodmark_record::{Caller, Lane};
 
-pub(crate) use allocator::{hide_until_free, is_from_allocator, is_glibc, stop_hiding};
+pub(crate) use allocator::{
+    hide_until_free, is_allocator_code, is_from_allocator, is_glibc, stop_hiding,
+};
 pub(crate) use reserved::{free_bytes, record_reserved};
 
 use crate::gauges::record_failure;
@@ -67,9 +69,7 @@ fn release(block: Pointer, caller: Caller, call: impl FnOnce()) {
         call();
         return stop_hiding();
     }
-    if floodmark_record::notice_unloading() {
-        python::notice_unloading();
-    }
+    notice_unloading();
     if let Some(mut lane) = Lane::enter() {
         let tick = lane.now();
         lane.event(tick, &EventKind::Free { pool: HEAP, address: block as u64 });
@@ -77,36 +77,57 @@ fn release(block: Pointer, caller: Caller, call: impl FnOnce()) {
     in_allocator(call);
 }
 
+/// Call it from whatever serves as the loader's `free`.
+#[inline(always)]
+pub(crate) fn notice_unloading() {
+    if floodmark_record::notice_unloading() {
+        python::notice_unloading();
+    }
+}
+
 #[inline(always)]
 fn record_outcome(resized: Option<(Pointer, u64)>, block: Pointer, size: usize, caller: Caller) {
-    let Some(mut lane) = Lane::enter() else { return };
+    if let Some(mut lane) = Lane::enter() {
+        record_block(&mut lane, HEAP, resized, (block, size), caller);
+    }
+}
+
+/// Records a new block or, if it is null, a failure. `resized` is the block that it replaces, and the
+/// time at which its release began.
+#[inline(always)]
+pub(crate) fn record_block(
+    lane: &mut Lane,
+    pool: PoolId,
+    resized: Option<(Pointer, u64)>,
+    (block, size): (Pointer, usize),
+    caller: Caller,
+) {
     if let Some((old, tick)) = resized {
-        let free = EventKind::Free { pool: HEAP, address: old as u64 };
+        let free = EventKind::Free { pool, address: old as u64 };
         lane.end_release(tick, (!block.is_null() || size == 0).then_some(free));
     }
     if block.is_null() {
         if size > 0 && crate::real::errno() != libc::EINVAL {
-            record_failure(&mut lane, HEAP, size, caller);
+            record_failure(lane, pool, size, caller);
         }
         return;
     }
     let tick = if size < LARGE_BYTES { lane.now() } else { lane.exact_now() };
+    let region = crate::bundled::region_label(lane, size, caller);
     let stack = match python::PYTHON.get() {
-        _ if size < lane.min_size_bytes() => StackId::EMPTY,
+        _ if region.is_some() || size < lane.min_size_bytes() => StackId::EMPTY,
         None => lane.native_stack(caller),
-        Some(python) if size < LARGE_BYTES => {
-            python::stack_of_small_block(&mut lane, python, caller)
-        }
+        Some(python) if size < LARGE_BYTES => python::stack_of_small_block(lane, python, caller),
         Some(_) => lane.stack(caller),
     };
-    let (address, size) = (block as u64, size as u64);
-    let new = Allocation { pool: HEAP, address, size, padding: 0, stack, tag: TagId::NONE };
+    let (address, size, tag) = (block as u64, size as u64, region.unwrap_or(lane.scope_tag()));
+    let new = Allocation { pool, address, size, padding: 0, stack, tag };
     lane.event(tick, &EventKind::Alloc(new));
     let has_beaten = lane.take_heartbeat();
     if has_beaten {
-        reserved::record_reserved_if_due(&mut lane);
+        reserved::record_reserved_if_due(lane);
     }
     if has_beaten || size >= LARGE_BYTES as u64 {
-        crate::references::python::poll(&lane, size as usize);
+        crate::references::python::poll(lane, size as usize);
     }
 }

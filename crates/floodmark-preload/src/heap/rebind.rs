@@ -109,6 +109,32 @@ fn relocations(module: &LoadedModule) -> impl Iterator<Item = &'static Elf64_Rel
     all.filter(|r| matches!(r.r_info as u32, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT))
 }
 
+/// The words of a module that the loader fills with the address of a function of this name.
+pub(crate) fn imports(module: &LoadedModule, name: &CStr) -> impl Iterator<Item = u64> {
+    let symbols = dynamic_table::<Elf64_Sym>(module, DT_SYMTAB);
+    let tables = symbols.zip(dynamic_table::<c_char>(module, DT_STRTAB));
+    let named = relocations(module).filter(move |relocation| {
+        // SAFETY: follows the tables just as the loader does.
+        tables.is_some_and(|(symbols, strings)| unsafe {
+            let symbol = symbols.add((relocation.r_info >> 32) as usize);
+            libc::strcmp(strings.add((*symbol).st_name as usize), name.as_ptr()) == 0
+        })
+    });
+    named.map(|relocation| module.bias.wrapping_add(relocation.r_offset))
+}
+
+/// Whether a module needs another to define a name. Those come ahead of the hashed symbols.
+pub(crate) fn needs_symbol(module: &LoadedModule, name: &CStr) -> bool {
+    let symbols = dynamic_table::<Elf64_Sym>(module, DT_SYMTAB);
+    let tables = symbols.zip(dynamic_table::<c_char>(module, DT_STRTAB));
+    let hashes = dynamic_table::<u32>(module, DT_GNU_HASH).or(dynamic_table(module, DT_HASH));
+    // SAFETY: the second word of the newer table counts those symbols, and of the older one all.
+    tables.zip(hashes).is_some_and(|((symbols, strings), hashes)| unsafe {
+        let mut all = (0..hashes.add(1).read() as usize).map(|index| symbols.add(index).read());
+        all.any(|it| it.st_shndx == 0 && CStr::from_ptr(strings.add(it.st_name as usize)) == name)
+    })
+}
+
 fn exported_function(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_Sym> {
     // SAFETY: the symbol is in the module's table.
     exported(module, name).filter(|&symbol| unsafe { (*symbol).st_info } & 0xf == STT_FUNC)

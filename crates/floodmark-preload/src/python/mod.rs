@@ -4,7 +4,9 @@
 mod frame;
 mod layout;
 mod objects;
+mod small_objects;
 mod stack;
+mod waiting;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::io::{Cursor, Write};
@@ -48,6 +50,7 @@ pub(crate) fn with_frames<T>(work: impl FnOnce(Frames<'_>) -> T) -> T {
 /// Begins to read Python stacks, if the module is the process's first CPython.
 pub(crate) fn on_module_load(module: &LoadedModule) {
     static IS_BOUND: AtomicBool = AtomicBool::new(false);
+    waiting::on_module_load(module);
     // SAFETY: the function has this type, and may be called before the interpreter starts.
     let version = unsafe {
         let version = function::<unsafe extern "C" fn() -> *const c_char>(module, c"Py_GetVersion");
@@ -112,10 +115,12 @@ fn bind_interpreter(module: &LoadedModule, layout: Layout) -> Option<()> {
         stack::hook_code_dealloc(code_type);
     }
     crate::references::python::bind(module, layout.minor);
+    waiting::bind(module);
+    small_objects::install(module);
     Some(())
 }
 
-/// The address of one of the interpreter's variables. An executable may hold the copy that the
+/// The address of one of the interpreter's symbols. An executable may hold the copy that the
 /// interpreter really uses.
 pub(crate) fn data_symbol(module: &LoadedModule, name: &CStr) -> Option<usize> {
     let copy = LoadedModule::find(|_| true).and_then(|main| find_symbol(&main, name));

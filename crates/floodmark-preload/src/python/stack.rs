@@ -7,6 +7,7 @@ use floodmark_format::wire::StackTop;
 use floodmark_format::{FrameKind, StackId};
 use floodmark_record::{Caller, Lane, Scratch};
 
+use super::waiting::with_waiter;
 use super::{Frames, PYTHON, Python, PythonFrame};
 
 /// A deeper stack keeps this many of its innermost frames, and is marked as cut.
@@ -69,7 +70,7 @@ fn append(hash: u64, word: u64) -> u64 {
 
 /// A hash of the whole stack, or `None` if the thread is running no Python.
 #[inline(always)]
-fn key(python: &'static Python) -> Option<u64> {
+pub(super) fn key(python: &'static Python) -> Option<u64> {
     #[inline(always)]
     fn hash(frames: Frames<'_>) -> Option<u64> {
         let mut frames = frames.take(MAX_FRAMES + 1).peekable();
@@ -87,7 +88,7 @@ pub(crate) fn stack(lane: &mut Lane) -> StackId {
 /// Runs inside `malloc`.
 pub(super) fn merge(lane: &mut Lane, native: StackId) -> StackId {
     let Some((python, key)) = PYTHON.get().and_then(|python| Some((python, key(python)?))) else {
-        return native;
+        return with_waiter(lane, native);
     };
     merge_by_key(lane, python, key, native)
 }
@@ -116,7 +117,10 @@ pub(crate) fn stack_of_small_block(
         return import;
     }
     let native = lane.native_stack(caller);
-    key.map_or(native, |key| merge_by_key(lane, python, key, native))
+    match key {
+        Some(key) => merge_by_key(lane, python, key, native),
+        None => with_waiter(lane, native),
+    }
 }
 
 /// The frames as far as the outermost library that is being imported, or none.

@@ -27,6 +27,9 @@ const EVENTS_PER_READING: u32 = 128;
 /// The recorder's own memory is recorded when it has changed by this much.
 const OWN_BYTES_STEP: usize = 64 << 10;
 
+/// The scope of a labelled block is cut here.
+const SCOPE_BYTES: usize = 128;
+
 /// Working space for a hook, which may run on a stack of a few kibibytes.
 #[allow(missing_docs, reason = "they have no meaning of their own")]
 pub struct Scratch {
@@ -63,6 +66,8 @@ pub struct Lane {
     scratch: Pages<Scratch>,
     /// The hash of the last label that [`Lane::label`] was given, and its tag.
     last_label: (u64, TagId),
+    /// The thread's scope: its tag, and the start and the length of its name.
+    scope: (TagId, [u8; SCOPE_BYTES], usize),
 }
 
 impl Lane {
@@ -93,6 +98,7 @@ impl Lane {
             stack_cache: StackCache::default(),
             scratch,
             last_label: (0, TagId::NONE),
+            scope: (TagId::NONE, [0; _], 0),
         }
     }
 
@@ -120,6 +126,9 @@ impl Lane {
         self.tick_uses_left = 0;
         let is_new_thread = std::mem::replace(&mut self.thread, thread) != thread;
         self.stacks.refresh(is_new_thread);
+        if is_new_thread {
+            self.set_scope(TagId::NONE, b"");
+        }
     }
 
     #[inline(never)]
@@ -248,17 +257,29 @@ impl Lane {
         TagId(PROCESS.tag_ids.fetch_add(1, Relaxed) + 1)
     }
 
-    /// A tag with this label alone, for events up to the next call.
+    /// The tag of the scope that the thread is in.
+    #[inline(always)]
+    pub fn scope_tag(&self) -> TagId {
+        self.scope.0
+    }
+
+    /// Says which scope the thread is in.
+    pub fn set_scope(&mut self, tag: TagId, name: &[u8]) {
+        let len = self.scope.1.iter_mut().zip(name).map(|(to, &from)| *to = from).count();
+        (self.scope.0, self.scope.2) = (tag, len);
+    }
+
+    /// A tag with this label and the thread's scope, for events up to the next call.
     pub fn label(&mut self, label: &[u8]) -> TagId {
         let mut hasher = DefaultHasher::new();
         hasher.write(label);
+        hasher.write_u32(self.scope.0.0);
         if self.last_label.0 != hasher.finish() {
             self.retire(self.last_label.1);
             let (id, label) = (self.new_tag_id(), Some(label));
-            self.define(&Definition::Tag {
-                id,
-                fields: TagFields { label, ..TagFields::default() },
-            });
+            let scope = self.scope.1.get(..self.scope.2).filter(|it| !it.is_empty());
+            let fields = TagFields { label, scope, ..TagFields::default() };
+            self.ring.define(&Definition::Tag { id, fields });
             self.last_label = (hasher.finish(), id);
         }
         self.last_label.1

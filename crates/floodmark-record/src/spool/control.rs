@@ -50,6 +50,10 @@ pub struct Control {
     pub room_bytes: AtomicU64,
     /// Whether to search for what Python's objects refer to.
     pub searches_python: AtomicBool,
+    /// Whether to record Python's small objects one by one.
+    pub records_python_objects: AtomicBool,
+    /// Whether the code of bundled allocators may be patched.
+    pub patches_code: AtomicBool,
     /// Whether to compare every stack with libgcc's.
     pub checks_stacks: AtomicBool,
     /// Set while full slots wait for compaction.

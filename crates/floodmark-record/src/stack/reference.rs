@@ -19,6 +19,13 @@ struct Walk<'a> {
     count: usize,
 }
 
+impl Caller<'_> {
+    /// Fills `addresses` with as many return addresses as there are, slowly.
+    pub fn return_addresses(self, addresses: &mut [usize]) {
+        walk(self, addresses);
+    }
+}
+
 /// Fills `addresses` from `caller` outward, and returns how many.
 pub(super) fn walk(caller: Caller, addresses: &mut [usize]) -> usize {
     let mut walk = Walk { first_sp: caller.sp + 8, addresses, count: 0 };

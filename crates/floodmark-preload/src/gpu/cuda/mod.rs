@@ -134,3 +134,9 @@ fn warn_if_missed(name: &CStr, version: i32) {
         ));
     }
 }
+
+/// The ordinal of the device whose memory an address lies in.
+pub(crate) fn device_at(address: u64) -> Option<i32> {
+    let state = state::STATE.lock();
+    state.block(state.containing(address)?.address)?.place.device()
+}

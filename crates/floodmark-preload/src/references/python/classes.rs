@@ -74,7 +74,6 @@ const CORE: &[&str] = &[
     "mappingproxy",
     "memoryview",
     "managedbuffer",
-    "PyCapsule",
 ];
 const CORE_PARTS: &[&str] = &["weakref", "descriptor", "iterator", "_abc.", "typing.", "types."];
 

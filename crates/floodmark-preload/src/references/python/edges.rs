@@ -180,7 +180,9 @@ impl<'a> Walk<'a> {
         let base =
             view.base.zip(base_class).and_then(|(it, class)| self.instance(it, &class).array());
         let owner = base.as_ref().filter(|base| base.owns_data).unwrap_or(&view);
-        if owner.owns_data {
+        // A capsule hides the memory that it lends.
+        let is_lent = view.base.is_some_and(|base| base.kind().name() == "PyCapsule");
+        if owner.owns_data || is_lent {
             let [size, used] = [owner, &view].map(|it| it.items.saturating_mul(owner.stride));
             self.add_buffer(entry, Reach::Direct, (owner.data, size), used);
         }

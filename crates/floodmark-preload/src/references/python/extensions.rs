@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use floodmark_format::{Reach, SearchExtent};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::walk::{EntryId, Walk};
 use crate::memory::Fallible;
@@ -25,6 +25,7 @@ const MAX_SHARERS: usize = 8;
 /// Blocks are aligned to this. A pointer may have flags in the bits below, or skip a header of this
 /// size, as one from `make_shared` does.
 const ALIGNMENT: usize = 16;
+const BUFFER_ALIGNMENT: usize = 64;
 
 /// A block that an object leads to.
 #[derive(Clone)]
@@ -71,11 +72,19 @@ impl Walk<'_> {
             }
             self.may_go_on().then_some(())?;
         }
-        (0..MAX_DEPTH).try_fold(links, |links, depth| self.follow_links(links, depth)).map(drop)
+        let mut reached = HashSet::default();
+        let follow = |links, depth| self.follow_links(links, depth, &mut reached);
+        (0..MAX_DEPTH).try_fold(links, follow).map(drop)
     }
 
-    /// Notes the blocks that can be trusted, and returns those that they lead to.
-    fn follow_links(&mut self, links: Vec<Link>, depth: usize) -> Option<Vec<Link>> {
+    /// Notes the blocks that can be trusted, and returns those that they lead to. A block goes to
+    /// the nearest object, but each object follows its own route to the end.
+    fn follow_links(
+        &mut self,
+        links: Vec<Link>,
+        depth: usize,
+        reached: &mut HashSet<(EntryId, usize)>,
+    ) -> Option<Vec<Link>> {
         let routes = counts(links.iter().map(|it| it.route));
         let sharers = counts(links.iter().map(|it| it.block.start));
         let is_trusted = |link: &Link| {
@@ -84,11 +93,15 @@ impl Walk<'_> {
                 && 3 * takers >= link.like_objects
                 && (depth < MAX_LONE_DEPTH || takers >= MIN_LIKE_OBJECTS)
         };
-        let mut own = links;
-        own.retain(|it| is_trusted(it) && self.visited.insert(it.block.start));
         let mut next = Vec::new();
-        for from in own {
-            self.add_block(from.entry, Reach::Inferred, (from.block.start, from.block.len()))?;
+        for from in links.into_iter().filter(is_trusted) {
+            if reached.contains(&(from.entry, from.block.start)) {
+                continue;
+            }
+            reached.try_add((from.entry, from.block.start))?;
+            if self.inferred.insert(from.block.start) {
+                self.add_block(from.entry, Reach::Inferred, (from.block.start, from.block.len()))?;
+            }
             // The last word of a block lies in the next one's header.
             let words =
                 (from.block.len() <= MAX_SCANNED_BYTES).then(|| from.block.len() / WORD + 1);
@@ -101,12 +114,27 @@ impl Walk<'_> {
         Some(next)
     }
 
-    /// The new block that the word at an index points to.
+    /// The block that the word at an index points to, unless that is an object's or a tensor's.
     fn link(&mut self, from: &Link, (index, word): (usize, usize)) -> Option<Link> {
         let aligned = Some(word & !(ALIGNMENT - 1)).filter(|&it| may_be_pointer(it))?;
         let starts = [aligned, aligned - ALIGNMENT].into_iter();
-        let mut starts = starts.take_while(|&start| !self.visited.contains(start));
-        let block = starts.find_map(|start| Some(start..start + self.memory.block_size(start)?))?;
+        let is_open =
+            |&start: &usize| !self.visited.contains(start) || self.inferred.contains(start);
+        let mut starts = starts.take_while(is_open);
+        let block = starts.find_map(|start| Some(start..start + self.memory.block_size(start)?));
+        let block = block.or_else(|| self.bundled_buffer(from.block.start + index * WORD, word))?;
         Some(Link { route: mix(from.route, index as u64 + 1), block, ..*from })
+    }
+
+    /// A bundled allocator's blocks have no header to go by. But Arrow aligns its buffers, and keeps
+    /// each one's size after its address. The size is rounded, being the program's data.
+    fn bundled_buffer(&mut self, place: usize, word: usize) -> Option<Range<usize>> {
+        let is_new = word.is_multiple_of(BUFFER_ALIGNMENT) && !self.visited.contains(word);
+        (is_new && crate::bundled::is_any_followed()).then(|| self.memory.word(word))??;
+        let size = self
+            .memory
+            .field(place, WORD)
+            .filter(|it| (MAX_SCANNED_BYTES + 1..1 << 40).contains(it))?;
+        Some(word..word + size.next_power_of_two())
     }
 }

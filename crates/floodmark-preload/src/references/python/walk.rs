@@ -22,7 +22,7 @@ const MAX_STEPS_BELOW_ITEM: usize = 4;
 const NO_PATH: PathId = PathId(u32::MAX);
 
 /// The position of an entry.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct EntryId(u32);
 
 /// An object that has edges, or a step that several share, such as `<locals>`. A path is worked
@@ -49,6 +49,8 @@ pub(super) struct Walk<'a> {
     pub tensors: Vec<(EntryId, usize)>,
     pub extensions: Vec<(EntryId, Object<'a>)>,
     pub cpp_classes: CppClasses,
+    /// The blocks that pointers in extensions' objects have led to.
+    pub inferred: Visited,
     /// While garbage is followed after a partial walk, the tracked objects that are garbage.
     pub garbage: Option<HashSet<Object<'a>>>,
     entries: Vec<Entry<'a>>,
@@ -77,6 +79,7 @@ impl<'a> Walk<'a> {
             tensors: Vec::new(),
             extensions: Vec::new(),
             cpp_classes: CppClasses::default(),
+            inferred: Visited::default(),
             garbage: None,
             entries,
             next: 0,

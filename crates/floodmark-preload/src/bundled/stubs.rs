@@ -1,0 +1,72 @@
+//! Executable memory near a module, for the stubs that lead into the hooks.
+
+use std::ops::Range;
+
+use floodmark_record::sys;
+
+use super::hooks::{EntryPoint, dispatch};
+
+const BYTES: usize = 8 << 10;
+const MAX_DISTANCE: u64 = 1 << 30;
+const ALIGNMENT: usize = 16;
+
+/// Writable until it is sealed, and executable only then.
+pub(super) struct Stubs {
+    start: usize,
+    used: usize,
+}
+
+impl Stubs {
+    /// Within the reach of a 32-bit jump from `code`. It lies below, since a program's heap grows
+    /// upward from its end.
+    pub fn near(code: &Range<u64>) -> Option<Self> {
+        let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
+        let below = (16..30).filter_map(|bits| code.start.checked_sub(1 << bits));
+        // A hint that is taken is ignored, and the kernel's own choice is often near enough.
+        below.map(|hint| hint as usize & !(BYTES - 1)).find_map(|hint| {
+            // SAFETY: a new mapping, which replaces nothing and is unmapped only while unused.
+            unsafe {
+                let start =
+                    sys::syscall(libc::SYS_mmap, [hint, BYTES, protection, flags, !0, 0]).ok()?;
+                let is_near = [code.start, code.end]
+                    .iter()
+                    .all(|it| it.abs_diff(start as u64) < MAX_DISTANCE);
+                if !is_near {
+                    sys::syscall(libc::SYS_munmap, [start, BYTES]).ok()?;
+                }
+                is_near.then_some(Self { start, used: 0 })
+            }
+        })
+    }
+
+    /// Where the next code will lie.
+    pub fn next_address(&self) -> u64 {
+        (self.start + self.used) as u64
+    }
+
+    /// Returns the code's address.
+    pub fn add(&mut self, code: &[u8]) -> Option<u64> {
+        let address = Some(self.next_address()).filter(|_| self.used + code.len() <= BYTES)?;
+        // SAFETY: that part of the mapping is unused, and still writable.
+        unsafe { (address as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len()) };
+        self.used = (self.used + code.len()).next_multiple_of(ALIGNMENT);
+        Some(address)
+    }
+
+    /// Adds `endbr64; mov r11, entry; jmp [rip]`, and the address of the dispatcher.
+    pub fn add_entry(&mut self, entry: &'static EntryPoint) -> Option<u64> {
+        let [entry, hook] =
+            [std::ptr::from_ref(entry) as u64, dispatch as *const () as u64].map(u64::to_le_bytes);
+        self.add(
+            &[&[0xf3, 0x0f, 0x1e, 0xfa, 0x49, 0xbb], &entry[..], &[0xff, 0x25, 0, 0, 0, 0], &hook]
+                .concat(),
+        )
+    }
+
+    pub fn seal(self) -> Option<()> {
+        let protection = (libc::PROT_READ | libc::PROT_EXEC) as usize;
+        // SAFETY: the mapping is ours, and nothing writes to it again.
+        unsafe { sys::syscall(libc::SYS_mprotect, [self.start, BYTES, protection]) }.ok().map(drop)
+    }
+}
