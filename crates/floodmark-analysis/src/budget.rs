@@ -1,7 +1,7 @@
 //! Whether a run keeps to a limit or to an earlier run, and when that cannot be told.
 
 use floodmark_diagnosis::Bytes;
-use floodmark_format::{Catalog, Ending, Pool};
+use floodmark_format::{Catalog, Pool};
 
 use crate::attribution::Attributor;
 use crate::diff::{Target, pair_up};
@@ -98,10 +98,7 @@ pub fn unrecorded_doubt(profile: &Profile<'_>, limit: u64) -> Option<String> {
         return Some(format!("{program} was not recorded, and its RSS is unknown"));
     };
     // The kernel gives one figure for the whole run, which may be that of a recorded process.
-    // The last samples of one that called `exec` may be of the program that replaced it.
-    let processes = profile.processes.iter().zip(&profile.catalog.processes);
-    let not_replaced = processes.filter(|(_, process)| process.ending != Some(Ending::Exec));
-    let recorded = not_replaced.filter_map(|(it, _)| it.peak_rss_bytes()).max();
+    let recorded = profile.processes.iter().filter_map(|it| it.peak_rss_bytes()).max();
     let is_brief_helper = recorded.is_some_and(|bytes| bytes >= max_rss - max_rss / 10)
         && ran_ns.is_some_and(|ns| ns < BRIEF_NS);
     (max_rss > limit && !is_brief_helper).then(|| {

@@ -1,6 +1,6 @@
 //! Programs that really run out of memory, or leak, get the right diagnosis.
 
-use floodmark_format::{Event, EventKind};
+use floodmark_format::{Event, EventKind, Gauge};
 use serde_json::{Value, json};
 
 use crate::support::{Report, Sandbox, events, fail, functions, items, source, succeed, text};
@@ -145,6 +145,16 @@ fn check_gives_no_verdict_on_an_unrecorded_program_that_was_over_the_budget() {
     let check = |budget| sandbox.floodmark(&["check", "run.fmk", "--max-peak", budget]);
     fail(&mut check("64MiB"), 2, &["no verdict", "./sealed was not recorded"]);
     succeed(&mut check("128MiB"));
+}
+
+#[test]
+fn a_process_is_not_credited_with_the_rss_of_an_unrecorded_program_that_replaced_it() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("touch.c", "sealed", &["-static"]);
+    succeed(&mut sandbox.run(&["sh", "-c", "exec ./sealed 96 96 96"]));
+    let is_large = |event: &Event| matches!(event.kind, EventKind::Gauge { gauge: Gauge::Rss, value, .. } if value > 32 * MIB);
+    assert_eq!(events(&sandbox.recording())[0].iter().find(|it| is_large(it)), None);
+    assert_eq!(sandbox.report().finding_kinds(), [""; 0]);
 }
 
 #[test]

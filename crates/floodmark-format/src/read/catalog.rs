@@ -28,6 +28,8 @@ pub(super) struct ProcessIds {
     pub(super) number: u32,
     pub(super) revisions: Revisions,
     pub(super) checkpoint_ns: Option<u64>,
+    /// When `exec` replaced the process, if it did.
+    pub(super) exec_ns: Option<u64>,
     pub(super) pools: HashMap<u32, PoolId>,
     stacks: Vec<StackId>,
     tags: HashMap<u32, TagId>,
@@ -187,6 +189,8 @@ impl CatalogLoader {
         self.catalog.processes[id.index()].clone_from(&defined.process);
         self.claims[id.index()] = defined.claim;
         let mut ids = take(&mut self.ids[id.index()]);
+        ids.exec_ns =
+            defined.process.end_ns.filter(|_| defined.process.ending == Some(Ending::Exec));
         self.publish_pools(id, defined, &mut ids);
         let current = |tag| (tag, self.file_names.current(defined.tags[&tag]));
         ids.tags.extend(defined.new_tags.drain(..).map(current));

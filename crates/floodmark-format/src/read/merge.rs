@@ -8,7 +8,7 @@ use super::catalog::ProcessIds;
 use super::index::{Chunk, Index};
 use super::source::{ByteSource, SectionReader};
 use crate::wire::{EventDecoder, READ_AHEAD, TickRate};
-use crate::{Event, EventSink, Problem};
+use crate::{Event, EventKind, EventSink, Problem};
 
 /// Small enough to stay in the first-level cache between the decoder and the sink.
 const BATCH: usize = 512;
@@ -154,6 +154,12 @@ fn merge(
         };
         if batch.len() >= batch_len || turn.is_none() {
             ids.revisions.apply(&mut batch);
+            if let Some(exec_ns) = ids.exec_ns {
+                // The collector samples by pid, so later gauges are those of the new program.
+                batch.retain(|it| {
+                    it.time_ns <= exec_ns || !matches!(it.kind, EventKind::Gauge { .. })
+                });
+            }
             if sink(&mut batch).is_break() {
                 break;
             }
