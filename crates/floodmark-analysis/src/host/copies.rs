@@ -1,7 +1,5 @@
 //! Traces the pages that forked workers copied to the parent's blocks that lay in them.
 
-use std::cmp::Reverse;
-
 use floodmark_diagnosis::facts::{CopyFacts, Line, Unknown};
 use floodmark_format::{CopiedPages, HostSample, Process, ProcessId};
 use foldhash::HashMap;
@@ -11,9 +9,6 @@ use super::holding::Storage;
 use crate::ProcessProfile;
 use crate::attribution::Attributor;
 use crate::replay::{Amount, Block, Cause, Observer, ProcessState, SiteId};
-
-/// A loader forks new workers in every epoch, which copy much the same.
-const MAX_WORKERS_TRACED: usize = 8;
 
 /// Watches the parent's first pass.
 pub(crate) struct CopyTracer<'a> {
@@ -33,11 +28,9 @@ pub(crate) struct Copied {
 
 impl<'a> CopyTracer<'a> {
     pub fn new(plan: &HostPlan<'a>, parent: ProcessId) -> Self {
-        let forks = plan.copiers.get(&parent).into_iter().flatten().map(|&id| plan.process(id));
-        let mut workers =
+        let forks = plan.largest_copiers(parent);
+        let workers =
             Vec::from_iter(forks.filter_map(|it| Some((it.start_ns, it.copied.as_ref()?))));
-        workers.sort_by_key(|(_, pages)| Reverse(pages.bytes));
-        workers.truncate(MAX_WORKERS_TRACED);
         let last_fork_ns = workers.iter().map(|&(fork_ns, _)| fork_ns).max().unwrap_or(0);
         Self { workers, last_fork_ns, copied: HashMap::default() }
     }
@@ -112,10 +105,7 @@ pub(super) fn conclude(
     let is_alive = |it: &Process, time_ns| {
         it.start_ns <= time_ns && it.end_ns.is_none_or(|end_ns| time_ns <= end_ns)
     };
-    let mut largest = forks.clone();
-    largest.sort_by_key(|id| Reverse(copied(id)));
-    largest.truncate(MAX_WORKERS_TRACED);
-    let last_scans = largest.iter().filter_map(|&id| plan.process(id).copied.as_ref());
+    let last_scans = plan.largest_copiers(parent).filter_map(|it| it.copied.as_ref());
     let together = last_scans.map(|scan| {
         let alive = forks.iter().filter(|&&id| is_alive(plan.process(id), scan.time_ns));
         (alive.clone().map(copied).fold(0, u64::saturating_add), alive.count() as u64)

@@ -9,6 +9,7 @@ mod incidents;
 mod post_mortem;
 mod usage;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use floodmark_diagnosis::facts::{FailureFacts, Line};
@@ -24,6 +25,8 @@ use incidents::Incident;
 
 const SIGBUS: Ending = Ending::Signal(7);
 const SIGKILL: Ending = Ending::Signal(9);
+/// A loader forks new workers in every epoch, which copy much the same.
+const MAX_WORKERS_TRACED: usize = 8;
 
 /// The recorded processes of a host that share a memory limit.
 #[derive(Debug)]
@@ -78,7 +81,7 @@ pub struct HostPlan<'a> {
     groups: BTreeMap<u32, (Vec<ProcessId>, Vec<&'a HostSample>)>,
     incidents: Vec<Incident<'a>>,
     by_pid: BTreeMap<u32, Vec<ProcessId>>,
-    /// The forks of each process that copied much.
+    /// The forks of each process that copied much, largest first.
     copiers: BTreeMap<ProcessId, Vec<ProcessId>>,
 }
 
@@ -100,6 +103,9 @@ impl<'a> HostPlan<'a> {
                 plan.copiers.entry(parent).or_default().push(id);
             }
         }
+        let copied =
+            |id: &ProcessId| catalog.processes[id.index()].copied.as_ref().map(|it| it.bytes);
+        plan.copiers.values_mut().for_each(|forks| forks.sort_by_key(|id| Reverse(copied(id))));
         plan.incidents =
             plan.groups.keys().flat_map(|&group| incidents::find(&plan, group)).collect();
         plan
@@ -107,6 +113,11 @@ impl<'a> HostPlan<'a> {
 
     fn process(&self, id: ProcessId) -> &'a Process {
         &self.catalog.processes[id.index()]
+    }
+
+    fn largest_copiers(&self, parent: ProcessId) -> impl Iterator<Item = &'a Process> {
+        let forks = self.copiers.get(&parent).into_iter().flatten();
+        forks.take(MAX_WORKERS_TRACED).map(|&id| self.process(id))
     }
 
     /// The program that had a pid at some time.
@@ -167,7 +178,7 @@ impl<'a> HostPlan<'a> {
                 kills,
             });
         }
-        hosts.sort_by_key(|host| std::cmp::Reverse((!host.kills.is_empty(), host.peak_bytes)));
+        hosts.sort_by_key(|host| Reverse((!host.kills.is_empty(), host.peak_bytes)));
         hosts
     }
 }
