@@ -181,8 +181,7 @@ impl Collector {
     }
 
     fn pass(&mut self) -> io::Result<()> {
-        self.slots.leave_if_wiped();
-        if self.slots.file().is_lost() {
+        if self.slots.is_lost() {
             self.control.close();
             return Ok(());
         }
@@ -266,11 +265,11 @@ impl Collector {
         self.control.close();
         let stack_checks =
             (self.control.stacks_checked.load(Relaxed), self.control.stacks_differed.load(Relaxed));
-        self.slots.leave_if_wiped();
-        let tampering = self.slots.file().follow_tampering();
-        if matches!(tampering, Some(Tampering::Deleted | Tampering::Overwritten)) {
+        if self.slots.is_lost() {
+            let tampering = Some(self.slots.file().cause_of_loss());
             return Outcome { problems: Vec::new(), stack_checks, tampering };
         }
+        let tampering = self.slots.file().follow_rename();
         let stopped_at = Some(self.control.stopped_at.load(Relaxed)).filter(|&tick| tick != 0);
         self.find_problems(stopped_at, has_survivors, stack_checks);
         if stopped_at.is_none() {

@@ -49,12 +49,13 @@ impl Slots {
         self.writer.get_mut()
     }
 
-    /// Leaves the recording if a slot has been wiped. A file that is truncated and then written to
-    /// regains its length, so only the zeros tell.
-    pub(crate) fn leave_if_wiped(&self) {
+    /// Whether the file has been destroyed, so that it is of no use to go on.
+    pub(crate) fn is_lost(&mut self) -> bool {
+        // A file that is truncated and then written to regains its length, so only the zeros tell.
         if !self.in_use.iter().all(|(_, slot)| slot.has_magic()) {
             floodmark_record::leave();
         }
+        self.file().is_lost()
     }
 
     /// The recording's time now.

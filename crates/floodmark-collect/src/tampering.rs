@@ -80,15 +80,12 @@ impl SpoolFile {
         inodes[0].is_some() && inodes[0] == inodes[1]
     }
 
-    /// Also takes on the file's new name, if it has one.
-    pub(crate) fn follow_tampering(&mut self) -> Option<Tampering> {
-        if self.is_lost() {
-            return Some(if self.is_overwritten() {
-                Tampering::Overwritten
-            } else {
-                Tampering::Deleted
-            });
-        }
+    pub(crate) fn cause_of_loss(&self) -> Tampering {
+        if self.is_overwritten() { Tampering::Overwritten } else { Tampering::Deleted }
+    }
+
+    /// Takes on the file's new name, if it has one.
+    pub(crate) fn follow_rename(&mut self) -> Option<Tampering> {
         let moved = fs::read_link(self.link()).ok();
         self.path = moved.filter(|moved| !self.is_at(&self.path) && self.is_at(moved))?;
         Some(Tampering::Renamed(self.path.clone()))
