@@ -1,16 +1,17 @@
-//! Function names from ELF symbol tables.
+//! The names of functions and variables, from ELF symbol tables.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use floodmark_format::Frame;
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use crate::binary::Binary;
 
-/// The functions at some addresses. An address outside all functions has no name: in stripped
-/// code, the nearest exported symbol is some other function.
+/// The symbols at some addresses. An address outside all symbols has no name: in stripped code,
+/// the nearest exported symbol is some other function.
 pub(crate) struct SymbolTable<'a> {
-    functions: Vec<(Range<u64>, &'a str)>,
+    named: Vec<(Range<u64>, &'a str)>,
 }
 
 impl<'a> SymbolTable<'a> {
@@ -18,25 +19,30 @@ impl<'a> SymbolTable<'a> {
     pub(crate) fn of(binaries: impl Iterator<Item = &'a Binary>, addresses: &[u64]) -> Self {
         let mut addresses = addresses.to_vec();
         addresses.sort_unstable();
-        let mut functions = Vec::new();
+        let mut named = Vec::new();
         for elf in binaries.filter_map(Binary::elf) {
             let symbols = elf.symbols().chain(elf.dynamic_symbols());
-            for symbol in symbols.filter(|s| s.kind() == SymbolKind::Text && s.size() > 0) {
-                let range = symbol.address()..symbol.address().saturating_add(symbol.size());
+            for symbol in symbols.filter(|symbol| symbol.size() > 0 && !symbol.is_undefined()) {
+                let start = match symbol.kind() {
+                    SymbolKind::Text | SymbolKind::Data => symbol.address(),
+                    SymbolKind::Tls => symbol.address() | Frame::THREAD_LOCAL,
+                    _ => continue,
+                };
+                let range = start..start.saturating_add(symbol.size());
                 let next = addresses.get(addresses.partition_point(|&it| it < range.start));
                 if next.is_some_and(|it| range.contains(it)) {
-                    functions.extend(symbol.name().map(|name| (range, name)));
+                    named.extend(symbol.name().map(|name| (range, name)));
                 }
             }
         }
         // Of several aliases the last is used, which is the shortest and so usually the public one.
-        functions.sort_unstable_by_key(|(range, name)| (range.start, Reverse(name.len()), *name));
-        Self { functions }
+        named.sort_unstable_by_key(|(range, name)| (range.start, Reverse(name.len()), *name));
+        Self { named }
     }
 
     pub(crate) fn name_at(&self, address: u64) -> Option<&'a str> {
-        let after = self.functions.partition_point(|(range, _)| range.start <= address);
-        let (range, name) = self.functions.get(after.checked_sub(1)?)?;
+        let after = self.named.partition_point(|(range, _)| range.start <= address);
+        let (range, name) = self.named.get(after.checked_sub(1)?)?;
         range.contains(&address).then(|| name.split('@').next())?
     }
 }

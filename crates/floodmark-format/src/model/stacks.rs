@@ -24,6 +24,9 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// Set in an offset that counts from the start of a module's thread-local variables.
+    pub const THREAD_LOCAL: u64 = 1 << 62;
+
     /// A frame of which only the kind is known.
     pub fn new(kind: FrameKind) -> Self {
         Self { function: None, file: None, line: None, module: None, offset: None, kind }
