@@ -19,6 +19,7 @@ pub mod growth;
 pub mod host;
 pub mod json;
 pub mod ledger;
+mod native_paths;
 pub mod oom;
 pub mod owners;
 mod plan;

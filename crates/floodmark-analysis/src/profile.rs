@@ -256,7 +256,7 @@ impl ProcessProfile {
         let observers =
             ((&mut timeline, &mut residency), (&mut planner, tracker.observing(catalog)));
         let (mut owners, mut references) =
-            (Owners::new(catalog), ReferenceTracer::new(catalog, id));
+            (Owners::new(catalog), ReferenceTracer::new(attributor, id));
         let tracers = (&mut owners, (&mut copies, &mut references));
         let more = ((&mut activities, &mut surpluses), (tracers, observer));
         let end = replay(trace, id, (observers, more));

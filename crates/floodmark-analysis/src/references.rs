@@ -7,12 +7,14 @@ use std::collections::BTreeMap;
 
 use floodmark_diagnosis::facts::{ContainerGain, HeldBy, HolderFacts};
 use floodmark_format::{
-    Catalog, Container, Event, Pool, ProcessId, Reach, RootKind, SampledBlock, Search,
+    Catalog, Container, Event, EventKind, Pool, ProcessId, Reach, RootKind, SampledBlock, Search,
     SearchExtent, SearchSubject,
 };
 use foldhash::HashMap;
 
+use crate::attribution::Attributor;
 use crate::growth::{Growth, Trend};
+use crate::native_paths;
 use crate::replay::{Amount, Block, Observer, ProcessState, SiteId};
 
 /// Python serves smaller objects from its arenas, and a search does not list them.
@@ -26,7 +28,9 @@ const NATIVE_CODE: &str = "<native code>";
 /// Watches the first pass. The recorder writes a gauge at each search, so it need watch no more
 /// than the rare events.
 pub(crate) struct ReferenceTracer<'a> {
+    attributor: &'a Attributor<'a>,
     due: &'a [Search],
+    is_in_teardown: bool,
     references: References,
 }
 
@@ -44,11 +48,14 @@ struct Joined {
     held: BTreeMap<(SiteId, usize), (u64, bool)>,
     /// The site of each container's table.
     tables: Vec<Option<SiteId>>,
+    /// Whether it is a native scan from after `main`, which may have dismantled the true holder.
+    is_late: bool,
 }
 
 impl<'a> ReferenceTracer<'a> {
-    pub fn new(catalog: &'a Catalog, process: ProcessId) -> Self {
-        Self { due: catalog.searches_of(process), references: References::default() }
+    pub fn new(attributor: &'a Attributor<'a>, process: ProcessId) -> Self {
+        let due = attributor.catalog.searches_of(process);
+        Self { attributor, due, is_in_teardown: false, references: References::default() }
     }
 
     pub fn finish(self) -> References {
@@ -57,11 +64,14 @@ impl<'a> ReferenceTracer<'a> {
 }
 
 impl Observer for ReferenceTracer<'_> {
-    fn event(&mut self, state: &ProcessState, _: &Event) {
+    fn event(&mut self, state: &ProcessState, event: &Event) {
         while let Some(search) = self.due.first().filter(|it| it.time_ns <= state.now.time_ns) {
-            self.references.0.push(Joined::new(search, state));
+            let search = native_paths::named(search, self.attributor, state.process);
+            let is_late = self.is_in_teardown && search.subject == SearchSubject::Native;
+            self.references.0.push(Joined { is_late, ..Joined::new(&search, state) });
             self.due = &self.due[1..];
         }
+        self.is_in_teardown |= event.kind == EventKind::Teardown;
     }
 }
 
@@ -114,7 +124,7 @@ impl Joined {
         let tables = search.containers.iter().map(|it| Some(at(it.table).next()?.site)).collect();
         let mut search = search.clone();
         search.holders.iter_mut().for_each(|holder| holder.blocks = Vec::new());
-        Self { search, live, held, tables }
+        Self { search, live, held, tables, is_late: false }
     }
 
     fn live_at(&self, sites: &[SiteId]) -> Amount {
@@ -194,15 +204,18 @@ impl References {
             held_by
         };
         let telling = self.0.iter().filter(|it| it.live_at(sites).bytes >= min_live_bytes.max(1));
-        let mut answers = Vec::from_iter(telling.map(answer));
+        let mut answers = Vec::from_iter(telling.map(|it| (answer(it), it.is_late)));
         // A guess from pointers counts only if no search that saw far more failed to repeat it.
-        let most = answers.iter().map(|it| it.live_bytes).max()?;
+        let finished = answers.iter().filter(|(it, _)| it.extent < SearchExtent::StoppedEarly);
+        let most = finished.map(|(it, _)| it.live_bytes).max().unwrap_or(0);
         let is_guess = |it: &HeldBy| it.chief().is_some_and(|chief| chief.reach == Reach::Inferred);
-        answers.retain(|it| !is_guess(it) || it.live_bytes > most / 2);
+        answers.retain(|(it, _)| !is_guess(it) || it.live_bytes > most / 2);
         // A path that was seen outweighs one that was not.
-        answers.into_iter().max_by_key(|it| {
-            (it.chief().map(|chief| chief.path != NATIVE_CODE), it.live_bytes, Reverse(it.extent))
-        })
+        let best = answers.into_iter().max_by_key(|(it, is_late)| {
+            let is_seen = it.chief().map(|chief| (chief.path != NATIVE_CODE, !is_late));
+            (is_seen, it.live_bytes, Reverse(it.extent))
+        });
+        best.map(|(held_by, _)| held_by)
     }
 
     /// What holds the blocks that a line accumulates. For Python's arenas, also returns a site whose

@@ -15,6 +15,8 @@ pub(super) const CYCLE_ACTION: &str = "Break the cycle: make one link a `weakref
     when the step ends. Until then, `gc.collect()` after each step frees the blocks.";
 const NATIVE_ACTION: &str = "Look for a handle that is never closed, or a cache or a queue, in the \
     library that allocated them.";
+const LOST_ACTION: &str = "Free each block before its last pointer goes. If the blocks keep one \
+    another, as in a cycle of `Rc`, `Arc` or `shared_ptr`, make one link weak.";
 const TENSORS_ACTION: &str = "Store less there: a number from `.item()`, a reduced tensor, or only \
     the last few, as in a `deque` with a `maxlen`.";
 const BOUND_ACTION: &str =
@@ -129,6 +131,7 @@ impl HeldBy {
             (_, Reach::View) if pool.name == "torch" => Some(VIEW_ACTION),
             (_, Reach::View) => Some(ARRAY_VIEW_ACTION),
             (RootKind::Native, _) => Some(NATIVE_ACTION),
+            (RootKind::Unreachable, _) => Some(LOST_ACTION),
             _ => REMEDIES.iter().find(applies).map(|&(.., action)| action),
         }
     }
@@ -136,7 +139,9 @@ impl HeldBy {
     /// The remedy for blocks that a collection simply keeps.
     pub(super) fn bound(&self, pool: &PoolFacts) -> Option<&'static str> {
         let chief = self.chief().filter(|it| it.root == RootKind::Named)?;
-        let is_collection = chief.gain.is_some() || chief.path.contains(['*', '…']);
+        let is_collection = chief.gain.is_some()
+            || chief.path.contains(['*', '…'])
+            || chief.reach == Reach::Inferred;
         is_collection.then_some(if pool.name == "torch" { TENSORS_ACTION } else { BOUND_ACTION })
     }
 }

@@ -5,6 +5,7 @@ mod checkpoint;
 mod event;
 mod host;
 mod ids;
+mod native_path;
 mod pool;
 mod process;
 mod search;
@@ -21,6 +22,7 @@ pub use checkpoint::{
 pub use event::{AccessMode, Allocation, Backing, Event, EventKind, Gauge, Outcome};
 pub use host::{Charge, CopiedPages, HostSample, LimitKind, Member, ShmRefusal, ShmUse};
 pub use ids::{FrameId, PoolId, ProcessId, StackId, TagId};
+pub use native_path::{NativePath, NativeRoot};
 pub use pool::{Coverage, MemoryKind, Pool};
 pub use process::{Ending, Process, signal_name};
 pub use search::{

@@ -1,6 +1,6 @@
 //! What a search of a running process found to refer to its blocks.
 
-use super::coded_enum;
+use super::{NativePath, coded_enum};
 
 /// One search for references. Each of its records carries its time, which ties them together.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,6 +90,8 @@ pub struct HolderRecord {
     pub view_bytes: Option<u64>,
     /// Its blocks, or a sample of them, by address.
     pub blocks: Vec<SampledBlock>,
+    /// For a native scan, in place of `path`: the way to the blocks, and any other as likely.
+    pub native: Vec<NativePath>,
 }
 
 /// A range of memory that a search reached.

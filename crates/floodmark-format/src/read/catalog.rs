@@ -213,7 +213,9 @@ impl CatalogLoader {
             let (stored, stacks) = (take(&mut defined.stacks), &mut self.catalog.stacks);
             self.frames.intern(number, stored, &mut defined.interned, &mut ids.stacks, stacks);
         }
-        for search in Search::take_ended(&mut defined.searches) {
+        for mut search in Search::take_ended(&mut defined.searches) {
+            let paths = search.holders.iter_mut().flat_map(|holder| &mut holder.native);
+            paths.flat_map(|path| path.stacks_mut()).for_each(|it| *it = ids.stack(it.0));
             let (time_ns, all) = (search.time_ns, self.catalog.searches.entry(id).or_default());
             all.push(Search { time_ns: self.rate.nanos(time_ns), ..search });
         }

@@ -12,6 +12,7 @@ mod event_encoder;
 mod fields;
 mod header;
 mod host;
+mod native_path;
 mod search;
 mod slot_checksum;
 pub mod spool;

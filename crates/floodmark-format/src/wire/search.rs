@@ -26,6 +26,7 @@ impl Search {
                     f.int(block.address.wrapping_sub(last)).int(block.size).int(block.weight);
                     last = block.address;
                 }
+                super::native_path::encode(&holder.native, f);
             });
             define(&Definition::Search { kind: record::HOLDER, tick, fields: &fields });
         }
@@ -79,6 +80,7 @@ impl Search {
                         address = address.wrapping_add(f.int());
                         SampledBlock { address, size: f.int(), weight: f.int() }
                     }),
+                    native: super::native_path::decode(f)?,
                 });
             }
             record::CONTAINER => self.containers.push(Container {

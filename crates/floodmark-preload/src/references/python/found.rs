@@ -186,7 +186,15 @@ impl<'a> Found<'a> {
             let (root, cycle) = (owner.root, None);
             Some((
                 path,
-                HolderRecord { path: String::new(), root, reach, cycle, view_bytes, blocks },
+                HolderRecord {
+                    path: String::new(),
+                    root,
+                    reach,
+                    cycle,
+                    view_bytes,
+                    blocks,
+                    native: Vec::new(),
+                },
             ))
         };
         let holders = self.blocks.chunk_by(|a, b| key(a) == key(b)).filter_map(holder);
