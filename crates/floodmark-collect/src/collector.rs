@@ -36,6 +36,8 @@ pub struct Options {
     pub min_size_bytes: u64,
     /// Makes no search for what Python's objects refer to.
     pub skips_python_references: bool,
+    /// Scans native memory for what refers to each block.
+    pub seeks_native_references: bool,
     /// Compares every stack with libgcc's, slowly.
     pub checks_stacks: bool,
 }
@@ -98,6 +100,7 @@ impl Collector {
         let control = file.control;
         control.min_size_bytes.store(options.min_size_bytes, Relaxed);
         control.searches_python.store(!options.skips_python_references, Relaxed);
+        control.searches_native.store(options.seeks_native_references, Relaxed);
         control.checks_stacks.store(options.checks_stacks, Relaxed);
         let mut slots = Slots::new(file)?;
         if !slots.offer() {

@@ -9,6 +9,7 @@ use crate::gauges::record_failure;
 use crate::gpu;
 use crate::heap::is_from_allocator;
 use crate::real::{Pointer, errno, real};
+use crate::references::native;
 use crate::startup::{FILE_MAP, MMAP};
 
 export! {
@@ -28,6 +29,11 @@ fn lane_for(caller: Caller) -> Option<floodmark_record::LaneGuard> {
     }
 }
 
+/// Whether scans for references are to know of this call.
+fn is_scanned(caller: Caller) -> bool {
+    native::is_on() && !is_from_allocator(caller) && Lane::enter().is_some()
+}
+
 unsafe extern "C" fn on_mmap(
     hint: Pointer,
     size: usize,
@@ -40,6 +46,9 @@ unsafe extern "C" fn on_mmap(
     let Some(real) = real() else { return libc::MAP_FAILED };
     // SAFETY: the program's own call.
     let address = unsafe { (real.mmap)(hint, size, protection, flags, fd, offset) };
+    if is_scanned(caller) && address != libc::MAP_FAILED {
+        native::on_map(address, size, flags, caller);
+    }
     let Some(mut lane) = lane_for(caller) else { return address };
     let is_file = flags & libc::MAP_ANONYMOUS == 0;
     if address != libc::MAP_FAILED {
@@ -68,6 +77,9 @@ unsafe extern "C" fn on_mmap(
 
 unsafe extern "C" fn on_munmap(address: Pointer, size: usize, caller: Caller) -> c_int {
     let Some(real) = real() else { return -1 };
+    if is_scanned(caller) {
+        native::on_unmap(address, size);
+    }
     let released_at = lane_for(caller).map(|mut lane| lane.begin_release(Lane::exact_now));
     // SAFETY: the program's own call.
     let result = unsafe { (real.munmap)(address, size) };
@@ -88,9 +100,11 @@ unsafe extern "C" fn on_mremap(
     caller: Caller,
 ) -> Pointer {
     let Some(real) = real() else { return libc::MAP_FAILED };
+    let moving = is_scanned(caller).then(|| native::Move::of_mapping(old, old_size, size, caller));
     let released_at = lane_for(caller).map(|mut lane| lane.begin_release(Lane::exact_now));
     // SAFETY: the program's own call; `target` is read only if the flags say that it was given.
     let address = unsafe { (real.mremap)(old, old_size, size, flags, target) };
+    moving.into_iter().for_each(|it| it.end_at_mapping(address, size, caller));
     let (Some(tick), Some(mut lane)) = (released_at, lane_for(caller)) else { return address };
     let released = if flags & libc::MREMAP_DONTUNMAP == 0 { old_size as u64 } else { 0 };
     let unmap = EventKind::Unmap { address: old as u64, size: released, moving: true };

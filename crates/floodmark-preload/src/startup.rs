@@ -8,6 +8,7 @@ use floodmark_format::{Coverage, Definition, MemoryKind, Pool, PoolId};
 use floodmark_record::Lane;
 
 use crate::real::{REAL, Real, errno, real, set_errno};
+use crate::references::native;
 use crate::{children, ending, heap};
 
 pub(crate) const HEAP: PoolId = PoolId(0);
@@ -24,6 +25,7 @@ extern "C" fn begin() {
     real();
     if Lane::enter().is_some() && !crate::loading::joins_late() {
         crate::teardown::watch_main_thread();
+        native::prepare();
     }
     crate::gpu::notice_driver();
     crate::loading::scan_loaded_modules();
@@ -69,6 +71,7 @@ fn define_pools(lane: &mut Lane) {
     if crate::loading::joins_late() {
         return;
     }
+    native::begin_process(lane);
     for (id, name, kind) in [
         (HEAP, Pool::HEAP, MemoryKind::Host),
         (MMAP, Pool::MMAP, MemoryKind::Host),

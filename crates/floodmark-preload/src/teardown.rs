@@ -42,8 +42,11 @@ pub(crate) fn mark(lane: &mut Lane) {
 }
 
 pub(crate) fn mark_now() {
-    if let Some(mut lane) = is_own_process().then(Lane::enter).flatten() {
+    if let Some(mut lane) = (is_own_process() && !is_marked()).then(Lane::enter).flatten() {
         mark(&mut lane);
+        drop(lane);
+        // After the mark, or its pause would pass for work that the program did with the blocks.
+        crate::references::native::on_teardown();
     }
 }
 

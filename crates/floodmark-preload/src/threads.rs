@@ -205,6 +205,7 @@ extern "C" fn await_creator() -> usize {
     while record.state.load(Acquire) & STARTED == 0 {
         sys::wait(&record.state, 0, Duration::from_millis(100));
     }
+    crate::references::native::on_thread_start();
     if let Some(&key) = FINISH_KEY.get() {
         // SAFETY: the key is ours, and any value but null has its destructor called.
         unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };

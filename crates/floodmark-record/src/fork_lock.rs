@@ -26,6 +26,11 @@ impl<T: Default> ForkLock<T> {
         Self { state: AtomicU32::new(0), value: UnsafeCell::new(value) }
     }
 
+    /// Whether no thread of this process holds it just now.
+    pub fn is_open(&self) -> bool {
+        self.state.load(Relaxed) >> 1 != PROCESS.identity()
+    }
+
     /// Runs `work`, which must not take this lock again.
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         let held = PROCESS.identity() << 1;

@@ -83,7 +83,8 @@ pub(crate) fn parent_pid() -> u32 {
     id(libc::SYS_getppid)
 }
 
-pub(crate) fn thread_id() -> u32 {
+/// The calling thread's id.
+pub fn thread_id() -> u32 {
     id(libc::SYS_gettid)
 }
 
@@ -181,10 +182,22 @@ pub fn descriptor_path(fd: i32, buffer: &mut [u8]) -> Option<&[u8]> {
 
 /// As much of a file in `/proc` as fits in `buffer`.
 pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    Descriptor::open(path, libc::O_RDONLY)?.read(buffer)
+}
+
+/// Passes each part of a file in `/proc`, for as long as `visit` returns a value.
+pub fn read_in_parts(
+    path: &CStr,
+    buffer: &mut [u8],
+    mut visit: impl FnMut(&[u8]) -> Option<()>,
+) -> Option<()> {
     let file = Descriptor::open(path, libc::O_RDONLY)?;
-    let arguments = [file.0 as usize, buffer.as_mut_ptr() as usize, buffer.len()];
-    // SAFETY: the kernel writes at most the buffer's length.
-    buffer.get(..unsafe { syscall(libc::SYS_read, arguments) }.ok()?)
+    loop {
+        match file.read(buffer)? {
+            [] => return Some(()),
+            part => visit(part)?,
+        }
+    }
 }
 
 /// An open file, for the length of one function.
@@ -195,6 +208,12 @@ impl Descriptor {
         let flags = (flags | libc::O_CLOEXEC | libc::O_NOCTTY | libc::O_NONBLOCK) as usize;
         // SAFETY: the path ends in a zero byte.
         Some(Self(unsafe { syscall(libc::SYS_open, [path.as_ptr() as usize, flags]) }.ok()? as i32))
+    }
+
+    fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let arguments = [self.0 as usize, buffer.as_mut_ptr() as usize, buffer.len()];
+        // SAFETY: the kernel writes at most the buffer's length.
+        buffer.get(..unsafe { syscall(libc::SYS_read, arguments) }.ok()?)
     }
 }
 

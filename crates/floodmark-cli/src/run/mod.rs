@@ -57,6 +57,9 @@ pub struct Args {
     /// Do not search Python's objects for what holds the memory
     #[arg(long)]
     no_python_references: bool,
+    /// Scan a C, C++ or Rust program's memory for what probably holds its blocks
+    #[arg(long)]
+    native_references: bool,
     /// Compare every stack with the one that libgcc finds, slowly
     #[arg(long)]
     check_stacks: bool,
@@ -101,6 +104,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         max_size: args.max_size,
         min_size_bytes: args.min_size.unwrap_or(0),
         skips_python_references: args.no_python_references,
+        seeks_native_references: args.native_references,
         checks_stacks: args.check_stacks,
     };
     let metrics = args.metrics.as_ref().map(Address::bind).transpose()?;

@@ -16,11 +16,12 @@ pub(crate) use reserved::{free_bytes, record_reserved};
 use crate::gauges::record_failure;
 use crate::python;
 use crate::real::{Pointer, Real};
+use crate::references::native;
 use crate::startup::HEAP;
 use allocator::{in_allocator, is_nested};
 
 /// Blocks this large are visible in the timeline, so they get an exact time.
-const LARGE_BYTES: usize = 64 << 10;
+pub(crate) const LARGE_BYTES: usize = 64 << 10;
 
 pub(crate) fn adapt_to_allocator(real: &Real) {
     let replacement = allocator::identify(real);
@@ -53,6 +54,28 @@ fn reallocate(
     if old.is_null() || is_nested(caller) {
         return allocate(size, caller, call);
     }
+    if native::is_on() {
+        return reallocate_for_scans(old, size, caller, call);
+    }
+    resize(old, size, caller, call)
+}
+
+#[inline(never)]
+fn reallocate_for_scans(
+    old: Pointer,
+    size: usize,
+    caller: Caller,
+    call: impl FnOnce() -> Pointer,
+) -> Pointer {
+    let moving = native::Move::of_block(old, size, caller);
+    let block = resize(old, size, caller, call);
+    // SAFETY: the allocator has just returned it.
+    unsafe { moving.end_at_block(block, size) };
+    block
+}
+
+#[inline(always)]
+fn resize(old: Pointer, size: usize, caller: Caller, call: impl FnOnce() -> Pointer) -> Pointer {
     // Another thread may be given `old` before the call returns.
     let released_at = Lane::enter().map(|mut lane| lane.begin_release(Lane::now));
     let block = in_allocator(call);
@@ -73,6 +96,10 @@ fn release(block: Pointer, caller: Caller, call: impl FnOnce()) {
     if let Some(mut lane) = Lane::enter() {
         let tick = lane.now();
         lane.event(tick, &EventKind::Free { pool: HEAP, address: block as u64 });
+        if native::is_on() {
+            drop(lane);
+            native::on_free(block);
+        }
     }
     in_allocator(call);
 }
@@ -108,5 +135,13 @@ fn record_outcome(resized: Option<(Pointer, u64)>, block: Pointer, size: usize, 
     }
     if has_beaten || size >= LARGE_BYTES as u64 {
         crate::references::python::poll(&lane, size as usize);
+    }
+    if native::is_on() {
+        drop(lane);
+        match resized {
+            // SAFETY: the allocator has just returned it.
+            None => unsafe { native::on_allocation((address, size), stack, has_beaten, caller) },
+            Some(_) => native::on_resize((address, size), stack),
+        }
     }
 }

@@ -51,6 +51,11 @@ pub(super) fn has_room() -> bool {
         || (RESERVE_USED.load(Relaxed) <= RESERVE_BYTES / 2 && SMALL.with(SmallBlocks::map_chunk))
 }
 
+/// False in a signal handler that interrupted this allocator, where using it would deadlock.
+pub(crate) fn is_heap_idle() -> bool {
+    SMALL.is_open()
+}
+
 impl SmallBlocks {
     #[cold]
     fn map_chunk(&mut self) -> bool {

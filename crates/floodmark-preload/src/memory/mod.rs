@@ -12,6 +12,7 @@ mod per_thread;
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, Hash};
 
+pub(crate) use heap::is_heap_idle;
 pub(crate) use per_process::PerProcess;
 pub(crate) use per_thread::PerThread;
 
@@ -65,6 +66,18 @@ impl<K: Eq + Hash, V, S: BuildHasher + Default> Fallible<(K, V)> for HashMap<K, 
     fn try_reserve_one(&mut self) -> bool {
         self.try_reserve(1).is_ok()
     }
+}
+
+/// The value for a key, which is `first` if the key is new and there is memory for it.
+#[inline]
+pub(crate) fn value_for<K: Eq + Hash, V, S: BuildHasher + Default>(
+    map: &mut HashMap<K, V, S>,
+    key: K,
+    first: V,
+) -> Option<&mut V> {
+    map.make_room()?;
+    #[allow(clippy::disallowed_methods, reason = "there is room")]
+    Some(map.entry(key).or_insert(first))
 }
 
 impl<K: Eq + Hash, S: BuildHasher + Default> Fallible<K> for HashSet<K, S> {

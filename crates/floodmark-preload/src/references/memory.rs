@@ -37,6 +37,12 @@ impl Memory {
     /// The word at an aligned address.
     #[inline]
     pub fn word(&mut self, address: usize) -> Option<usize> {
+        self.rest_of_page(address)?.first().copied()
+    }
+
+    /// The words from an aligned address to the end of its page.
+    #[inline]
+    pub fn rest_of_page(&mut self, address: usize) -> Option<&[usize]> {
         let page = may_be_pointer(address).then_some(address / PAGE_BYTES)?;
         let place = self.places.get_mut(page % CACHED_PAGES)?;
         let words = self.words.chunks_exact_mut(PAGE_WORDS).nth(page % CACHED_PAGES)?;
@@ -48,7 +54,7 @@ impl Memory {
             let copied = unsafe { sys::syscall(libc::SYS_process_vm_readv, arguments) };
             *place = (page, copied == Ok(PAGE_BYTES));
         }
-        words.get(address % PAGE_BYTES / WORD).copied().filter(|_| place.1)
+        words.get(address % PAGE_BYTES / WORD..).filter(|_| place.1)
     }
 
     /// The word at `offset` from `base`.

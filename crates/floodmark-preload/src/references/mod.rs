@@ -4,6 +4,7 @@
 //! addresses of its blocks, and the analysis joins those with the blocks that were live then.
 
 mod memory;
+pub(crate) mod native;
 pub(crate) mod python;
 mod sample;
 mod schedule;

@@ -142,11 +142,15 @@ impl Schedule {
 impl Allowance {
     /// For a search that begins now, unless the process is near a limit.
     pub fn now() -> Option<Self> {
+        Self::up_to(MAX_BYTES)
+    }
+
+    pub fn up_to(max_bytes: u64) -> Option<Self> {
         let shared = Lane::enter()?.control().room_bytes.load(Relaxed).checked_sub(1);
         let mapped = |limit: u64| limit.saturating_sub(read_statm().map_or(limit, |it| it.0));
         let rooms = [shared, sys::limit(libc::RLIMIT_AS).map(mapped)];
         let room = rooms.into_iter().flatten().min().unwrap_or(u64::MAX);
-        let bytes = (room / 4).min(MAX_BYTES) as usize;
+        let bytes = (room / 4).min(max_bytes) as usize;
         (room >= MIN_ROOM_BYTES).then(|| Self { deadline: Instant::now() + MAX_PAUSE, bytes })
     }
 }

@@ -19,7 +19,7 @@ use crate::pages::Zeroed;
 use crate::process::{JoinedRecording, PROCESS};
 use crate::spool::{Control, Ring};
 use crate::stack::StackRecorder;
-use crate::{Caller, Pages};
+use crate::{Caller, LoadedModule, Pages};
 
 /// How many events may share one reading of the clock while a process has a single lane.
 const EVENTS_PER_READING: u32 = 128;
@@ -201,6 +201,11 @@ impl Lane {
     #[inline(always)]
     pub fn native_stack(&mut self, caller: Caller) -> StackId {
         self.stacks.capture(caller, &mut self.ring)
+    }
+
+    /// Defines a stack of one frame at any offset in a module, such as a variable's.
+    pub fn lone_frame(&mut self, module: &LoadedModule, offset: u64) -> StackId {
+        self.stacks.lone_frame(module, offset, &mut self.ring)
     }
 
     /// Records an event. It is in the file when this returns.

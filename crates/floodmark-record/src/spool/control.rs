@@ -50,6 +50,8 @@ pub struct Control {
     pub room_bytes: AtomicU64,
     /// Whether to search for what Python's objects refer to.
     pub searches_python: AtomicBool,
+    /// Whether to scan native memory for what refers to each block.
+    pub searches_native: AtomicBool,
     /// Whether to compare every stack with libgcc's.
     pub checks_stacks: AtomicBool,
     /// Set while full slots wait for compaction.

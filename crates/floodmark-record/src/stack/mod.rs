@@ -144,6 +144,15 @@ impl StackRecorder {
         self.nodes.new_id()
     }
 
+    pub(crate) fn lone_frame(
+        &mut self,
+        module: &LoadedModule,
+        offset: u64,
+        ring: &mut Ring,
+    ) -> StackId {
+        self.nodes.lone_frame(module, offset, ring)
+    }
+
     #[inline(never)]
     pub(crate) fn capture(&mut self, caller: Caller, ring: &mut Ring) -> StackId {
         if self.nodes.is_full() {

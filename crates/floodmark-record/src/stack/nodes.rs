@@ -113,6 +113,17 @@ impl StackTable {
         self.push(Node::ROOT, CUT, ring)
     }
 
+    pub(super) fn lone_frame(
+        &mut self,
+        module: &LoadedModule,
+        offset: u64,
+        ring: &mut Ring,
+    ) -> StackId {
+        let (id, module) = (self.new_id(), self.module_id(module, ring));
+        define_stack(ring, [id, StackId::EMPTY], Some((module, offset)));
+        id
+    }
+
     #[inline(always)]
     pub(super) fn push(&mut self, callers: Node, return_address: u64, ring: &mut Ring) -> Node {
         let mixed =

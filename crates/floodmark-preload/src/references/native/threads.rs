@@ -1,0 +1,174 @@
+//! Where each thread's stack and thread-local storage are, and how much of the thread can be seen.
+
+use std::ffi::CStr;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use floodmark_record::sys;
+
+use super::pause;
+use super::reader::Reader;
+use super::regions::WritableRegions;
+use super::shadow::Shadow;
+use crate::memory::Fallible;
+use crate::real::next;
+
+/// glibc aligns a thread's descriptor to this.
+const POINTER_ALIGNMENT: u64 = 64;
+/// `sizeof(struct pthread)` before glibc 2.34, which began to export it.
+const OLD_DESCRIPTOR_BYTES: u32 = 2304;
+/// A function may keep its variables this far below the stack pointer.
+const RED_ZONE_BYTES: u64 = 128;
+/// How long running threads are given to reach the pause.
+const WAITS: u32 = 8;
+const WAIT: Duration = Duration::from_micros(250);
+
+/// The id of the thread that last had each thread pointer. glibc reuses stacks, so it stays small.
+static THREADS: Shadow = Shadow::new();
+static LAYOUT: OnceLock<Layout> = OnceLock::new();
+
+unsafe extern "C" {
+    static __libc_stack_end: u64;
+}
+
+struct Layout {
+    /// The thread pointer of the thread that runs on the kernel's stack.
+    first_thread: u64,
+    /// Static thread-local storage lies below a thread pointer, and the descriptor above.
+    storage_bytes: u64,
+    descriptor_bytes: u64,
+}
+
+pub(super) struct Thread {
+    pub id: u32,
+    pub pointer: u64,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    /// It is in a hook, with its registers saved at this stack pointer or above.
+    Paused(u64),
+    /// It is in a system call with this stack pointer. Its registers cannot be seen.
+    Blocked(u64),
+    Running,
+    /// Its descriptor may still hold its result.
+    Finished,
+}
+
+fn this_thread() -> u64 {
+    // SAFETY: takes no argument.
+    unsafe { libc::pthread_self() }
+}
+
+/// Call it on the main thread, outside any hook.
+pub(super) fn prepare() -> Option<()> {
+    let (mut bytes, mut alignment) = (0, 0);
+    // SAFETY: these are glibc's types for the two symbols, which debuggers and sanitizers use.
+    let descriptor_bytes = unsafe {
+        let measure: unsafe extern "C" fn(&mut u64, &mut u64) = next(c"_dl_get_tls_static_info")?;
+        measure(&mut bytes, &mut alignment);
+        let size = next::<&u32>(c"_thread_db_sizeof_pthread");
+        libc::dlerror();
+        u64::from(size.map_or(OLD_DESCRIPTOR_BYTES, |size| *size))
+    };
+    let storage_bytes = bytes.checked_sub(descriptor_bytes)?;
+    LAYOUT.set(Layout { first_thread: this_thread(), storage_bytes, descriptor_bytes }).ok()
+}
+
+pub(super) fn is_prepared() -> bool {
+    LAYOUT.get().is_some()
+}
+
+/// Without memory the thread stays unknown, which [`are_all`] notices.
+pub(super) fn register() {
+    let slot = THREADS.get_or_add(this_thread() / POINTER_ALIGNMENT);
+    slot.inspect(|slot| slot.store(sys::thread_id().into(), Relaxed));
+}
+
+/// Call it during a pause. `sp` is where the calling thread's stack begins.
+pub(super) fn find(sp: u64, reader: &mut Reader) -> Option<Vec<Thread>> {
+    register();
+    let (mut threads, mut has_room) = (Vec::new(), true);
+    THREADS.for_each(|key, id| {
+        let (id, pointer) = (id as u32, key * POINTER_ALIGNMENT);
+        let state = if pointer == this_thread() { State::Paused(sp) } else { state_of(id) };
+        // A descriptor begins with its own address, until its stack is unmapped.
+        if state != State::Finished || reader.word(pointer) == Some(pointer) {
+            has_room &= threads.try_add(Thread { id, pointer, state }).is_some();
+        }
+    });
+    for _ in 0..WAITS {
+        let mut running = threads.iter_mut().filter(|it| it.state == State::Running).peekable();
+        if running.peek().is_some() {
+            sys::wait(&AtomicU32::new(0), 0, WAIT);
+            running.for_each(|thread| thread.state = state_of(thread.id));
+        }
+    }
+    has_room.then_some(threads)
+}
+
+/// Whether the process has no other thread, such as one that `pthread_create` did not start.
+pub(super) fn are_all(threads: &[Thread]) -> bool {
+    let living = threads.iter().filter(|it| it.state != State::Finished).count();
+    let mut buffer = [0; 512];
+    let count = sys::read_file(c"/proc/self/stat", &mut buffer).and_then(|text| {
+        // The fields before are the pid and a name that may hold anything.
+        let fields = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
+        fields.split_whitespace().nth(17)?.parse::<usize>().ok()
+    });
+    count.is_some_and(|count| count <= living)
+}
+
+/// The kernel writes `running`, or a call's number, its arguments, the stack pointer and the
+/// program counter.
+fn state_of(id: u32) -> State {
+    let (mut path, mut buffer) = ([0; 48], [0; 256]);
+    let _ = write!(path.as_mut_slice(), "/proc/self/task/{id}/syscall");
+    let text =
+        CStr::from_bytes_until_nul(&path).ok().and_then(|it| sys::read_file(it, &mut buffer));
+    let Some(text) = text.and_then(|text| str::from_utf8(text).ok()) else {
+        return State::Finished;
+    };
+    let number = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
+    let mut fields = text.split_whitespace();
+    match (fields.clone().nth(1).and_then(number), fields.nth_back(1).and_then(number)) {
+        (Some(first), Some(sp)) if pause::is_futex(first) => State::Paused(sp),
+        (_, Some(sp)) => State::Blocked(sp.saturating_sub(RED_ZONE_BYTES)),
+        _ => State::Running,
+    }
+}
+
+impl Thread {
+    pub fn is_caller(&self) -> bool {
+        self.pointer == this_thread()
+    }
+
+    /// Its static thread-local variables and its descriptor, which has the values of its keys.
+    pub fn storage(&self) -> Range<u64> {
+        let (below, above) =
+            LAYOUT.get().map_or((0, 0), |it| (it.storage_bytes, it.descriptor_bytes));
+        self.pointer.saturating_sub(below)..self.pointer + above
+    }
+
+    /// The table of the storage of libraries that were loaded later. The first thread's is not a
+    /// heap block. Its entries have 16 bytes, and their count lies before them.
+    pub fn dynamic_storage(&self, reader: &mut Reader) -> Option<Range<u64>> {
+        let table = reader.word(self.pointer + 8)?;
+        let count = reader.word(table.checked_sub(16)?).filter(|&count| count < 1 << 16)?;
+        Some(table..table + 16 * (count + 1))
+    }
+
+    /// All of its stack, in use or not.
+    pub fn stack(&self, regions: &WritableRegions) -> Option<Range<u64>> {
+        if self.pointer == LAYOUT.get()?.first_thread {
+            // SAFETY: the loader sets it before any other code runs.
+            return regions.around(unsafe { __libc_stack_end });
+        }
+        Some(regions.around(self.pointer)?.start..self.storage().start)
+    }
+}
