@@ -1,4 +1,4 @@
-"""Records real programs with no marks, and checks which of them are said to grow.
+"""Records real programs with no marks, and checks which are said to grow, and what holds that.
 
 python growth.py FLOODMARK CANDLE_MINILM MODEL_FOLDER
 """
@@ -8,8 +8,10 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 WORKLOADS = Path(__file__).resolve().parent.parent / "programs/workloads"
+CANDLE_HOLDER = "the main thread's stack → block from candle_minilm::main (main.rs:26)"
 
 PRELUDE = """
 import collections, functools, json, random, re, zlib
@@ -55,14 +57,25 @@ def python(before: str, body: str) -> list[str]:
     return [sys.executable, "-c", f"{PRELUDE}{before}\nfor step in range(200):\n    {body}"]
 
 
+def report(floodmark: str, arguments: list[str], status: int = 0) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        run = [floodmark, "run", "--quiet", "-o", f"{folder}/run.fmk", *arguments]
+        if subprocess.run(run, check=False, stdout=subprocess.DEVNULL).returncode != status:
+            raise RuntimeError(f"{run} did not end with status {status}")
+        output = subprocess.check_output([floodmark, "report", "--json", f"{folder}/run.fmk"])
+    return json.loads(output)
+
+
 def rates(floodmark: str, command: list[str]) -> list[int]:
     """The bytes a step of each growing site, largest first."""
-    with tempfile.TemporaryDirectory() as folder:
-        run = [floodmark, "run", "--quiet", "-o", f"{folder}/run.fmk", "--", *command]
-        subprocess.run(run, check=True, stdout=subprocess.DEVNULL)
-        report = subprocess.check_output([floodmark, "report", "--json", f"{folder}/run.fmk"])
-    sites = [site for pool in json.loads(report)["pools"] for site in pool["growth"]]
+    sites = [site for pool in report(floodmark, command)["pools"] for site in pool["growth"]]
     return sorted((site["bytes_per_step"] for site in sites), reverse=True)
+
+
+def holders(floodmark: str, command: list[str], status: int) -> list[str]:
+    """The paths that a native scan gives for the first finding."""
+    first = report(floodmark, ["--native-references", *command], status)["findings"][0]
+    return [holder["path"] for holder in first["held_by"] or []]
 
 
 def main() -> int:
@@ -83,6 +96,11 @@ def main() -> int:
         found = rates(floodmark, command)
         wrong += found != expected
         print(f"{'ok  ' if found == expected else 'FAIL'}  {name}: {found}", flush=True)
+    for name, arguments, status in [("ending", ["8"], 0), ("killed", ["20", "--kill"], 137)]:
+        paths = holders(floodmark, [candle, model, *arguments], status)
+        is_right = paths == [CANDLE_HOLDER]
+        wrong += not is_right
+        print(f"{'ok  ' if is_right else 'FAIL'}  candle's holder, {name}: {paths}", flush=True)
     return 1 if wrong else 0
 
 

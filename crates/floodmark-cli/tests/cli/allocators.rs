@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::support::{Report, Sandbox, skip, succeed, text};
 
-const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
+pub const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
 
 fn check_objects(report: &Report) {
     assert_eq!(report.allocations(&["store::operators()"]), 5);

@@ -19,6 +19,7 @@ mod joining;
 mod kills;
 mod launching;
 mod manual;
+mod native_references;
 mod processes;
 mod python;
 mod ranks;
