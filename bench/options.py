@@ -1,4 +1,4 @@
-"""Measures what `run --min-size` saves and `run --metrics` costs: options.py FLOODMARK [RUNS]."""
+"""Measures what options of `run` save or cost: options.py FLOODMARK [RUNS [OPTION ...]]."""
 
 import sys
 import tempfile
@@ -7,18 +7,19 @@ from pathlib import Path
 
 from harness import ROOT, compiled, heading, interleave, measure, row, workloads
 
-OPTIONS = ["", "--min-size=4KiB", "--metrics=0"]
+OPTIONS = ["--min-size=4KiB", "--metrics=0"]
 
 
 def main() -> None:
     floodmark, runs = sys.argv[1], int((sys.argv[2:] or ["5"])[0])
+    options = ["", *(sys.argv[3:] or OPTIONS)]
     with tempfile.TemporaryDirectory(dir=ROOT / "target") as folder:
         churn = compiled("churn", Path(folder))
         record = [floodmark, "run", "--quiet", "--force", "-o", f"{folder}/run.fmk"]
-        heading("Workload", "Plain, CPU s", *(f"`run {option}` adds" for option in OPTIONS))
+        heading("Workload", "Plain, CPU s", *(f"`run {option}` adds" for option in options))
         for workload in workloads(churn)[:3]:
             contenders = {"plain": partial(measure, workload.command, workload)}
-            for option in OPTIONS:
+            for option in options:
                 command = [*record, *option.split(), *workload.command]
                 contenders[option] = partial(measure, command, workload)
             plain, *recorded = interleave(runs, dict(contenders)).values()
