@@ -40,6 +40,8 @@ pub struct Options {
     pub records_python_objects: bool,
     /// Follows no bundled allocator whose code would have to be patched.
     pub leaves_code_alone: bool,
+    /// Scans native memory for what refers to each block.
+    pub seeks_native_references: bool,
     /// Compares every stack with libgcc's, slowly.
     pub checks_stacks: bool,
 }
@@ -104,6 +106,7 @@ impl Collector {
         control.searches_python.store(!options.skips_python_references, Relaxed);
         control.records_python_objects.store(options.records_python_objects, Relaxed);
         control.patches_code.store(!options.leaves_code_alone, Relaxed);
+        control.searches_native.store(options.seeks_native_references, Relaxed);
         control.checks_stacks.store(options.checks_stacks, Relaxed);
         let mut slots = Slots::new(file)?;
         if !slots.offer() {
@@ -187,8 +190,7 @@ impl Collector {
     }
 
     fn pass(&mut self) -> io::Result<()> {
-        self.slots.leave_if_wiped();
-        if self.slots.file().is_lost() {
+        if self.slots.is_lost() {
             self.control.close();
             return Ok(());
         }
@@ -272,11 +274,11 @@ impl Collector {
         self.control.close();
         let stack_checks =
             (self.control.stacks_checked.load(Relaxed), self.control.stacks_differed.load(Relaxed));
-        self.slots.leave_if_wiped();
-        let tampering = self.slots.file().follow_tampering();
-        if matches!(tampering, Some(Tampering::Deleted | Tampering::Overwritten)) {
+        if self.slots.is_lost() {
+            let tampering = Some(self.slots.file().cause_of_loss());
             return Outcome { problems: Vec::new(), stack_checks, tampering };
         }
+        let tampering = self.slots.file().follow_rename();
         let stopped_at = Some(self.control.stopped_at.load(Relaxed)).filter(|&tick| tick != 0);
         self.find_problems(stopped_at, has_survivors, stack_checks);
         if stopped_at.is_none() {

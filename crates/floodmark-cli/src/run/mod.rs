@@ -63,6 +63,9 @@ pub struct Args {
     /// Patch no code, and so follow only the bundled allocators that are called through a table
     #[arg(long)]
     no_patch: bool,
+    /// Scan a C, C++ or Rust program's memory for what probably holds its blocks
+    #[arg(long)]
+    native_references: bool,
     /// Compare every stack with the one that libgcc finds, slowly
     #[arg(long)]
     check_stacks: bool,
@@ -109,6 +112,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         skips_python_references: args.no_python_references,
         records_python_objects: args.python_objects,
         leaves_code_alone: args.no_patch,
+        seeks_native_references: args.native_references,
         checks_stacks: args.check_stacks,
     };
     let metrics = args.metrics.as_ref().map(Address::bind).transpose()?;

@@ -4,6 +4,7 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod allocators;
+mod bundled;
 mod comparing;
 mod counting;
 mod cuda;
@@ -19,6 +20,7 @@ mod joining;
 mod kills;
 mod launching;
 mod manual;
+mod native_references;
 mod processes;
 mod python;
 mod ranks;

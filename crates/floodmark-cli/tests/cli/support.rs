@@ -165,10 +165,14 @@ impl Report {
             (&self.0["complete"], items(&self.0["warnings"])),
             (&Value::Bool(true), &[][..])
         );
-        for pool in items(&self.0["pools"]) {
+        for pool in items(&self.0["pools"]).iter().filter(|it| it["bundled"]["hidden"].is_null()) {
             let at_peak = items(&pool["sites"]).iter().map(|site| number(&site["bytes_at_peak"]));
             assert_eq!(at_peak.sum::<u64>(), number(&pool["peak_bytes"]));
-            assert_eq!(pool["unmatched_frees"], 0);
+            assert!(
+                pool["unmatched_frees"] == 0 || pool["bundled"].is_object(),
+                "{}",
+                pool["name"]
+            );
         }
         self
     }

@@ -28,6 +28,8 @@ impl Frame {
     pub const AWAITED_WORK: &str = "[inferred: waiting for this thread]";
     /// The same, where the work may have been queued by an earlier line.
     pub const QUEUED_WORK: &str = "[inferred: waiting for queued work]";
+    /// Set in an offset that counts from the start of a module's thread-local variables.
+    pub const THREAD_LOCAL: u64 = 1 << 62;
 
     /// A frame of which only the kind is known.
     pub fn new(kind: FrameKind) -> Self {

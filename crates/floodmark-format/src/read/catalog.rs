@@ -28,6 +28,8 @@ pub(super) struct ProcessIds {
     pub(super) number: u32,
     pub(super) revisions: Revisions,
     pub(super) checkpoint_ns: Option<u64>,
+    /// When `exec` replaced the process, if it did.
+    pub(super) exec_ns: Option<u64>,
     pub(super) pools: HashMap<u32, PoolId>,
     stacks: Vec<StackId>,
     tags: HashMap<u32, TagId>,
@@ -187,6 +189,8 @@ impl CatalogLoader {
         self.catalog.processes[id.index()].clone_from(&defined.process);
         self.claims[id.index()] = defined.claim;
         let mut ids = take(&mut self.ids[id.index()]);
+        ids.exec_ns =
+            defined.process.end_ns.filter(|_| defined.process.ending == Some(Ending::Exec));
         self.publish_pools(id, defined, &mut ids);
         let current = |tag| (tag, self.file_names.current(defined.tags[&tag]));
         ids.tags.extend(defined.new_tags.drain(..).map(current));
@@ -209,7 +213,9 @@ impl CatalogLoader {
             let (stored, stacks) = (take(&mut defined.stacks), &mut self.catalog.stacks);
             self.frames.intern(number, stored, &mut defined.interned, &mut ids.stacks, stacks);
         }
-        for search in Search::take_ended(&mut defined.searches) {
+        for mut search in Search::take_ended(&mut defined.searches) {
+            let paths = search.holders.iter_mut().flat_map(|holder| &mut holder.native);
+            paths.flat_map(|path| path.stacks_mut()).for_each(|it| *it = ids.stack(it.0));
             let (time_ns, all) = (search.time_ns, self.catalog.searches.entry(id).or_default());
             all.push(Search { time_ns: self.rate.nanos(time_ns), ..search });
         }

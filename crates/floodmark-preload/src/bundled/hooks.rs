@@ -71,10 +71,11 @@ extern "C" fn on_call(
     if outer == own || crate::api::is_in_followed_allocator() {
         return original();
     }
+    let after = if outer == IN_NEW { 0 } else { outer };
     let inside = || {
         set_current(own);
         let result = original();
-        set_current(if outer == IN_NEW { 0 } else { outer });
+        set_current(after);
         result
     };
     let argument = |position: usize| [a, b, c, d].get(position).copied().unwrap_or(0);
@@ -113,7 +114,7 @@ extern "C" fn on_call(
             set_current(IN_NEW);
             let block = original();
             let is_recorded = current() != IN_NEW;
-            set_current(outer);
+            set_current(after);
             if is_recorded { block } else { instance.record(None, block, a, caller) }
         }
         // If it calls another entry point, the second free matches no block, and is ignored.

@@ -54,6 +54,8 @@ pub struct Control {
     pub records_python_objects: AtomicBool,
     /// Whether the code of bundled allocators may be patched.
     pub patches_code: AtomicBool,
+    /// Whether to scan native memory for what refers to each block.
+    pub searches_native: AtomicBool,
     /// Whether to compare every stack with libgcc's.
     pub checks_stacks: AtomicBool,
     /// Set while full slots wait for compaction.

@@ -1,126 +1,35 @@
-//! Joins what each search found with the blocks that were live then.
+//! What holds a line's blocks, from the searches that ran while they were live.
 //!
 //! A search knows addresses and not sites, and a replay knows sites and not references.
+
+mod join;
+mod native_paths;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use floodmark_diagnosis::facts::{ContainerGain, HeldBy, HolderFacts};
 use floodmark_format::{
-    Catalog, Container, Event, Pool, ProcessId, Reach, RootKind, SampledBlock, Search,
-    SearchExtent, SearchSubject,
+    Catalog, Container, Pool, Reach, RootKind, Search, SearchExtent, SearchSubject,
 };
-use foldhash::HashMap;
+
+use join::Joined;
+pub(crate) use join::ReferenceTracer;
 
 use crate::growth::{Growth, Trend};
-use crate::replay::{Amount, Block, Observer, ProcessState, SiteId};
+use crate::replay::{Amount, ProcessState, SiteId};
 
-/// Python serves smaller objects from its arenas, and a search does not list them.
-const MAX_SMALL_OBJECT_BYTES: u64 = 512;
-/// A smaller block is found only by its first address.
-const MIN_ENCLOSING_BYTES: u64 = 1 << 10;
+/// A search does not list all of the interpreter's own blocks below this size.
+const MIN_LISTED_BYTES: u64 = 2 << 10;
 const MAX_HOLDERS: usize = 5;
 const MAX_TYPES: usize = 3;
 const NATIVE_CODE: &str = "<native code>";
-
-/// Watches the first pass. The recorder writes a gauge at each search, so it need watch no more
-/// than the rare events.
-pub(crate) struct ReferenceTracer<'a> {
-    due: &'a [Search],
-    references: References,
-}
 
 /// Each search of a process, by site.
 #[derive(Debug, Default)]
 pub(crate) struct References(Vec<Joined>);
 
-#[derive(Debug)]
-struct Joined {
-    /// Without its sampled blocks.
-    search: Search,
-    /// What each site held.
-    live: HashMap<SiteId, Amount>,
-    /// What each holder, by its position, kept of a site, and whether that is scaled up.
-    held: BTreeMap<(SiteId, usize), (u64, bool)>,
-    /// The site of each container's table.
-    tables: Vec<Option<SiteId>>,
-}
-
-impl<'a> ReferenceTracer<'a> {
-    pub fn new(catalog: &'a Catalog, process: ProcessId) -> Self {
-        Self { due: catalog.searches_of(process), references: References::default() }
-    }
-
-    pub fn finish(self) -> References {
-        self.references
-    }
-}
-
-impl Observer for ReferenceTracer<'_> {
-    fn event(&mut self, state: &ProcessState, _: &Event) {
-        while let Some(search) = self.due.first().filter(|it| it.time_ns <= state.now.time_ns) {
-            self.references.0.push(Joined::new(search, state));
-            self.due = &self.due[1..];
-        }
-    }
-}
-
 impl Joined {
-    /// In a compacted recording `state` may be later than the search, and has only the blocks that
-    /// were retained.
-    fn new(search: &Search, state: &ProcessState) -> Self {
-        let was_live = |block: &&Block| block.born_ns <= search.time_ns;
-        let all_blocks = || state.pools.iter().flat_map(|pool| pool.blocks()).filter(was_live);
-        let at = |address| {
-            state.pools.iter().filter_map(move |pool| pool.block(address)).filter(was_live)
-        };
-        let mut live = HashMap::<_, Amount>::default();
-        if state.now.time_ns == search.time_ns {
-            let sites = state.pools.iter().flat_map(|pool| state.sites_of(pool.id));
-            live.extend(sites.map(|(id, site)| (id, site.live)).filter(|it| it.1.blocks > 0));
-        } else {
-            all_blocks().for_each(|it| *live.entry(it.site).or_default() += Amount::block(it.size));
-        }
-
-        let mut held = BTreeMap::<_, (u64, bool)>::new();
-        let mut count = |block: &Block, holder: usize, sample: &SampledBlock| {
-            let (bytes, is_scaled) = held.entry((block.site, holder)).or_default();
-            *bytes = bytes.saturating_add(block.size.saturating_mul(sample.weight));
-            *is_scaled |= sample.weight > 1;
-        };
-        let mut inner = Vec::new();
-        for (holder, record) in search.holders.iter().enumerate() {
-            for sample in &record.blocks {
-                if at(sample.address).inspect(|block| count(block, holder, sample)).count() == 0 {
-                    inner.push((*sample, holder));
-                }
-            }
-        }
-        // An aligned buffer begins inside its block, and fills most of it.
-        inner.retain(|(sample, _)| sample.size >= MIN_ENCLOSING_BYTES);
-        inner.sort_unstable();
-        if !inner.is_empty() {
-            for block in all_blocks().filter(|block| block.size >= MIN_ENCLOSING_BYTES) {
-                let after = inner.partition_point(|(sample, _)| sample.address < block.address);
-                if let Some((sample, holder)) = inner.get(after)
-                    && block.extent().contains(&sample.address)
-                    && sample.size > block.size / 2
-                {
-                    count(block, *holder, sample);
-                }
-            }
-        }
-
-        let tables = search.containers.iter().map(|it| Some(at(it.table).next()?.site)).collect();
-        let mut search = search.clone();
-        search.holders.iter_mut().for_each(|holder| holder.blocks = Vec::new());
-        Self { search, live, held, tables }
-    }
-
-    fn live_at(&self, sites: &[SiteId]) -> Amount {
-        sites.iter().filter_map(|site| self.live.get(site).copied()).sum()
-    }
-
     /// The holders of some sites that keep at least `min_bytes`, or half of all.
     fn held_by(&self, sites: &[SiteId], min_bytes: u64) -> HeldBy {
         let (live_bytes, extent) = (self.live_at(sites).bytes, self.search.extent);
@@ -162,7 +71,7 @@ impl Joined {
         let live = self.live_at(sites);
         let is_listed = |&site: &SiteId| match &*catalog.pools[state.site(site).pool.index()].name {
             "torch" => true,
-            name => name == Pool::HEAP && live.bytes / live.blocks.max(1) > MAX_SMALL_OBJECT_BYTES,
+            name => name == Pool::HEAP && live.bytes / live.blocks.max(1) >= MIN_LISTED_BYTES,
         };
         let held = sites.iter().flat_map(|&it| self.held.range((it, 0)..(it, usize::MAX)));
         let rest = held.fold(live.bytes, |rest, (_, &(bytes, _))| rest.saturating_sub(bytes));
@@ -189,20 +98,25 @@ impl References {
             let mut held_by = joined.held_by(sites, working_bytes.saturating_add(1));
             if let Some(bytes) = joined.native_bytes(catalog, state, sites) {
                 let native = HolderFacts::new(NATIVE_CODE, bytes);
-                held_by.holders.insert(0, HolderFacts { root: RootKind::Native, ..native });
+                held_by
+                    .holders
+                    .insert(0, HolderFacts { root: RootKind::Native, is_estimate: true, ..native });
             }
             held_by
         };
         let telling = self.0.iter().filter(|it| it.live_at(sites).bytes >= min_live_bytes.max(1));
-        let mut answers = Vec::from_iter(telling.map(answer));
+        let mut answers = Vec::from_iter(telling.map(|it| (answer(it), it.is_late)));
         // A guess from pointers counts only if no search that saw far more failed to repeat it.
-        let most = answers.iter().map(|it| it.live_bytes).max()?;
+        let finished = answers.iter().filter(|(it, _)| it.extent < SearchExtent::StoppedEarly);
+        let most = finished.map(|(it, _)| it.live_bytes).max().unwrap_or(0);
         let is_guess = |it: &HeldBy| it.chief().is_some_and(|chief| chief.reach == Reach::Inferred);
-        answers.retain(|it| !is_guess(it) || it.live_bytes > most / 2);
+        answers.retain(|(it, _)| !is_guess(it) || it.live_bytes > most / 2);
         // A path that was seen outweighs one that was not.
-        answers.into_iter().max_by_key(|it| {
-            (it.chief().map(|chief| chief.path != NATIVE_CODE), it.live_bytes, Reverse(it.extent))
-        })
+        let best = answers.into_iter().max_by_key(|(it, is_late)| {
+            let is_seen = it.chief().map(|chief| (chief.path != NATIVE_CODE, !is_late));
+            (is_seen, it.live_bytes, Reverse(it.extent))
+        });
+        best.map(|(held_by, _)| held_by)
     }
 
     /// What holds the blocks that a line accumulates. For Python's arenas, also returns a site whose
