@@ -19,7 +19,7 @@ SCRATCH = tempfile.TemporaryDirectory()
 
 def run(*command: str | Path) -> str:
     env = {**os.environ, "TF_CPU_ALLOCATOR_USE_BFC": "true"}
-    done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=300)
+    done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=100)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -41,7 +41,9 @@ def figures(library: str) -> None:
     assert len({pool["process"] for pool in pools if pool["allocations"]}) == 2
     ours = sum(pool["before_teardown_bytes"] for pool in pools if pool["process"] == 0)
     carrier = pools[0]["bundled"]
-    print(f"{carrier['allocator']} in {carrier['module']}: {ours} B live; the library says {theirs}")
+    print(
+        f"{carrier['allocator']} in {carrier['module']}: {ours} B live; the library says {theirs}"
+    )
     assert theirs == "None" or abs(ours / int(theirs) - 1) <= 0.02
 
 

@@ -28,22 +28,29 @@ def work(number: int) -> Any:
         return frame.group_by("key").len().sort("key").rows()
     cursor = connection.cursor()
     cursor.execute(f"create table t{number} as select hash(range) as h from range({4 * rows})")
-    return cursor.execute(f"select h % 97, count(*) from t{number} group by 1 order by 1").fetchall()
+    return cursor.execute(
+        f"select h % 97, count(*) from t{number} group by 1 order by 1"
+    ).fetchall()
 
 
 def in_use() -> Any:
     if mode == "duckdb":
-        return connection.execute("select sum(memory_usage_bytes) from duckdb_memory()").fetchone()[0]
+        return connection.execute("select sum(memory_usage_bytes) from duckdb_memory()").fetchone()[
+            0
+        ]
     return library.total_allocated_bytes() if mode == "arrow" else None
 
 
-connection = library.connect() if mode == "duckdb" else library
-# The libraries' own threads do not survive a fork, so the child works before they start.
+# The libraries' own threads do not survive a fork, so the child works while there are none.
+connection = library
+if mode == "duckdb":
+    connection.execute("set threads = 1")
 if os.fork() == 0:
-    connection = library.connect(config={"threads": 1}) if mode == "duckdb" else library
     print(zlib.crc32(repr(work(99)).encode()), flush=True)
     os._exit(0)
 os.wait()
+if mode == "duckdb":
+    connection.execute("set threads = 4")
 with ThreadPoolExecutor(4) as pool:
     print(zlib.crc32(repr(list(pool.map(work, range(16)))).encode()))
 print(in_use(), flush=True)

@@ -6,12 +6,15 @@ use foldhash::{HashMap, HashSet};
 
 use super::paths::{Path, Paths};
 use super::series::{Call, Progress, Series};
-use crate::replay::{Amount, Block, Cause, Moment, Observer, ProcessState, SiteId};
+use crate::replay::{Amount, Block, Cause, Moment, Observer, ProcessState, Site, SiteId};
 
 /// CPython carves its small objects from mappings of one of these sizes.
 const PYTHON_ARENA_BYTES: [u64; 2] = [256 << 10, 1 << 20];
 const UNSEEN: u32 = u32::MAX;
 const THREAD_SLOTS: usize = 64;
+
+/// An allocation's own library is among this many of its innermost frames.
+const CARRIER_FRAMES: usize = 16;
 
 /// A pool, a call path unless it is Python's arenas, a scope and label, and for some the size of a block.
 type SourceKey = (PoolId, Option<StackId>, [Option<String>; 2], Option<u32>);
@@ -67,6 +70,15 @@ pub struct Tracker {
 /// A [`Tracker`] as an observer.
 pub struct Tracking<'a>(&'a mut Tracker, &'a Catalog);
 
+/// Whether a site is in a library that carries an allocator, whichever pool it uses.
+fn is_in_carrier((catalog, state): (&Catalog, &ProcessState), site: &Site) -> bool {
+    let bundled = state.pools.iter().filter(|pool| pool.is_bundled() && !pool.is_nested());
+    let mut modules =
+        bundled.filter_map(|it| catalog.pools[it.id.index()].properties.get(Pool::MODULE));
+    let callers = || catalog.stacks.frames(site.stack).take(CARRIER_FRAMES);
+    modules.any(|name| callers().any(|it| it.module.as_ref().is_some_and(|it| it.ends_with(name))))
+}
+
 impl Tracker {
     /// Observes more events. The catalog may have grown since the last.
     pub fn observing<'a>(&'a mut self, catalog: &'a Catalog) -> Tracking<'a> {
@@ -99,7 +111,7 @@ impl Tracker {
         let is_exit = path.is_exit;
         // A library with its own allocator shares out its work among its threads by chance. So
         // the size of a block, and not its route, tells what is kept from what is temporary.
-        let is_shared_out = path.is_python && state.pool(site.pool).is_bundled();
+        let is_shared_out = path.is_python && is_in_carrier((catalog, state), site);
         let size_class = is_shared_out.then(|| size.leading_zeros());
         path.id = if is_shared_out { path.scripted } else { path.id };
         let mut tag = &catalog.tags[site.tag];

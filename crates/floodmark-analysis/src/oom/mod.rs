@@ -98,7 +98,7 @@ impl Oom {
                 let live = self.live.iter().filter(|(id, _)| is_blamed(*id));
                 let (sites, amounts): (Vec<_>, Vec<_>) = live.copied().unzip();
                 let bytes = amounts.into_iter().sum::<Amount>().bytes;
-                references.held_by(process, &sites, 0, bytes / 2)
+                references.held_by(process, &sites, 0, bytes / 2..=bytes)
             }
         };
     }

@@ -7,6 +7,7 @@ mod native_paths;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use floodmark_diagnosis::facts::{ContainerGain, HeldBy, HolderFacts};
 use floodmark_format::{
@@ -86,13 +87,14 @@ impl Joined {
 
 impl References {
     /// What holds the blocks of some sites, of which the program itself is using about
-    /// `working_bytes` at any time. Only a search that saw them hold `min_live_bytes` can tell.
+    /// `working_bytes` at any time. Only a search that saw them hold the least of `kept_bytes` can
+    /// tell. More than the most is a passing spike.
     pub fn held_by(
         &self,
         (catalog, state): (&Catalog, &ProcessState),
         sites: &[SiteId],
         working_bytes: u64,
-        min_live_bytes: u64,
+        kept_bytes: RangeInclusive<u64>,
     ) -> Option<HeldBy> {
         let answer = |joined: &Joined| {
             let mut held_by = joined.held_by(sites, working_bytes.saturating_add(1));
@@ -104,11 +106,12 @@ impl References {
             }
             held_by
         };
+        let (min_live_bytes, max_live_bytes) = kept_bytes.into_inner();
         let telling = self.0.iter().filter(|it| it.live_at(sites).bytes >= min_live_bytes.max(1));
         let mut answers = Vec::from_iter(telling.map(|it| (answer(it), it.is_late)));
         // A guess from pointers counts only if no search that saw far more failed to repeat it.
         let finished = answers.iter().filter(|(it, _)| it.extent < SearchExtent::StoppedEarly);
-        let most = finished.map(|(it, _)| it.live_bytes).max().unwrap_or(0);
+        let most = finished.map(|(it, _)| it.live_bytes).max().unwrap_or(0).min(max_live_bytes);
         let is_guess = |it: &HeldBy| it.chief().is_some_and(|chief| chief.reach == Reach::Inferred);
         answers.retain(|(it, _)| !is_guess(it) || it.live_bytes > most / 2);
         // A path that was seen outweighs one that was not.
@@ -134,7 +137,10 @@ impl References {
         // The loop's own variables hold the latest step's blocks, and perhaps those of the last.
         let working_bytes = bytes_per_step.saturating_mul(2);
         let min_live_bytes = bytes_per_step.saturating_mul(3).min(gained_bytes);
-        Some((self.held_by(process, &growth.sites, working_bytes, min_live_bytes)?, None))
+        Some((
+            self.held_by(process, &growth.sites, working_bytes, min_live_bytes..=gained_bytes)?,
+            None,
+        ))
     }
 
     /// What a path kept of each site, at the last search that found it.

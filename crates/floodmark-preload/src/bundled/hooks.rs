@@ -137,7 +137,7 @@ impl Instance {
         let pool = self.pool_at(block);
         if let Some(mut lane) = Lane::enter() {
             let pool = pool.id(&mut lane);
-            record_block(&mut lane, pool, resized, (block as Pointer, size), caller);
+            record_block(lane, pool, resized, (block as Pointer, size), caller);
         }
         block
     }

@@ -8,7 +8,7 @@ pub(crate) mod rebind;
 mod reserved;
 
 use floodmark_format::{Allocation, EventKind, PoolId, StackId};
-use floodmark_record::{Caller, Lane};
+use floodmark_record::{Caller, Lane, LaneGuard};
 
 pub(crate) use allocator::{
     hide_until_free, is_allocator_code, is_from_allocator, is_glibc, stop_hiding,
@@ -114,8 +114,8 @@ pub(crate) fn notice_unloading() {
 
 #[inline(always)]
 fn record_outcome(resized: Option<(Pointer, u64)>, block: Pointer, size: usize, caller: Caller) {
-    if let Some(mut lane) = Lane::enter() {
-        record_block(&mut lane, HEAP, resized, (block, size), caller);
+    if let Some(lane) = Lane::enter() {
+        record_block(lane, HEAP, resized, (block, size), caller);
     }
 }
 
@@ -123,7 +123,7 @@ fn record_outcome(resized: Option<(Pointer, u64)>, block: Pointer, size: usize, 
 /// time at which its release began.
 #[inline(always)]
 pub(crate) fn record_block(
-    lane: &mut Lane,
+    mut lane: LaneGuard,
     pool: PoolId,
     resized: Option<(Pointer, u64)>,
     (block, size): (Pointer, usize),
@@ -135,16 +135,18 @@ pub(crate) fn record_block(
     }
     if block.is_null() {
         if size > 0 && crate::real::errno() != libc::EINVAL {
-            record_failure(lane, pool, size, caller);
+            record_failure(&mut lane, pool, size, caller);
         }
         return;
     }
     let tick = if size < LARGE_BYTES { lane.now() } else { lane.exact_now() };
-    let region = crate::bundled::region_label(lane, size, caller);
+    let region = crate::bundled::region_label(&mut lane, size, caller);
     let stack = match python::PYTHON.get() {
         _ if region.is_some() || size < lane.min_size_bytes() => StackId::EMPTY,
         None => lane.native_stack(caller),
-        Some(python) if size < LARGE_BYTES => python::stack_of_small_block(lane, python, caller),
+        Some(python) if size < LARGE_BYTES => {
+            python::stack_of_small_block(&mut lane, python, caller)
+        }
         Some(_) => lane.stack(caller),
     };
     let (address, size, tag) = (block as u64, size as u64, region.unwrap_or(lane.scope_tag()));
@@ -152,10 +154,10 @@ pub(crate) fn record_block(
     lane.event(tick, &EventKind::Alloc(new));
     let has_beaten = lane.take_heartbeat();
     if has_beaten {
-        reserved::record_reserved_if_due(lane);
+        reserved::record_reserved_if_due(&mut lane);
     }
     if has_beaten || size >= LARGE_BYTES as u64 {
-        crate::references::python::poll(lane, size as usize);
+        crate::references::python::poll(&lane, size as usize);
     }
     if pool == HEAP && native::is_on() {
         drop(lane);

@@ -84,7 +84,7 @@ fn record(freed: usize, new: Option<(usize, usize, Caller)>) -> Option<()> {
     }
     let (block, size, caller) =
         new.filter(|(block, size, _)| *block != 0 && SMALL_BYTES.contains(size))?;
-    record_block(&mut lane, pool, None, (block as Pointer, size), caller);
+    record_block(lane, pool, None, (block as Pointer, size), caller);
     Some(())
 }
 
