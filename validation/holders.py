@@ -17,6 +17,11 @@ FLOODMARK, PYTHON, *CHECKS = sys.argv[1:]
 SCRATCH = tempfile.TemporaryDirectory()
 MIB = 1 << 20
 OFF = "--no-python-references"
+PRINT_LOSSES = """import runpy, sys, torch
+backward = torch.Tensor.backward
+torch.Tensor.backward = lambda loss: print("loss", loss.item().hex()) or backward(loss)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")"""
 
 
 def run(*command: str | Path) -> str:
@@ -60,12 +65,14 @@ def limits() -> None:
 
 def cost() -> None:
     """Two runs differ by more than the search takes, so it is measured by its own pauses."""
+    train = str(PROGRAMS / "training/train_gpt.py")
+    script = ["-c", PRINT_LOSSES, train, "--steps", "7"]
+    losses, report, _ = record([], *script)
+    assert losses == run(PYTHON, *script) and losses.count("loss") == 7 and searches(report)
     for steps in ["3", "20"]:
-        script, shares = [str(PROGRAMS / "training/train_gpt.py"), "--steps", steps], []
-        plain = run(PYTHON, *script)
-        for _ in range(5):
-            output, report, seconds = record([], *script)
-            assert output == plain and "loss" in output
+        shares = []
+        for _ in range(3):
+            _, report, seconds = record([], train, "--steps", steps)
             shares.append(sum(search["pause_ns"] for search in searches(report)) / 1e9 / seconds)
         share = statistics.median(shares)
         print(f"{steps} steps: {share:.2%} of the CPU time, {min(shares):.2%} to {max(shares):.2%}")

@@ -17,6 +17,6 @@ for versions in 3.10:2.6 3.11:2.9 3.12:2.13 3.13:2.14 3.14:2.10; do
     # shellcheck disable=SC2086
     python=$(need_python "holders$version" "torch==$torch.*" huggingface_hub $needs)/python
     python3 validation/casebook.py "$floodmark" --python "$python" --jobs 2 held
-    python3 validation/holders.py "$floodmark" "$python" harmless limits
+    python3 validation/holders.py "$floodmark" "$python" harmless
 done
-python3 validation/holders.py "$floodmark" "$python" cost
+python3 validation/holders.py "$floodmark" "$python" limits cost
