@@ -9,6 +9,10 @@ chmod 755 "$scratch"
 git clone --quiet . "$scratch/clone"
 cd "$scratch"
 export CARGO_TARGET_DIR=$scratch/build
+# A new user has fetched no crate yet.
+mkdir cargo
+find "${CARGO_HOME:-$HOME/.cargo}" -maxdepth 1 -name config.toml -exec cp {} cargo \;
+export CARGO_HOME=$scratch/cargo
 
 cargo install --quiet --locked --git "file://$scratch/clone" --root from-git floodmark-cli
 
