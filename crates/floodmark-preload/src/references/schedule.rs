@@ -24,6 +24,9 @@ const MIN_ROOM_BYTES: u64 = 64 << 20;
 /// The bytes of live tensors on devices, which the process's own size leaves out.
 pub(crate) static DEVICE_BYTES: AtomicU64 = AtomicU64::new(0);
 
+/// The bytes of all live tensors.
+pub(crate) static TENSOR_BYTES: AtomicU64 = AtomicU64::new(0);
+
 /// The process's size at a time.
 struct Reading {
     time_ns: AtomicU64,

@@ -17,7 +17,7 @@ use super::operations::{self, NodeOrigins};
 use crate::adapter::{AdapterState, TagIds};
 use crate::api::new_pool_id;
 use crate::memory::{Fallible, has_room};
-use crate::references::{self, DEVICE_BYTES};
+use crate::references::{self, DEVICE_BYTES, TENSOR_BYTES};
 use crate::startup::{FILE_MAP, HEAP};
 
 pub(super) static LIVE: AdapterState<LiveBlocks> = AdapterState::new();
@@ -102,6 +102,7 @@ impl LiveBlocks {
         let new =
             Allocation { pool, address, size, padding: 0, stack, tag: self.tags.id(lane, &tag) };
         lane.event(tick, &EventKind::Alloc(new));
+        TENSOR_BYTES.fetch_add(size, Relaxed);
         if !is_host {
             DEVICE_BYTES.fetch_add(size, Relaxed);
             references::python::poll(lane, size as usize);
@@ -118,6 +119,7 @@ impl LiveBlocks {
         else {
             return;
         };
+        TENSOR_BYTES.fetch_sub(size, Relaxed);
         if is_on_device {
             DEVICE_BYTES.fetch_sub(size, Relaxed);
         }

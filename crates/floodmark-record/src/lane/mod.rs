@@ -59,6 +59,8 @@ pub struct Lane {
     /// With no other lane to be ordered against, most events need not read the clock.
     is_only_lane: bool,
     missed_beat: bool,
+    /// Set from the beginning of a release until it is recorded.
+    is_releasing: bool,
     min_size_bytes: usize,
     ring: Ring,
     stacks: StackRecorder,
@@ -92,6 +94,7 @@ impl Lane {
             tick_uses_left: 0,
             is_only_lane: false,
             missed_beat: false,
+            is_releasing: false,
             min_size_bytes: recording.control.min_size_bytes.load(Relaxed) as usize,
             ring: Ring::new(recording, id, tick),
             stacks,
@@ -133,6 +136,10 @@ impl Lane {
 
     #[inline(never)]
     fn record_own_memory(&mut self) {
+        // A lane's time never falls, so an event now would make the release seem later than it was.
+        if self.is_releasing {
+            return;
+        }
         if PROCESS.has_run_short.load(Relaxed) && !PROCESS.has_told_of_shortage.swap(true, Relaxed)
         {
             let message =
@@ -237,6 +244,7 @@ impl Lane {
     pub fn begin_release(&mut self, now: fn(&mut Self) -> u64) -> u64 {
         let tick = now(self);
         self.ring.announce_release(tick);
+        self.is_releasing = true;
         tick
     }
 
@@ -245,6 +253,7 @@ impl Lane {
     pub fn end_release(&mut self, tick: u64, release: Option<EventKind>) {
         release.iter().for_each(|kind| self.event(tick, kind));
         self.ring.announce_release(0);
+        self.is_releasing = false;
     }
 
     /// Records a definition and returns true, unless it is over 16 KiB or there is no room.

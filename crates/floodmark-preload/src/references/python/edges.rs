@@ -8,7 +8,7 @@ use super::classes::Shape;
 use super::fields::{Instance, Locals};
 use super::found::Found;
 use super::layout::type_object::IS_TUPLE;
-use super::object::Object;
+use super::object::{Object, Type};
 use super::path::Step;
 use super::walk::{EntryId, Walk};
 use crate::memory::Fallible;
@@ -114,6 +114,19 @@ impl<'a> Walk<'a> {
             self.finish();
         }
         Some(())
+    }
+
+    /// Notes the code of the methods of the classes that were met and not followed.
+    pub fn note_methods(&mut self) {
+        let classes = self.classes.take_new().into_iter().flat_map(Type::lineage);
+        let dicts = classes.filter_map(|class| class.dict_and_bases()[0]);
+        for dict in Vec::of_what_fits(dicts.filter(|it| self.visited.insert(it.address()))) {
+            for (_, value) in self.at.items(dict) {
+                let class = self.classes.of(value.kind());
+                let code = class.and_then(|class| self.instance(value, &class).function_code());
+                code.and_then(|code| self.codes.try_add(code));
+            }
+        }
     }
 
     /// Names the variables of a frame or a generator. Only those that it is seen to hold count.

@@ -165,6 +165,12 @@ impl<'a> Found<'a> {
         blocks.chain(self.tallies.iter().skip(1).map(|it| it.bytes)).fold(0, u64::saturating_add)
     }
 
+    /// The size of the buffers of tensors and arrays.
+    pub fn buffer_bytes(&self) -> u64 {
+        let buffers = self.buffers.values().filter_map(|&at| self.blocks.get(at));
+        buffers.fold(0, |sum, it| sum.saturating_add(it.size as u64))
+    }
+
     /// The largest `count` of the holders, with each path's text still to be written.
     pub fn holders(&mut self, count: usize) -> Vec<(PathId, HolderRecord)> {
         for block in &mut self.blocks {

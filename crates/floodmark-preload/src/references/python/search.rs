@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use floodmark_format::{Container, HolderRecord, RootKind, Search, SearchExtent, SearchSubject};
 use foldhash::HashSet;
 
 use super::object::{Object, SafePoint};
+use super::path::PathId;
 use super::walk::Walk;
 use crate::memory::Fallible;
+use crate::references::TENSOR_BYTES;
 use crate::references::sample::{self, MAX_HOLDERS, MIN_HOLDER_BYTES, bytes_of};
 use crate::references::schedule::{self, Allowance, Stopwatch};
 
@@ -29,9 +32,13 @@ pub(super) struct History {
     script_names: HashSet<u64>,
     script: usize,
     time_of_a_module: Option<Duration>,
-    /// The bytes in use at the last few searches, and those that the program's own code led to.
-    readings: [Option<(u64, u64)>; 3],
+    /// Those of the last few searches.
+    readings: [Option<Reading>; 3],
 }
+
+/// The bytes in use, and those that the program's own code led to: in all, and of tensors alone,
+/// which have less noise.
+type Reading = [(u64, u64); 2];
 
 fn hash(name: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(name)
@@ -40,19 +47,20 @@ fn hash(name: &str) -> u64 {
 impl History {
     /// Measures the rise from here, as after an import.
     pub fn restart(&mut self) {
-        self.readings = [None, None, Some((schedule::in_use_bytes(), 0))];
+        self.readings = [None, None, Some([(schedule::in_use_bytes(), 0), (0, 0)])];
     }
 
     /// Takes a search's reading, and says whether most of a recent rise is still to be explained.
-    fn has_unexplained_rise(&mut self, in_use_bytes: u64, found_bytes: u64) -> bool {
-        let is_unexplained = |&(in_use_then, found_then): &(u64, u64)| {
-            let unexplained = in_use_bytes.saturating_sub(found_bytes);
+    fn has_unexplained_rise(&mut self, now: Reading) -> bool {
+        let is_unexplained = |[(in_use_then, found_then), (in_use, found)]: [(u64, u64); 2]| {
+            let unexplained = in_use.saturating_sub(found);
             let rise = unexplained.saturating_sub(in_use_then.saturating_sub(found_then));
-            rise >= MIN_RISE_BYTES.saturating_add(found_bytes.saturating_sub(found_then))
+            rise >= MIN_RISE_BYTES.saturating_add(found.saturating_sub(found_then))
         };
-        let has_rise = self.readings.iter().flatten().any(is_unexplained);
+        let mut pairs = self.readings.iter().flatten().flat_map(|then| then.iter().zip(now));
+        let has_rise = pairs.any(|(&then, now)| is_unexplained([then, now]));
         self.readings.rotate_left(1);
-        self.readings[2] = Some((in_use_bytes, found_bytes));
+        self.readings[2] = Some(now);
         has_rise
     }
 
@@ -87,7 +95,10 @@ pub(super) fn search(
     walk.follow_extensions(false);
     let own_time = start.elapsed();
 
-    let is_needed = history.has_unexplained_rise(in_use_bytes, walk.found.bytes());
+    let is_needed = history.has_unexplained_rise([
+        (in_use_bytes, walk.found.bytes()),
+        (TENSOR_BYTES.load(Relaxed), walk.found.buffer_bytes()),
+    ]);
     let modules = libraries.as_ref().map_or(1, |it| it.len().max(1) as u32);
     let expected = history.time_of_a_module.unwrap_or(TIME_OF_A_MODULE) * modules;
     let libraries = libraries.filter(|_| wants_libraries(expected, is_needed));
@@ -112,7 +123,7 @@ pub(super) fn search(
     search.omitted_bytes = holders.get(kept).map_or(0, |it| bytes_of(&it.1.blocks));
     holders.truncate(kept);
     let paths = holders.iter().map(|it| it.0).chain(containers.iter().map(|it| it.0));
-    let unspelt = unspelt(&walk, history, paths.flat_map(|it| walk.paths.doubtful_names(it)))?;
+    let unspelt = unspelt(&mut walk, history, paths)?;
 
     let mut merged = BTreeMap::<_, HolderRecord>::new();
     for (id, holder) in holders {
@@ -138,14 +149,16 @@ pub(super) fn search(
 
 /// Those of some interned strings that no code of the program spells out.
 fn unspelt<'a>(
-    walk: &Walk<'a>,
+    walk: &mut Walk<'a>,
     history: &History,
-    names: impl Iterator<Item = Object<'a>>,
+    paths: impl Iterator<Item = PathId>,
 ) -> Option<HashSet<Object<'a>>> {
     let is_in_script =
         |name| walk.at.text(name).is_some_and(|it| history.script_names.contains(&hash(it)));
-    let mut unspelt = HashSet::default();
+    let (names, mut unspelt) =
+        (paths.flat_map(|it| walk.paths.doubtful_names(it)), HashSet::default());
     unspelt.try_add_all(names.filter(|&name| !is_in_script(name)))?;
+    walk.note_methods();
     for code in &walk.codes {
         if unspelt.is_empty() {
             break;
