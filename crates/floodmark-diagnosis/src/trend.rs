@@ -174,21 +174,13 @@ impl Floor {
             stretch = whole_steps;
         }
 
-        // Where most steps gain the same, the others have caught temporaries.
-        let rate_of = |two: &[Rise]| {
-            two[1].to.held.bytes.saturating_sub(two[0].to.held.bytes) as f64
-                / (two[1].to.step - two[0].to.step) as f64
-        };
-        let mut rates: Vec<_> = settled.windows(2).map(rate_of).collect();
-        rates.sort_by(f64::total_cmp);
-        let (mean, median) = (bytes / stretch, rates[rates.len() / 2]);
-        let is_usual = rates.iter().filter(|&&it| it == median).count() > rates.len() / 2;
-        let rate = if is_usual && (median / mean - 1.0).abs() < 0.2 { median } else { mean };
+        let rate = usual_rate(settled).unwrap_or(bytes / stretch);
 
         // A leak that set in late begins after the last long wait. One that gained its share only
         // lacks samples.
         let is_late = |two: &[Rise]| {
-            (two[1].to.step - two[0].to.step) / 4 > longest_wait && rate_of(two) < rate / 2.0
+            (two[1].to.step - two[0].to.step) / 4 > longest_wait
+                && rate_between(two[0], two[1]) < rate / 2.0
         };
         let rises = &self.rises[self.rises.windows(2).rposition(is_late).map_or(0, |at| at + 1)..];
         let start = rises[0];
@@ -209,6 +201,24 @@ impl Floor {
             conclusive,
         })
     }
+}
+
+fn rate_between(first: Rise, last: Rise) -> f64 {
+    last.to.held.bytes.saturating_sub(first.to.held.bytes) as f64
+        / (last.to.step - first.to.step) as f64
+}
+
+/// Where most rises are the same, the rate from the first of those to the last. A temporary that was
+/// caught in between is freed again, and so cancels out.
+fn usual_rate(rises: &[Rise]) -> Option<f64> {
+    let rates: Vec<_> = rises.windows(2).map(|two| rate_between(two[0], two[1])).collect();
+    let mut sorted = rates.clone();
+    sorted.sort_by(f64::total_cmp);
+    let is_usual = |rate: &f64| *rate == sorted[sorted.len() / 2];
+    let (first, last) = (rates.iter().position(is_usual)?, rates.iter().rposition(is_usual)?);
+    (rates.iter().filter(|it| is_usual(it)).count() > rates.len() / 2)
+        .then(|| rate_between(rises[first], rises[last + 1]))
+        .filter(|&rate| rate > 0.0)
 }
 
 /// The samples that no later one falls below, in order.
@@ -283,6 +293,12 @@ mod tests {
         assert_eq!(of_blocks([0].into_iter().chain([9; 40]).chain(10..15)), Some((MIB, 5)));
         let noisy = of_blocks((0..128).map(|step| step + step % 4 * 9));
         assert_eq!(noisy.map(|(rate, _)| rate), Some(MIB));
+    }
+
+    #[test]
+    fn larger_gains_in_some_steps_count_toward_the_rate() {
+        let (rate, _) = of_blocks((0..60).map(|step| step * 15 + step / 3 * 6)).unwrap();
+        assert!(rate.abs_diff(17 * MIB) < MIB / 4, "{rate}");
     }
 
     #[test]
