@@ -37,7 +37,7 @@ fn build_library(package: &Path) -> Result<PathBuf> {
     cargo.args(["rustc", "--lib", "--release", "--offline", "--manifest-path"]).arg(&manifest);
     cargo.args(["--target", &target]).arg("--target-dir").arg(&target_dir);
     // Resolving a symbol lazily inside a hook would enter the loader at a bad moment.
-    cargo.args(["--", "-Clink-arg=-Wl,-z,now,-z,nodelete", "-Cforce-unwind-tables=yes"]);
+    cargo.args(["--", "-Clink-arg=-Wl,-z,now,-z,nodelete,-z,defs", "-Cforce-unwind-tables=yes"]);
     for (setting, value) in [
         ("PANIC", "abort"),
         ("LTO", "fat"),

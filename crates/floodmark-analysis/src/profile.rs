@@ -311,9 +311,12 @@ impl ProcessProfile {
         planner.serve(trace, (planner.plan(&end).with(pins), &end), answer);
 
         ledgers.sort_by(|a: &Ledger, b| a.device.cmp(&b.device));
-        // A forked child's RSS includes its parent's blocks, which it does not track.
-        ledgers.splice(..0, planner.fullest.host.take().filter(|_| !process.forked));
+        // Earlier blocks are resident, and are not tracked.
+        ledgers.splice(..0, planner.fullest.host.take().filter(|_| !process.has_earlier_blocks()));
         let mut growth = tracker.growth(catalog, &end);
+        if process.before_recording_bytes.is_some() {
+            growth.doubt_replacements(catalog, &end, residency.latest());
+        }
         // What follows a fatal failure is no part of the loop.
         if let Some(last) = ooms.last().filter(|oom| oom.is_fatal()) {
             growth = last.growth.clone();

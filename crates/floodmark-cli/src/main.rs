@@ -1,5 +1,7 @@
 //! The `floodmark` command: it launches and shows, and leaves every figure to the other crates.
 
+#[cfg(can_record)]
+mod attach;
 mod cache;
 mod check;
 #[cfg(can_record)]
@@ -44,6 +46,9 @@ enum Command {
     /// Record a command and all its descendants
     #[cfg(can_record)]
     Run(run::Args),
+    /// Record a process that is already running, and then leave it as it was
+    #[cfg(can_record)]
+    Attach(attach::Args),
     /// Show the peak, what was live then, and what to change
     Report(report::Args),
     /// Look at a run in the browser: its timeline, flame graphs, blocks and segments
@@ -74,6 +79,8 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::main(args),
         #[cfg(can_record)]
         Command::Run(args) => run::main(args),
+        #[cfg(can_record)]
+        Command::Attach(args) => attach::main(&args),
         Command::Report(args) => report::main(&args),
         Command::View(args) => view::main(&args),
         Command::Top(args) => top::main(&args),

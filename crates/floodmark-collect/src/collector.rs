@@ -44,6 +44,10 @@ pub struct Options {
     pub seeks_native_references: bool,
     /// Compares every stack with libgcc's, slowly.
     pub checks_stacks: bool,
+    /// Records a program that is already running, and that will run on afterwards.
+    pub is_attached: bool,
+    /// Cuts searches short, for a program that is in service.
+    pub keeps_pauses_short: bool,
 }
 
 /// What to tell the user as soon as a recording ends.
@@ -82,6 +86,11 @@ impl Handle {
         self.0.clock.now()
     }
 
+    /// Whether the recording has stopped, as it does when the disk is full.
+    pub fn is_closed(self) -> bool {
+        self.0.is_closed()
+    }
+
     /// Stops the recording, and makes [`Collector::run`] return.
     pub fn close(self) {
         self.0.close();
@@ -108,6 +117,8 @@ impl Collector {
         control.patches_code.store(!options.leaves_code_alone, Relaxed);
         control.searches_native.store(options.seeks_native_references, Relaxed);
         control.checks_stacks.store(options.checks_stacks, Relaxed);
+        control.ends_with_collector.store(options.is_attached, Relaxed);
+        control.keeps_pauses_short.store(options.keeps_pauses_short, Relaxed);
         let mut slots = Slots::new(file)?;
         if !slots.offer() {
             return Err(io::ErrorKind::StorageFull.into());
@@ -132,17 +143,22 @@ impl Collector {
         })
     }
 
-    /// Follows the file to a new name, before any program has joined.
+    /// Follows the file to a new name that we have given it.
     pub fn note_renamed(&mut self, path: &Path) -> io::Result<()> {
         self.slots.file().path = path.canonicalize()?;
         Ok(())
     }
 
-    /// The environment variable that makes a preloaded program join.
-    pub fn variable(&mut self) -> (OsString, OsString) {
+    /// Has [`Collector::finish`] replace this file with the recording, and leave the spool as it is.
+    pub fn deliver_to(&mut self, path: &Path) {
+        self.slots.file().destination = Some(path.to_owned());
+    }
+
+    /// The environment variable that makes a program join. `path` is the file as that program sees it.
+    pub fn variable(&mut self, path: Option<&Path>) -> (OsString, OsString) {
         let file = self.slots.file();
         let mut value = OsString::from(format!("{:x}:{}:", file.key, file.link()));
-        value.push(&file.path);
+        value.push(path.unwrap_or(&file.path));
         (RECORDING_VARIABLE.to_string_lossy().into_owned().into(), value)
     }
 
@@ -329,7 +345,7 @@ impl Collector {
                  each; allow the recording more",
             ));
         }
-        if has_survivors {
+        if has_survivors && !self.control.ends_with_collector.load(Relaxed) {
             self.problems.push(Problem::loss(
                 "the command left processes running in the background, and what they did after \
                  it ended is not recorded; have it wait for them",

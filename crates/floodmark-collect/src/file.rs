@@ -25,6 +25,8 @@ const DEFAULT_MIN_FREE_BYTES: u64 = 1 << 30;
 pub(crate) struct SpoolFile {
     pub(crate) file: File,
     pub(crate) path: PathBuf,
+    /// Where the finished file goes, if not in the spool's place.
+    pub(crate) destination: Option<PathBuf>,
     pub(crate) control: &'static Control,
     /// What the control block holds, for as long as nothing else has been written there.
     pub(crate) key: u64,
@@ -77,12 +79,13 @@ impl SpoolFile {
         control.clock.start(kernel_trusts_tsc());
         let mut stored = page;
         let is_coherent = file.read_exact_at(&mut stored, 0).is_ok() && stored != page;
-        let (path, started) = (path.canonicalize()?, Instant::now());
+        let (path, started) = (std::path::absolute(path)?, Instant::now());
         let bounded = max_size.map(|limit| bounded::start(&path, limit)).transpose()?;
         let (chunks, claimed) = (Vec::new(), Vec::new());
         Ok(Self {
             file,
             path,
+            destination: None,
             control,
             key,
             seen_bytes: 0,
@@ -133,17 +136,17 @@ impl SpoolFile {
         }
         let chunk_bytes: u64 = self.chunks.iter().map(|range| range.end - range.start).sum();
         let metadata = self.file.metadata()?;
-        if !self.is_at(&self.path)
+        let stays = !self.is_at(&self.path)
             || metadata.len().saturating_sub(chunk_bytes) < chunk_bytes / 32
             || !self.has_room(chunk_bytes as usize)
-            || (1..metadata.len() + chunk_bytes).contains(&self.control.max_bytes.load(Relaxed))
-        {
+            || (1..metadata.len() + chunk_bytes).contains(&self.control.max_bytes.load(Relaxed));
+        let Some(path) = self.destination.take().or((!stays).then_some(self.path)) else {
             return Ok(());
-        }
+        };
         let mut copy = tempfile::Builder::new()
             .prefix(".floodmark-")
-            .tempfile_in(self.path.parent().unwrap_or(Path::new("/")))?;
-        copy.as_file().set_permissions(metadata.permissions())?;
+            .tempfile_in(path.parent().unwrap_or(Path::new("/")))?;
+        copy.as_file().set_permissions(fs::metadata(&path)?.permissions())?;
         let tick_rate = TickRate(self.control.tick_rate.load(Relaxed));
         copy.write_all(
             &Header { tick_rate, is_spool: false, is_bounded: false, ..self.header }.encode(),
@@ -152,7 +155,7 @@ impl SpoolFile {
             self.file.seek(SeekFrom::Start(range.start))?;
             io::copy(&mut (&self.file).take(range.end - range.start), copy.as_file_mut())?;
         }
-        copy.persist(&self.path).map(drop).map_err(|error| error.error)
+        copy.persist(path).map(drop).map_err(|error| error.error)
     }
 }
 

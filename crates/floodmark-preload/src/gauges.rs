@@ -13,19 +13,29 @@ pub(crate) fn record_memory(lane: &mut Lane) -> Option<u64> {
     })?
 }
 
+/// The process's resident bytes that no file backs.
+pub(crate) fn anonymous_bytes(lane: &mut Lane) -> Option<u64> {
+    lane.with_scratch(|_, Scratch { bytes, .. }| {
+        bytes_in(sys::read_file(c"/proc/self/status", bytes)?, b"RssAnon:")
+    })?
+}
+
+fn bytes_in(status: &[u8], name: &[u8]) -> Option<u64> {
+    let line = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name))?;
+    let kibibytes = str::from_utf8(line.strip_suffix(b"kB")?).ok()?;
+    Some(kibibytes.trim().parse::<u64>().ok()? << 10)
+}
+
 fn record_status(lane: &mut Lane, status: &[u8]) -> Option<u64> {
-    let bytes = |name: &[u8]| {
-        let line = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name))?;
-        let kibibytes = str::from_utf8(line.strip_suffix(b"kB")?).ok()?;
-        Some(kibibytes.trim().parse::<u64>().ok()? << 10)
-    };
+    let bytes = |name: &[u8]| bytes_in(status, name);
     let (rss, mapped) = (bytes(b"VmRSS:"), bytes(b"VmSize:"));
     let limit = sys::limit(libc::RLIMIT_AS);
     let tick = lane.exact_now();
     for (gauge, value) in [
         (Gauge::AddressSpace, mapped),
         (Gauge::AddressSpaceLimit, limit),
-        (Gauge::PeakRss, bytes(b"VmHWM:")),
+        // The kernel's peak may be older than the recording.
+        (Gauge::PeakRss, bytes(b"VmHWM:").filter(|_| !crate::late::joins_late())),
         (Gauge::Recorder, Some(floodmark_record::own_bytes() as u64)),
         (Gauge::RssShared, bytes(b"RssShmem:")),
         (Gauge::RssFile, rss.zip(bytes(b"RssAnon:")).map(|(all, own)| all.saturating_sub(own))),

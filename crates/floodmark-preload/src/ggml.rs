@@ -17,7 +17,8 @@ use floodmark_record::{Caller, Lane, LoadedModule};
 
 use crate::adapter::{AdapterState, TagIds};
 use crate::api::new_pool_id;
-use crate::heap::rebind::{find_symbol, rebind};
+use crate::heap::rebind::rebind;
+use crate::heap::symbols::find_symbol;
 use crate::loading::{field, warn};
 use crate::observer::Arguments;
 use crate::startup::{FILE_MAP, HEAP};
@@ -85,7 +86,7 @@ pub(crate) fn on_module_load(module: &LoadedModule) {
     }
     BOUND.store(api.name as *const () as u64, Relaxed);
     *API.write().unwrap_or_else(PoisonError::into_inner) = Some(api);
-    // SAFETY: an observer serves for both functions, and the module is only now being loaded.
+    // SAFETY: an observer serves for both functions, and modules are noticed under the loader's lock.
     unsafe { rebind(module, &hooks) };
 }
 

@@ -32,6 +32,7 @@ mod gauges;
 mod ggml;
 mod gpu;
 mod heap;
+mod late;
 mod loading;
 mod mappings;
 mod memory;

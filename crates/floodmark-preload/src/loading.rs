@@ -5,47 +5,40 @@
 //! wrapped, and no name of a framework's is exported for a program to find.
 
 use std::ffi::CStr;
-use std::sync::OnceLock;
 
 use floodmark_format::Definition;
 use floodmark_record::{Caller, Lane, LoadedModule};
 
-use crate::heap::rebind::find_symbol;
-use crate::memory::Fallible;
-use crate::python;
+use crate::heap::symbols::find_symbol;
 use crate::real::{errno, real, set_errno};
+use crate::{late, python};
 
 export! {
     __gmon_start__ => on_load, "rdi", "rsi";
 }
 
+/// How far a module had got when it was noticed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// None of its code has run.
+    Loading,
+    Running,
+}
+
 extern "C" fn on_load(caller: Caller) {
-    if let Some(module) = LoadedModule::containing(caller.return_address()) {
-        on_module_load(&module);
+    let saved_errno = errno();
+    match LoadedModule::containing(caller.return_address()) {
+        Some(module) if late::joins_late() => late::on_load(Some(&module)),
+        Some(module) => on_module_load(&module, Progress::Loading),
+        None => {}
     }
+    set_errno(saved_errno);
 }
 
-/// An executable that is not position-independent never calls `__gmon_start__`.
-pub(crate) fn scan_loaded_modules() {
-    let mut modules = Vec::new();
-    if joins_late() {
-        LoadedModule::find(|module| modules.try_add(*module).is_none());
-    }
-    LoadedModule::find(|_| true).iter().chain(&modules).for_each(on_module_load);
-}
-
-/// Whether the Python package loaded this library into a running process. The library then hooks no
-/// C library function, and has missed the earlier events.
-pub(crate) fn joins_late() -> bool {
-    static JOINS_LATE: OnceLock<bool> = OnceLock::new();
-    // SAFETY: first runs as the library loads, as `remember_environment` does.
-    *JOINS_LATE.get_or_init(|| unsafe { !libc::getenv(c"FLOODMARK_JOINS_LATE".as_ptr()).is_null() })
-}
-
-fn on_module_load(module: &LoadedModule) {
+pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
     let saved_errno = errno();
     if real().is_some() && Lane::enter().is_some() {
-        crate::bundled::on_module_load(module);
+        crate::bundled::on_module_load(module, progress);
         python::on_module_load(module);
         crate::torch::on_module_load(module);
         crate::ggml::on_module_load(module);
@@ -74,6 +67,9 @@ pub(crate) unsafe fn field<T>(base: usize, offset: usize) -> T {
 
 /// Puts a warning in the report.
 pub(crate) fn warn(message: &str) {
+    if late::joins_late() {
+        late::remember_warning(message);
+    }
     if let Some(mut lane) = Lane::enter() {
         lane.define(&Definition::Problem { message: message.as_bytes(), lost_events: false });
     }

@@ -3,10 +3,13 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
+use floodmark_record::LoadedModule;
 use libc::{
     pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, pthread_attr_t, pthread_t, rusage,
     siginfo_t,
 };
+
+use crate::heap::symbols::find_symbol;
 
 pub(crate) type Pointer = *mut c_void;
 pub(crate) type Destructor = extern "C" fn(Pointer);
@@ -17,6 +20,12 @@ pub(crate) type Strings = *const *const c_char;
 /// # Safety
 /// `F` must be the symbol's function type.
 pub(crate) unsafe fn next<F>(name: &CStr) -> Option<F> {
+    if crate::late::joins_late() {
+        // This library comes last in the loader's order, so the one to call is the first.
+        let is_other = |it: &LoadedModule| it.segment_at(errno as *const () as u64).is_none();
+        // SAFETY: the caller vouches for the type.
+        return first_definition(name, is_other).map(|it| unsafe { std::mem::transmute_copy(&it) });
+    }
     // SAFETY: the names end in a zero byte, and the caller vouches for the type.
     unsafe {
         let of_version = |tag: &CStr| libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), tag.as_ptr());
@@ -27,6 +36,12 @@ pub(crate) unsafe fn next<F>(name: &CStr) -> Option<F> {
         }
         std::mem::transmute_copy(&found)
     }
+}
+
+/// The address of a symbol in the first of some modules to define it.
+pub(crate) fn first_definition(name: &CStr, is_wanted: fn(&LoadedModule) -> bool) -> Option<u64> {
+    let module = LoadedModule::find(|it| is_wanted(it) && find_symbol(it, name).is_some())?;
+    Some(find_symbol(&module, name)?.start)
 }
 
 macro_rules! functions {

@@ -5,8 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_format::{Coverage, Definition, MemoryKind, Pool, PoolId};
-use floodmark_record::Lane;
+use floodmark_record::{Callbacks, Lane, LoadedModule};
 
+use crate::late::joins_late;
+use crate::loading::{Progress, on_module_load};
 use crate::real::{REAL, Real, errno, real, set_errno};
 use crate::references::native;
 use crate::{children, ending, heap};
@@ -23,12 +25,16 @@ static CONSTRUCTOR: extern "C" fn() = begin;
 /// Makes sure that even a process that never allocates appears in the recording.
 extern "C" fn begin() {
     real();
-    if Lane::enter().is_some() && !crate::loading::joins_late() {
+    if joins_late() {
+        return;
+    }
+    if Lane::enter().is_some() {
         crate::teardown::watch_main_thread();
         native::prepare();
     }
     crate::gpu::notice_driver();
-    crate::loading::scan_loaded_modules();
+    // An executable that is not position-independent never calls `__gmon_start__`.
+    LoadedModule::find(|_| true).inspect(|program| on_module_load(program, Progress::Loading));
 }
 
 /// Until this returns, `malloc` fails. `dlsym` copes with that, and it keeps the hooks out of an
@@ -41,18 +47,12 @@ pub(crate) fn start() -> Option<&'static Real> {
     }
     let saved_errno = errno();
     let real = Real::find()?;
-    let is_recording = children::remember_environment().is_some_and(|setting| {
-        floodmark_record::attach(setting, children::membership(), define_pools)
-    });
-    if is_recording {
+    let callbacks = Callbacks { on_begin: define_pools, on_end: || {} };
+    let setting = children::inherited_setting().filter(|_| !joins_late());
+    setting.inspect(|setting| children::follow(setting));
+    if setting.is_some_and(|it| floodmark_record::join(it, children::membership(), callbacks)) {
         crate::truncation::install_handler(&real);
-    }
-    if is_recording && !crate::loading::joins_late() {
-        heap::adapt_to_allocator(&real);
-        ending::register_exit_handler();
-        crate::threads::prepare();
-        // SAFETY: this library is never unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(join_after_fork)) };
+        prepare_hooks(&real);
     } else {
         children::stop_following();
     }
@@ -62,15 +62,21 @@ pub(crate) fn start() -> Option<&'static Real> {
     Some(REAL.get_or_init(|| real))
 }
 
+/// Call it once, before the first event.
+pub(crate) fn prepare_hooks(real: &Real) {
+    heap::adapt_to_allocator(real);
+    ending::register_exit_handler();
+    crate::threads::prepare();
+    // SAFETY: this library is never unloaded.
+    unsafe { libc::pthread_atfork(None, None, Some(join_after_fork)) };
+}
+
 /// A fork that only writes to what it inherited makes no other call, and still takes memory.
 extern "C" fn join_after_fork() {
     drop(Lane::enter());
 }
 
-fn define_pools(lane: &mut Lane) {
-    if crate::loading::joins_late() {
-        return;
-    }
+pub(crate) fn define_pools(lane: &mut Lane) {
     native::begin_process(lane);
     for (id, name, kind) in [
         (HEAP, Pool::HEAP, MemoryKind::Host),

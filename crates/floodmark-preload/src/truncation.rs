@@ -42,6 +42,20 @@ pub(crate) fn install_handler(real: &Real) {
     }
 }
 
+/// Gives the signal back to the program, once no mapping of a recording is left.
+pub(crate) fn remove_handler(real: &Real) {
+    IS_INSTALLED.store(false, Relaxed);
+    // SAFETY: the struct is plain data, and the action is the program's own.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        (real.sigaction)(SIGBUS, null(), &raw mut action);
+        if action.sa_sigaction == own_handler() {
+            (action.sa_sigaction, action.sa_flags) = (HANDLER.load(Relaxed), FLAGS.load(Relaxed));
+            (real.sigaction)(SIGBUS, &raw const action, null_mut());
+        }
+    }
+}
+
 extern "C" fn choose_handler(&[_, info, ..]: &Arguments) -> usize {
     extern "C" fn resume() {}
     // SAFETY: the kernel has filled it in, since we ask for that.

@@ -26,6 +26,7 @@ mod fork_lock;
 mod lane;
 mod pages;
 mod process;
+mod recording;
 pub mod spool;
 mod stack;
 pub mod sys;
@@ -35,7 +36,7 @@ pub use fork_lock::ForkLock;
 pub use lane::{Lane, LaneGuard, Scratch, set_entry_hook, set_interpreter};
 pub use pages::{Pages, own_bytes};
 pub use process::{
-    RECORDING_VARIABLE, attach, has_left, is_own_process, leave, note_shortage, notice_unloading,
-    process_number, recording_access,
+    fork_identity, has_left, is_own_process, leave, note_shortage, notice_unloading, process_number,
 };
-pub use stack::{Caller, LoadedModule};
+pub use recording::{Callbacks, RECORDING_VARIABLE, is_collected, join, recording_access, release};
+pub use stack::{Caller, LoadedModule, loader_is_busy};

@@ -29,6 +29,11 @@ pub(crate) fn may_grow_by(bytes: usize) -> bool {
     GROWN_BYTES.fetch_update(Relaxed, Relaxed, within).is_ok()
 }
 
+/// Gives a new recording the whole budget.
+pub(crate) fn renew_budget() {
+    GROWN_BYTES.store(0, Relaxed);
+}
+
 /// A type for which all zero bytes are a value, and that needs no drop.
 ///
 /// # Safety

@@ -93,6 +93,19 @@ pub(crate) fn thread_is_gone(pid: u32, thread: u32) -> bool {
     unsafe { syscall(libc::SYS_tgkill, [pid as usize, thread as usize, 0]) == Err(libc::ESRCH) }
 }
 
+/// Makes every other running thread of the process pass a memory barrier. Only a process that joined
+/// late calls it.
+pub(crate) fn fence_all_threads() -> bool {
+    let commands =
+        [libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED];
+    // SAFETY: takes no pointer.
+    commands.iter().all(|&it| unsafe { syscall(libc::SYS_membarrier, [it as usize]) }.is_ok())
+}
+
+pub(crate) fn sleep(time: Duration) {
+    wait(&AtomicU32::new(0), 0, time);
+}
+
 /// Tries to read eight bytes, and returns `EINVAL` if it could.
 fn probe(address: u64) -> Option<i32> {
     // SAFETY: the kernel reads the new mask before it rejects the invalid `how`, so the mask

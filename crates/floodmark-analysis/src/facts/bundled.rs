@@ -19,9 +19,9 @@ impl ProcessProfile {
                 && it.peak_bytes().is_none_or(|peak| peak >= MIN_PEAK_BYTES)
         };
         let mut in_use = self.state.pools.iter().filter(is_in_use).map(|it| it.id);
-        // A forked child's RSS includes its parent's blocks.
+        // Earlier blocks are resident too.
         let is_alone = (in_use.next(), in_use.next()) == (Some(pool.id), None)
-            && !catalog.processes[self.state.process.index()].forked;
+            && !catalog.processes[self.state.process.index()].has_earlier_blocks();
         Some(self.residency.at_peak_rss.filter(|_| is_alone)?.arena_resident_bytes())
     }
 }

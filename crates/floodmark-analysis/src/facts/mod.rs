@@ -146,7 +146,8 @@ pub(crate) fn of_process(
         }
     };
     // A forked child's RSS includes its parent's blocks, which it does not track.
-    let tracks_rss = !catalog.processes[state.process.index()].forked;
+    let process = &catalog.processes[state.process.index()];
+    let tracks_rss = !process.forked;
     let residency = &answers.residency;
     let shows_growth = state.pools.iter().any(|pool| crate::growth::is_visible(pool.coverage));
     ProcessFacts {
@@ -165,6 +166,6 @@ pub(crate) fn of_process(
         copies: Ok(None),
         garbage: growth::garbage(attributor, answers),
         embedded_allocator: crate::residency::embedded_allocator(catalog, state)
-            .filter(|_| tracks_rss),
+            .filter(|_| !process.has_earlier_blocks()),
     }
 }

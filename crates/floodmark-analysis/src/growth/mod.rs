@@ -17,7 +17,7 @@ mod tracker;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use floodmark_diagnosis::facts::generic_name;
+use floodmark_diagnosis::facts::{RssSample, generic_name};
 use floodmark_format::{Catalog, Coverage, FrameKind, Pool, PoolId, StackId, TagId};
 
 pub use floodmark_diagnosis::facts::Accumulation;
@@ -92,6 +92,29 @@ impl Growths {
     /// The growing lines of one pool, fastest first.
     pub fn of_pool(&self, pool: PoolId) -> impl Iterator<Item = &Growth> + Clone {
         self.sites.iter().filter(move |site| site.pool == pool)
+    }
+
+    /// In a recording that began late, a full cache seems to grow until all its blocks are new. Its
+    /// old ones are freed at the same pace to the end, and the process gets no larger.
+    pub(crate) fn doubt_replacements(
+        &mut self,
+        catalog: &Catalog,
+        end: &ProcessState,
+        last_sample: Option<RssSample>,
+    ) {
+        let middle_ns = catalog.processes[end.process.index()].start_ns.midpoint(end.now.time_ns);
+        let may_replace = |growth: &mut Growth| {
+            let (pool, trend) = (&catalog.pools[growth.pool.index()], growth.trend);
+            // Tensors on the host are told of only if they are new, but the heap has their frees.
+            let pools = [Some(growth.pool), pool.parent].into_iter().flatten();
+            let freed: u64 = pools.map(|it| end.pool(it).earlier_frees.since(middle_ns)).sum();
+            let gained_blocks = trend.blocks_per_step * trend.steps as f64;
+            let has_risen = |it: RssSample| it.anonymous_rss_bytes() >= trend.gained_bytes / 2;
+            freed as f64 >= (gained_blocks / 4.0).max(1.0)
+                && !(pool.device == Pool::CPU && last_sample.is_some_and(has_risen))
+        };
+        let doubted = self.sites.extract_if(.., may_replace);
+        self.others.extend(doubted.map(|it| Growth { kind: Accumulation::MayBeReplacing, ..it }));
     }
 }
 

@@ -227,6 +227,7 @@ fn in_memory(
         _ => Limit::Machine,
     };
     let mut facts = FailureFacts::new(None, limit, figures);
+    facts.began_late = shares.iter().any(|it| plan.process(it.id).before_recording_bytes.is_some());
     facts.verdict = facts.judge();
     // The job was not what ran out, whatever it held.
     if outsiders[3].1 > capacity / 4 {

@@ -13,6 +13,7 @@ mod ledger;
 mod pool;
 mod stack;
 mod tensors;
+mod total;
 
 use floodmark_format::{Catalog, Ending, Gauge, Process};
 use serde::Serialize;
@@ -25,7 +26,9 @@ pub use job::JobReport;
 pub use ledger::{Copies, Ledger, LedgerRow};
 pub use pool::{PoolReport, SiteReport, SizeBucket};
 pub use stack::Stack;
+pub use total::{LineReport, TimelineReport, TotalReport};
 
+use crate::attribution::Attributor;
 use crate::ranks::RankSet;
 use crate::{Finding, ProcessProfile, Profile, findings};
 
@@ -65,21 +68,13 @@ pub struct ProcessReport {
     pub signal: Option<i32>,
     pub replaced_by_exec: bool,
     pub events: u64,
+    pub before_recording_bytes: Option<u64>,
     pub peak_rss_bytes: Option<u64>,
     pub cgroup_limit_bytes: Option<u64>,
     pub copied_bytes: Option<u64>,
     pub steps: Option<StepsReport>,
     pub phases: Option<Vec<PhaseReport>>,
     pub searches: Vec<SearchReport>,
-}
-
-#[derive(Debug, Serialize)]
-#[non_exhaustive]
-pub struct TotalReport {
-    pub process: u32,
-    pub device: String,
-    pub peak_bytes: Option<u64>,
-    pub unexplained_bytes: Option<i64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -137,10 +132,11 @@ impl Report {
         let first = self.processes.len() as u32;
         self.hosts
             .extend(profile.hosts.iter().map(|it| HostReport::new(profile.catalog, it, first)));
+        let attributor = Attributor::new(profile.catalog);
         for (process, answers) in profile.catalog.processes.iter().zip(&profile.processes) {
             let id = self.processes.len() as u32;
             self.processes.push(ProcessReport::new(id, profile.catalog, process, answers));
-            self.totals.extend(totals(id, answers));
+            self.totals.extend(TotalReport::of_process(id, &attributor, process, answers, top));
             let ledgers = answers.ledgers.iter().cloned();
             self.ledgers.extend(ledgers.map(|ledger| LedgerReport { process: id, ledger }));
             self.pools.extend((0..answers.pools.len()).map(|index| {
@@ -177,6 +173,7 @@ impl ProcessReport {
             signal,
             replaced_by_exec: process.ending == Some(Ending::Exec),
             events: answers.state.event_count(),
+            before_recording_bytes: process.before_recording_bytes,
             peak_rss_bytes: answers.peak_rss_bytes(),
             cgroup_limit_bytes: answers.state.gauge(Gauge::CgroupLimit),
             copied_bytes: answers.copied_bytes(),
@@ -185,15 +182,4 @@ impl ProcessReport {
             searches: SearchReport::of_process(catalog, answers.state.process),
         }
     }
-}
-
-fn totals(id: u32, answers: &ProcessProfile) -> Vec<TotalReport> {
-    let ledger = |device: &str| answers.ledgers.iter().find(|ledger| ledger.device == device);
-    let totals = answers.state.devices.iter().enumerate().map(|(index, device)| TotalReport {
-        process: id,
-        device: device.name.clone(),
-        peak_bytes: answers.state.device_peak_bytes(index),
-        unexplained_bytes: ledger(&device.name).and_then(|ledger| ledger.unexplained_bytes),
-    });
-    totals.collect()
 }

@@ -114,6 +114,8 @@ impl Oom {
         facts.figures.gained_bytes = total(&growth.sites, |trend| trend.gained_bytes);
         facts.growth_bytes_per_step = total(&growth.sites, |trend| trend.bytes_per_step);
         facts.growth_steps = growth.sites.iter().map(|site| site.trend.steps).max().unwrap_or(0);
+        facts.began_late =
+            attributor.catalog.processes[end.process.index()].before_recording_bytes.is_some();
         facts.verdict = facts.judge();
         let gains =
             growth.sites.iter().map(|site| (site.site, Amount::block(site.trend.gained_bytes)));

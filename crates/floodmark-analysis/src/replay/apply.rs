@@ -206,7 +206,8 @@ impl ProcessState {
                 pool.frees += 1;
                 self.debit(index, &block, Cause::Call, observer);
             }
-            None if self.forked || pool.is_bundled() => {}
+            None if self.has_earlier_blocks => pool.earlier_frees.add(self.now.time_ns),
+            None if pool.is_bundled() => {}
             None => pool.unmatched_frees += 1,
         }
     }

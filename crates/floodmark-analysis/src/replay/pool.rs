@@ -64,6 +64,7 @@ pub struct PoolState {
     pub overwritten: u64,
     /// Entry `n` counts allocations of at most `2^n` bytes that fit no earlier entry.
     pub size_histogram: [u64; 65],
+    pub(crate) earlier_frees: EarlierFrees,
     pub(super) blocks: Blocks,
     pub(super) pending: HashSet<u64>,
     pub(super) evictable: HashSet<u64>,
@@ -72,6 +73,29 @@ pub struct PoolState {
     pub(super) device: usize,
     pub(super) nested: bool,
     bundled: bool,
+}
+
+/// Counts the frees of blocks from before the recording, and keeps a few of their times.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct EarlierFrees {
+    count: u64,
+    /// A time and the count before it, each time that the count is a sixteenth larger.
+    marks: Vec<(u64, u64)>,
+}
+
+impl EarlierFrees {
+    #[cold]
+    pub(super) fn add(&mut self, time_ns: u64) {
+        if self.marks.last().is_none_or(|&(_, then)| self.count > then + then / 16) {
+            self.marks.push((time_ns, self.count));
+        }
+        self.count += 1;
+    }
+
+    /// At least this many came after a time.
+    pub(crate) fn since(&self, time_ns: u64) -> u64 {
+        self.marks.iter().find(|it| it.0 >= time_ns).map_or(0, |it| self.count - it.1)
+    }
 }
 
 impl PoolState {
@@ -90,6 +114,7 @@ impl PoolState {
             unmatched_frees: 0,
             overwritten: 0,
             size_histogram: [0; 65],
+            earlier_frees: EarlierFrees::default(),
             blocks: Blocks::default(),
             pending: HashSet::default(),
             evictable: HashSet::default(),

@@ -43,7 +43,7 @@ pub struct ProcessState {
     first_pool: usize,
     pub(super) sites: Sites,
     pub(super) address_space: AddressSpace,
-    pub(super) forked: bool,
+    pub(super) has_earlier_blocks: bool,
     /// The positions of the pools whose blocks are worth prefetching.
     pub(super) large_pools: Vec<usize>,
     /// The position and the live bytes of the device of the latest block to come or go.
@@ -69,7 +69,7 @@ impl ProcessState {
             pool_positions: Vec::new(),
             sites: Sites::default(),
             address_space: AddressSpace::default(),
-            forked: false,
+            has_earlier_blocks: false,
             large_pools: Vec::new(),
             changed_device: (0, 0),
             checkpoint: catalog.checkpoints.get(&process).cloned(),
@@ -85,7 +85,7 @@ impl ProcessState {
 
     /// Takes in what a growing catalog has learned of the process and its pools.
     pub fn meet_pools(&mut self, catalog: &Catalog) {
-        self.forked = catalog.processes[self.process.index()].forked;
+        self.has_earlier_blocks = catalog.processes[self.process.index()].has_earlier_blocks();
         for (index, (id, pool)) in catalog.pools_of(self.process).enumerate() {
             if index == self.pools.len() {
                 self.add_pool(id, pool);

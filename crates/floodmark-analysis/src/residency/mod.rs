@@ -40,6 +40,7 @@ pub struct Residency {
     /// The `heap`, `mmap`, `file-map` and `rust-heap` pools.
     pools: [Option<PoolId>; 4],
     is_in_teardown: bool,
+    before_recording_bytes: Option<u64>,
 }
 
 impl Residency {
@@ -47,7 +48,13 @@ impl Residency {
         let find = |name| catalog.pools_of(process).find(|(_, pool)| pool.name == name);
         let pools = [Pool::HEAP, Pool::MMAP, Pool::FILE_MAP, Pool::RUST_HEAP]
             .map(|name| Some(find(name)?.0));
-        Self { pools, ..Self::default() }
+        let before_recording_bytes = catalog.processes[process.index()].before_recording_bytes;
+        Self { pools, before_recording_bytes, ..Self::default() }
+    }
+
+    /// The last sample, unless it was the only one.
+    pub(crate) fn latest(&self) -> Option<RssSample> {
+        self.previous.filter(|_| self.count > 1)
     }
 
     /// Forgets the samples of a teardown that was not marked.
@@ -207,6 +214,7 @@ impl Residency {
             rss_bytes: value,
             file_rss_bytes,
             recorder_bytes,
+            before_recording_bytes: self.before_recording_bytes,
             heap_bytes: heap.live.bytes,
             heap_blocks: heap.blocks().len() as u64,
             heap_reserved_bytes: self.estimate_reserved(heap, resident),

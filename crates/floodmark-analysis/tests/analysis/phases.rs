@@ -119,6 +119,9 @@ proptest! {
         let report = window(program, from, until).unwrap();
         let sum = |field: &str| (0..2).map(|at| report["pools"][at][field].as_u64().unwrap()).sum::<u64>();
         prop_assert_eq!(report["totals"][0]["peak_bytes"].as_u64(), within.iter().copied().max());
+        let total = &report["totals"][0];
+        let by_line = total["lines"].as_array().unwrap().iter().map(|line| line["bytes_at_peak"].as_u64());
+        prop_assert_eq!(by_line.sum::<Option<u64>>(), total["peak_bytes"].as_u64());
         prop_assert_eq!(["end_bytes", "allocations", "unmatched_frees"].map(sum), [within[within.len() - 1], allocations, 0]);
     }
 }

@@ -76,7 +76,7 @@ impl Destination {
         local
     }
 
-    fn create_output(&self, program: &Path) -> Result<(File, NewFile)> {
+    pub fn create_output(&self, program: &Path) -> Result<(File, NewFile)> {
         let (path, on_clash) = match &self.output {
             Some(folder) if names_a_folder(folder) => {
                 fs::create_dir_all(folder).with_context(|| unwritable(folder))?;
@@ -116,7 +116,7 @@ impl Destination {
 }
 
 impl NewFile {
-    pub(super) fn commit(self) -> Result<PathBuf> {
+    pub fn commit(self) -> Result<PathBuf> {
         let Self { temporary, path: wanted, on_clash } = self;
         let (mut path, mut number) = (wanted.clone(), 1);
         // Claiming the name and then renaming keeps it one file for mappings. A link, which stands

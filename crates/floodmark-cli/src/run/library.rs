@@ -7,11 +7,21 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-const LIBRARY: &[u8] = include_bytes!(env!("FLOODMARK_PRELOAD_PATH"));
-const FILE_NAME: &str = concat!("libfloodmark-", env!("FLOODMARK_PRELOAD_HASH"), ".so");
+pub const LIBRARY: &[u8] = include_bytes!(env!("FLOODMARK_PRELOAD_PATH"));
+pub const FILE_NAME: &str = concat!("libfloodmark-", env!("FLOODMARK_PRELOAD_HASH"), ".so");
+/// Under this name it waits to be started. Being another file, it can load beside a preloaded copy.
+pub const LATE_FILE_NAME: &str =
+    concat!("libfloodmark-", env!("FLOODMARK_PRELOAD_HASH"), "-late.so");
+
+/// Installs both copies, since children preload the ordinary one, and returns the one that joins late.
+pub fn install_late(recording: &Path) -> Result<PathBuf> {
+    let path = install(recording)?.with_file_name(LATE_FILE_NAME);
+    write_if_changed(&path, LIBRARY).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
+}
 
 pub(super) fn install(recording: &Path) -> Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();

@@ -3,10 +3,11 @@
 mod destination;
 mod devices;
 mod inherited;
-mod library;
+pub mod library;
 mod network;
 mod program;
 mod relay;
+pub mod session;
 mod signals;
 mod supervisor;
 mod witness;
@@ -16,10 +17,10 @@ use std::io::Write;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
-use floodmark_collect::{Collector, Options, Outcome, Tampering};
+use floodmark_collect::{Options, Outcome};
 use floodmark_live::SizeLimit;
 use floodmark_symbols::LocalFiles;
 
@@ -29,7 +30,6 @@ use crate::text::{self, DIM, Detail, Page};
 use crate::{output, size};
 pub use destination::Destination;
 use devices::Limit;
-use relay::Relay;
 use supervisor::Supervisor;
 
 #[derive(clap::Args)]
@@ -114,6 +114,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         leaves_code_alone: args.no_patch,
         seeks_native_references: args.native_references,
         checks_stacks: args.check_stacks,
+        ..Options::default()
     };
     let metrics = args.metrics.as_ref().map(Address::bind).transpose()?;
     if let Some(listener) = metrics.as_ref().filter(|_| !args.quiet) {
@@ -150,26 +151,19 @@ fn record(
 ) -> Result<Recorded> {
     program::check_preloadable(program)?;
     let mut supervisor = Supervisor::new();
-    let (file, new, remote) = destination.create(program)?;
-    let mut collector = Collector::new(file, &new.temporary, options, LocalFiles::default())
-        .context(format!(
-            "cannot record to {}; free some space, or choose another place with -o",
-            new.path.display()
-        ))?;
-    let library = library::install(&new.path)?;
+    let (mut collector, files) = session::begin(destination, program, options)?;
+    let library = library::install(files.path())?;
     let mut command = Command::new(program);
     devices::prepare(&mut command, &library, limits)?;
-    let path = new.commit()?;
+    let files = files.commit()?;
+    let path = files.path.clone();
     collector.note_renamed(&path)?;
     if collector.is_in_memory() && is_talkative {
         let path = path.display();
         output::warning(format_args!("{path} is on tmpfs, so the recording itself takes memory"));
     }
 
-    let relay = remote.map(|remote| Relay::start(&path, remote)).transpose();
-    let relay = relay.inspect_err(|_| drop(fs::remove_file(&path)))?;
-
-    let (name, value) = collector.variable();
+    let (name, value) = collector.variable(None);
     command.env(name, value);
     command.env("LD_PRELOAD", joined(library.into(), "LD_PRELOAD"));
     // AddressSanitizer aborts a program unless its own library is the first to be loaded.
@@ -179,8 +173,7 @@ fn record(
     let pid = match supervisor.spawn(&mut command, arguments) {
         Ok(pid) => pid,
         Err(error) => {
-            relay.into_iter().for_each(Relay::abandon);
-            let _ = fs::remove_file(&path);
+            files.abandon();
             return Err(error).context(format!("cannot start {}", program.display()));
         }
     };
@@ -203,28 +196,8 @@ fn record(
         collector.note_max_rss(bytes);
     }
 
-    let progress = is_talkative.then(|| output::progress("Finding symbols", None));
-    let outcome = collector.finish(ended.has_survivors, &mut LocalFiles::default());
-    drop(progress);
-    let name = path.display();
-    let path = match &outcome.tampering {
-        None => Some(relay.map_or(path, Relay::finish)),
-        Some(Tampering::Renamed(new)) => {
-            output::warning(format_args!(
-                "{name} was renamed while it was being written; the recording is at {}",
-                new.display()
-            ));
-            Some(new.clone())
-        }
-        Some(lost) => {
-            let what =
-                if *lost == Tampering::Deleted { "deleted" } else { "truncated or overwritten" };
-            output::warning(format_args!(
-                "{name} was {what} while it was being written, so the recording is lost; the command ran on unrecorded"
-            ));
-            None
-        }
-    };
+    let (path, outcome) =
+        files.finish(collector, (ended.has_survivors, is_talkative), &mut LocalFiles::default());
     Ok(Recorded { path, status: ended.status, was_interrupted: ended.was_interrupted, outcome })
 }
 
@@ -245,7 +218,7 @@ pub fn record_self(what: &str, arguments: &[OsString], to: &Destination) -> Resu
     Input::open(&path.context("the recording is lost")?)
 }
 
-fn summarise(path: &Path) -> Result<()> {
+pub fn summarise(path: &Path) -> Result<()> {
     let input = Input::open(path)?;
     let mut page = Page::default();
     text::report(&mut page, &input.profile(), Detail::SUMMARY);

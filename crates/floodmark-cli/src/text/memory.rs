@@ -149,6 +149,11 @@ pub(super) fn beside_rss(page: &mut Page, view: &ProcessView<'_>) {
             "resident includes program code",
         ),
     ];
+    if let Some(bytes) = reading.before_recording_bytes {
+        rows.push(
+            ["before recording", &Bytes(bytes).to_string(), "", ""].map(str::to_owned).into(),
+        );
+    }
     if let bytes @ 1.. = reading.recorder_bytes {
         let cells = ["Floodmark's recorder", &Bytes(bytes).to_string(), "", "an estimate"];
         rows.push(cells.map(str::to_owned).into());

@@ -6,7 +6,7 @@ use floodmark_analysis::findings::is_toolchain;
 use floodmark_analysis::{Bytes, Count, Nanos, ProcessProfile, Profile};
 use floodmark_format::{Catalog, Ending, Process, signal_name};
 
-use super::{BOLD, DIM, Detail, Level, Page, ProcessView, or_unknown};
+use super::{BOLD, DIM, Detail, Level, PLAIN, Page, ProcessView, or_unknown};
 
 fn highest_peak(answers: &ProcessProfile) -> Option<u64> {
     let state = &answers.state;
@@ -99,6 +99,11 @@ pub(super) fn introduce(
     let events = (now.events > 0).then(|| format!("{} events", Count(answers.state.event_count())));
     let facts: Vec<String> = [pid, Some(ending), events].into_iter().flatten().collect();
     page.line(DIM, facts.join(" · "));
+    if let Some(bytes) = process.before_recording_bytes.map(Bytes) {
+        let before =
+            format_args!("Before recording: {bytes} resident, which no peak below counts.");
+        page.sentence(PLAIN, "", before);
+    }
 }
 
 pub fn ending(ending: Option<Ending>) -> String {

@@ -67,7 +67,11 @@ fn mappings_are_split_moved_and_live_only_when_accessible() {
     let mapped = &report.pool("file-map")["sites"][0];
     assert_eq!(mapped["bytes_at_end"], 5000);
     assert_eq!(mapped["label"], sandbox.path("program").canonicalize().unwrap().to_str().unwrap());
-    assert_eq!(report.0["totals"][0]["peak_bytes"], 112 * 4096 + 5000);
+    let total = &report.0["totals"][0];
+    assert_eq!(total["peak_bytes"], 112 * 4096 + 5000);
+    assert_eq!(total["lines"][0]["function"], "grown");
+    let timeline = total["timeline"]["max_bytes"].as_array().unwrap();
+    assert_eq!(timeline.iter().filter_map(|bytes| bytes.as_u64()).max(), Some(112 * 4096 + 5000));
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub struct FailureFacts {
     pub largest_free_bytes: Option<u64>,
     /// Whether the pool reports the padding of its blocks.
     pub knows_rounding: bool,
+    /// Whether memory was in use before the recording began, so that the live blocks are only a part.
+    pub began_late: bool,
     /// The bytes that a cache could have given back.
     pub evictable_bytes: u64,
     /// The rate of the growth up to then.
@@ -52,6 +54,7 @@ impl FailureFacts {
             cached_bytes: None,
             largest_free_bytes: None,
             knows_rounding: false,
+            began_late: false,
             evictable_bytes: 0,
             growth_bytes_per_step: 0,
             growth_steps: 0,
@@ -60,7 +63,12 @@ impl FailureFacts {
 
     /// The verdict that its figures give.
     pub fn judge(&self) -> Verdict {
-        if self.request.is_some() { self.figures.verdict() } else { self.figures.verdict_on_kill() }
+        let figures = &self.figures;
+        match if self.request.is_some() { figures.verdict() } else { figures.verdict_on_kill() } {
+            Verdict::Leak => Verdict::Leak,
+            _ if self.began_late => Verdict::Unknown,
+            verdict => verdict,
+        }
     }
 
     /// Whether a request was too big, and larger than all live blocks, which are then not to blame.

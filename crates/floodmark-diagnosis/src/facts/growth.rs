@@ -14,6 +14,8 @@ pub enum Accumulation {
     MayBeChance,
     /// As `Growth`, but more work followed, which may have needed the blocks.
     MayBeLoading,
+    /// As `Growth`, but as many blocks from before the recording were freed meanwhile.
+    MayBeReplacing,
     /// It was released when its loop ended.
     PileUp,
     /// It was worked off bit by bit.

@@ -88,6 +88,8 @@ pub struct RssSample {
     pub file_rss_bytes: u64,
     /// An estimate of the part that is the recorder's own, or 0 where it did not say.
     pub recorder_bytes: u64,
+    /// What was resident before recording began, if the process was running by then.
+    pub before_recording_bytes: Option<u64>,
     /// Live bytes of the `heap` pool.
     pub heap_bytes: u64,
     /// Live blocks of the `heap` pool.
@@ -105,9 +107,11 @@ pub struct RssSample {
 }
 
 impl RssSample {
-    /// The program's resident bytes that no file backs.
+    /// The program's resident bytes that no file backs, beyond those from before the recording.
     pub fn anonymous_rss_bytes(&self) -> u64 {
-        self.rss_bytes.saturating_sub(self.file_rss_bytes).saturating_sub(self.recorder_bytes)
+        [self.file_rss_bytes, self.recorder_bytes, self.before_recording_bytes.unwrap_or(0)]
+            .into_iter()
+            .fold(self.rss_bytes, u64::saturating_sub)
     }
 
     /// The live blocks that could account for anonymous RSS.

@@ -25,8 +25,8 @@ const ARENAS_ACTION: &str = "The line cannot be told from Python's arenas. Recor
     --python-objects to see each object.";
 
 fn judge(process: &ProcessFacts) -> Judgement {
-    use Accumulation::{Growth, MayBeChance, MayBeLoading};
-    let causes = causes(process, &[Growth, MayBeChance, MayBeLoading]);
+    use Accumulation::{Growth, MayBeChance, MayBeLoading, MayBeReplacing};
+    let causes = causes(process, &[Growth, MayBeChance, MayBeLoading, MayBeReplacing]);
     if causes.is_empty() {
         process.has_repeated?;
     }
@@ -56,6 +56,11 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
         Accumulation::MayBeLoading => Some((
             "More work followed while they were held, so this may be data that was loaded for it.",
             "If the later work needs these blocks, all is well. If not, release them sooner.",
+        )),
+        Accumulation::MayBeReplacing => Some((
+            "Blocks from before the recording were being freed meanwhile, so these may only have \
+             taken their place, as in a cache that is full.",
+            "Record for longer, or from the start with `floodmark run`, to tell.",
         )),
         Accumulation::MayBeChance => Some((
             "It rose too few times to tell a leak from chance.",

@@ -86,7 +86,9 @@ fn judge(pool: &PoolFacts) -> Judgement {
 impl FailureFacts {
     /// Why the verdict holds, as a clause.
     pub fn evidence(&self) -> String {
-        if let Some(evidence) = self.kill.as_ref().and_then(|kill| kill.evidence(self)) {
+        if self.began_late && self.verdict == Verdict::Unknown {
+            return "what took the memory from before the recording is unknown".to_owned();
+        } else if let Some(evidence) = self.kill.as_ref().and_then(|kill| kill.evidence(self)) {
             return evidence;
         }
         let figures = &self.figures;
@@ -132,7 +134,9 @@ impl FailureFacts {
 
     /// What to do about it. No setting is named unless a replay has tried it.
     pub fn advice(&self, pool: &str, device: &str) -> &'static str {
-        if let Some(advice) = self.kill.as_ref().and_then(|kill| kill.advice(self)) {
+        if self.began_late && self.verdict == Verdict::Unknown {
+            return "Record the program from its start, with `floodmark run`.";
+        } else if let Some(advice) = self.kill.as_ref().and_then(|kill| kill.advice(self)) {
             return advice;
         }
         let is_torch = pool == "torch" && device != Pool::CPU;

@@ -18,6 +18,7 @@ const MIN_HIDDEN_BYTES: u64 = 16 << 20;
 fn setting(bundled: &BundledFacts, reason: Hidden) -> &'static str {
     match (reason, &*bundled.pool) {
         (Hidden::PatchingOff, _) => "Record again without --no-patch.",
+        (Hidden::AlreadyRunning, _) => "Record it from its start, with `floodmark run`.",
         (_, "arrow") => "Record again with ARROW_DEFAULT_MEMORY_POOL=system.",
         (_, "onnxruntime") => {
             "Record again with the arena off: `enable_cpu_mem_arena = False` in the session's \
@@ -37,6 +38,7 @@ fn of_hidden(bundled: &BundledFacts, sample: Option<RssSample>) -> Option<Draft>
     let why = match reason {
         Hidden::Stripped => "it has no symbols",
         Hidden::PatchingOff => "its code would have to be patched",
+        Hidden::AlreadyRunning => "it was running before the recording began",
         Hidden::NotSafe => "its code could not be patched safely",
         _ => "it has no entry points that Floodmark knows",
     };

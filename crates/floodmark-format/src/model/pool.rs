@@ -116,6 +116,8 @@ coded_enum! {
         PatchingOff = 3 "patching-off",
         /// Its code could not be patched safely.
         NotSafe = 4 "not-safe",
+        /// Its code would have to be patched, and was running before the recording began.
+        AlreadyRunning = 5 "already-running",
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Process {
     pub helps: Option<ProcessId>,
     /// Whether it began as a copy of its parent, and so frees blocks that it never allocated.
     pub forked: bool,
+    /// Its anonymous resident bytes as recording began, if it was running by then.
+    pub before_recording_bytes: Option<u64>,
     /// When it began, in nanoseconds since the trace did.
     pub start_ns: u64,
     /// When it ended.
@@ -38,6 +40,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// Whether it has blocks that the recording does not: its parent's, or its own from before.
+    pub fn has_earlier_blocks(&self) -> bool {
+        self.forked || self.before_recording_bytes.is_some()
+    }
+
     /// The file name of its program.
     pub fn program(&self) -> Option<&str> {
         self.command.first()?.rsplit(['/', '\\']).next()

@@ -144,6 +144,9 @@ impl CatalogLoader {
                     self.thinned_samples = all.len();
                 }
             }
+            Definition::BeforeRecording { bytes } => {
+                into.process.before_recording_bytes = Some(bytes)
+            }
             Definition::Group { id } => into.process.group = id,
             Definition::CopiedPages { fields } => {
                 let copied = CopiedPages::decode(fields);

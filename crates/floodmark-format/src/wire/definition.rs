@@ -67,6 +67,8 @@ pub enum Definition<'a> {
     Retired { tag: TagId, tick: u64 },
     /// The greatest RSS of any descendant of the command, recorded or not.
     MaxRss { bytes: u64 },
+    /// Recording began while the process was running, with this much anonymous memory resident.
+    BeforeRecording { bytes: u64 },
     /// An encoded [`HostSample`](crate::HostSample).
     HostSample { fields: &'a [u8] },
     /// The process is now under the limit that samples with this number describe.
@@ -145,6 +147,7 @@ mod record {
     pub const COPIED_PAGES: u64 = 27;
     pub const SHM_REFUSAL: u64 = 28;
     pub const RETIRED: u64 = 29;
+    pub const BEFORE_RECORDING: u64 = 30;
 }
 
 impl<'a> Definition<'a> {
@@ -250,6 +253,10 @@ impl<'a> Definition<'a> {
             Self::View { tag, bytes } => {
                 f.int(tag.0).int(bytes);
                 record::VIEW
+            }
+            Self::BeforeRecording { bytes } => {
+                f.int(bytes);
+                record::BEFORE_RECORDING
             }
             Self::MaxRss { bytes } => {
                 f.int(bytes);
@@ -371,6 +378,7 @@ impl<'a> Definition<'a> {
                 tag: TagId(f.id()),
             },
             record::VIEW => Self::View { tag: TagId(f.id()), bytes: f.int() },
+            record::BEFORE_RECORDING => Self::BeforeRecording { bytes: f.int() },
             record::MAX_RSS => Self::MaxRss { bytes: f.int() },
             record::HOST_SAMPLE => Self::HostSample { fields: f.0 },
             record::GROUP => Self::Group { id: f.id() },

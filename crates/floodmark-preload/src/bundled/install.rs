@@ -14,7 +14,8 @@ use super::patch::{self, FUNCTION_ALIGNMENT, Function, JUMP_BYTES};
 use super::stubs::Stubs;
 use super::symbols::ModuleFile;
 use super::table::{Allocator, Call, STANDARD};
-use crate::heap::rebind::{Binding, find_symbol, imports, rebind};
+use crate::heap::rebind::{Binding, rebind};
+use crate::heap::symbols::{find_symbol, imports};
 
 const PAGE_BYTES: u64 = 4096;
 
@@ -64,7 +65,7 @@ impl Allocator {
 }
 
 /// # Safety
-/// No other thread may be using the module yet.
+/// As for [`rebind`].
 pub(super) unsafe fn through_tables(
     module: &LoadedModule,
     instance: &'static Instance,

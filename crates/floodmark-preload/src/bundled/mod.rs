@@ -24,7 +24,8 @@ pub(crate) use pool::BundledPool;
 use symbols::{ModuleFile, Symbols};
 use table::{ALLOCATORS, Allocator, FAMILIES, Family, HEAP_ARENAS};
 
-use crate::heap::rebind::{find_symbol, needs_symbol};
+use crate::heap::symbols::{find_symbol, needs_symbol};
+use crate::loading::Progress;
 use crate::memory::Fallible;
 use crate::startup::{HEAP, MMAP};
 
@@ -91,17 +92,18 @@ impl Instance {
     }
 }
 
-/// A module that is being loaded.
+/// A module that has just been noticed.
 struct Carrier<'a> {
     module: &'a LoadedModule,
     file: String,
     code: Range<u64>,
+    progress: Progress,
     /// The kinds of allocator that have been dealt with.
     known: Vec<&'static str>,
 }
 
-/// Follows the allocators in a module that has not begun to run, or says why it cannot.
-pub(crate) fn on_module_load(module: &LoadedModule) -> Option<()> {
+/// Follows the allocators in a module, or says why it cannot.
+pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) -> Option<()> {
     static HAS_SEEN_PROGRAM: AtomicBool = AtomicBool::new(false);
     let is_code =
         |it: &&libc::Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0;
@@ -109,10 +111,7 @@ pub(crate) fn on_module_load(module: &LoadedModule) -> Option<()> {
     // The heap has the blocks of a preloaded allocator, and Python's own mimalloc has no entry points.
     let is_known = crate::heap::is_allocator_code(code.start)
         || find_symbol(module, c"Py_GetVersion").is_some();
-    if is_known
-        || crate::loading::joins_late()
-        || (module.name.is_empty() && HAS_SEEN_PROGRAM.swap(true, Relaxed))
-    {
+    if is_known || (module.name.is_empty() && HAS_SEEN_PROGRAM.swap(true, Relaxed)) {
         return None;
     }
     let mut buffer = [0; 1024];
@@ -123,6 +122,7 @@ pub(crate) fn on_module_load(module: &LoadedModule) -> Option<()> {
         module,
         file: String::from_utf8_lossy(file).into_owned(),
         code,
+        progress,
         known: Vec::new(),
     };
     for arena in HEAP_ARENAS.iter().filter(|it| carrier.file.contains(it.file)) {
@@ -164,7 +164,7 @@ impl Carrier<'_> {
                 && let Some(names) = row.exported_by(self.module)
             {
                 let instance = self.instance(row);
-                // SAFETY: the module is only now being loaded.
+                // SAFETY: modules are noticed under the loader's lock.
                 if unsafe { install::through_tables(self.module, instance, names) }.is_some() {
                     instance.register();
                     self.known.try_add(row.family.name);
@@ -211,6 +211,9 @@ impl Carrier<'_> {
         let (row, entry_points) = found.ok_or((Hidden::NoEntryPoints, None))?;
         if Lane::enter().is_none_or(|lane| !lane.control().patches_code.load(Relaxed)) {
             return Err((Hidden::PatchingOff, Some(row)));
+        }
+        if self.progress == Progress::Running {
+            return Err((Hidden::AlreadyRunning, Some(row)));
         }
         // Other libraries may already be calling an exported `malloc`, from threads of their own.
         let may_be_running = find_symbol(self.module, c"malloc").is_some() && !is_single_threaded();

@@ -3,14 +3,15 @@
 
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use floodmark_format::Membership;
 use floodmark_format::wire::Obstacle;
-use floodmark_record::{LoadedModule, Pages, RECORDING_VARIABLE, has_left, recording_access, sys};
+use floodmark_record::{Pages, RECORDING_VARIABLE, has_left, recording_access, sys};
 
 use super::strings::{entries, is_list};
+use crate::late;
 use crate::real::Strings;
 
 const PRELOAD: &[u8] = b"LD_PRELOAD";
@@ -18,14 +19,18 @@ const PRELOAD: &[u8] = b"LD_PRELOAD";
 /// its `exec`, and leak in the parent.
 const WORDS_ON_STACK: usize = 384;
 
+/// For two paths.
+const MAX_ENTRY_BYTES: usize = 8 << 10;
+
 struct RecorderSettings {
-    /// The whole `FLOODMARK_RECORDING=…` entry.
-    recording: &'static CStr,
-    library: &'static CStr,
+    /// The whole `FLOODMARK_RECORDING=…` entry, which each recording writes anew. Its last byte stays 0.
+    recording: [AtomicU8; MAX_ENTRY_BYTES],
+    library: OnceLock<&'static CStr>,
 }
 
-static SETTINGS: OnceLock<RecorderSettings> = OnceLock::new();
-static IS_FOLLOWING: AtomicBool = AtomicBool::new(true);
+static SETTINGS: RecorderSettings =
+    RecorderSettings { recording: [const { AtomicU8::new(0) }; _], library: OnceLock::new() };
+static IS_FOLLOWING: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     static mut environ: Strings;
@@ -40,23 +45,46 @@ fn value<'a>(entry: &'a CStr, name: &[u8]) -> Option<&'a [u8]> {
     entry.to_bytes().strip_prefix(name)?.strip_prefix(b"=")
 }
 
-/// Copies `FLOODMARK_RECORDING`, since programs that set their title overwrite the original, and
-/// returns its value.
-pub(crate) fn remember_environment() -> Option<&'static CStr> {
+/// The value of `FLOODMARK_RECORDING` that the process was started with.
+pub(crate) fn inherited_setting() -> Option<&'static CStr> {
     let name = RECORDING_VARIABLE.to_bytes();
     // SAFETY: no other thread exists yet to change the environment.
     let entry = unsafe { entries(current()) }.find(|entry| value(entry, name).is_some())?;
-    let copy: &mut [u8] = Pages::new(entry.count_bytes() + 1)?.leak();
-    copy.copy_from_slice(entry.to_bytes_with_nul());
-    let recording = CStr::from_bytes_with_nul(copy).ok()?;
-    let library = LoadedModule::containing(current as *const () as u64)?.name;
-    SETTINGS.set(RecorderSettings { recording, library }).ok()?;
-    CStr::from_bytes_with_nul(recording.to_bytes_with_nul().get(name.len() + 1..)?).ok()
+    CStr::from_bytes_with_nul(entry.to_bytes_with_nul().get(name.len() + 1..)?).ok()
+}
+
+/// Has children join a recording. Copies its setting, since programs that set their title overwrite
+/// the environment.
+pub(crate) fn follow(setting: &CStr) {
+    let entry = [RECORDING_VARIABLE.to_bytes(), b"=", setting.to_bytes_with_nul()];
+    let places = SETTINGS.recording.iter().take(MAX_ENTRY_BYTES - 1);
+    places.zip(entry.into_iter().flatten()).for_each(|(to, &from)| to.store(from, Relaxed));
+    if SETTINGS.library.get().is_none() {
+        preloadable_library().map(|it| SETTINGS.library.set(it));
+    }
+    IS_FOLLOWING.store(true, Relaxed);
+}
+
+/// This library or, if it joins late, the copy beside it that does not.
+fn preloadable_library() -> Option<&'static CStr> {
+    let own = late::own_module()?.name;
+    let Some(stem) = own.to_bytes().strip_suffix(late::SUFFIX) else { return Some(own) };
+    CStr::from_bytes_with_nul([stem, b".so\0"].concat().leak()).ok()
+}
+
+/// Whether a program is to stay out of the recording, which an empty setting asks for.
+///
+/// # Safety
+/// Nothing may change `list` meanwhile.
+pub(super) unsafe fn opts_out(list: Strings) -> bool {
+    let is_empty = |entry| value(entry, RECORDING_VARIABLE.to_bytes()) == Some(b"");
+    // SAFETY: as just checked.
+    is_list(list) && unsafe { entries(list) }.any(is_empty)
 }
 
 /// This process's rank variables.
 pub(crate) fn membership() -> Membership<'static> {
-    // SAFETY: no other thread exists yet to change the environment.
+    // SAFETY: read as `getenv` reads it.
     let entries = unsafe { entries(current()) };
     Membership::read(|name| entries.clone().find_map(|entry| value(entry, name.as_bytes())))
 }
@@ -68,7 +96,7 @@ pub(crate) fn stop_following() {
 
 /// What would keep a program that is started now from being recorded.
 pub(super) fn obstacle() -> Option<Obstacle> {
-    match sys::access(SETTINGS.get()?.library, libc::R_OK).and(recording_access()).err()? {
+    match sys::access(SETTINGS.library.get()?, libc::R_OK).and(recording_access()).err()? {
         libc::EACCES => Some(Obstacle::Forbidden),
         libc::ENOENT | libc::ENOTDIR | libc::EROFS => Some(Obstacle::OutOfSight),
         _ => None,
@@ -80,18 +108,17 @@ fn libraries(preloaded: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     preloaded.split_inclusive(|byte| b": ".contains(byte))
 }
 
-impl RecorderSettings {
-    fn is_library(&self, name: &[u8]) -> bool {
-        matches!(name.strip_prefix(self.library.to_bytes()), Some(b"" | b":" | b" "))
-    }
+fn is_library(library: &CStr, name: &[u8]) -> bool {
+    matches!(name.strip_prefix(library.to_bytes()), Some(b"" | b":" | b" "))
 }
 
 /// Takes the recorder out of this process's own `LD_PRELOAD`, in place, if a child could not use it.
 pub(super) fn remove_if_useless() {
-    let Some(ours) = SETTINGS.get().filter(|_| has_left() || obstacle().is_some()) else { return };
+    let is_useless = |_: &&&CStr| !late::joins_late() && (has_left() || obstacle().is_some());
+    let Some(ours) = SETTINGS.library.get().filter(is_useless) else { return };
     // SAFETY: read as the C library is about to read it.
     for preloaded in unsafe { entries(current()) }.filter_map(|entry| value(entry, PRELOAD)) {
-        if let Some(name) = libraries(preloaded).find(|name| ours.is_library(name)) {
+        if let Some(name) = libraries(preloaded).find(|name| is_library(ours, name)) {
             let (start, len) = (name.as_ptr().cast_mut(), name.len());
             let rest = preloaded.as_ptr_range().end as usize - name.as_ptr_range().end as usize;
             // SAFETY: a string that names the recorder is no constant, and ends in a zero byte.
@@ -110,9 +137,9 @@ pub(super) unsafe fn with_recorder<T>(
     start: impl FnOnce(Strings) -> T,
 ) -> T {
     let is_wanted = is_usable && !has_left();
-    let may_change = |_: &&RecorderSettings| IS_FOLLOWING.load(Relaxed) || !is_wanted;
+    let may_change = |_: &&&CStr| IS_FOLLOWING.load(Relaxed) || !(is_wanted || late::joins_late());
     // The kernel refuses a list that cannot be read.
-    let Some(ours) = SETTINGS.get().filter(may_change).filter(|_| is_list(list)) else {
+    let Some(ours) = SETTINGS.library.get().filter(may_change).filter(|_| is_list(list)) else {
         return start(list);
     };
     // SAFETY: as just checked.
@@ -121,14 +148,14 @@ pub(super) unsafe fn with_recorder<T>(
         && entries.clone().all(|entry| value(entry, RECORDING_VARIABLE.to_bytes()).is_none());
     let preloaded =
         entries.clone().filter_map(|entry| value(entry, PRELOAD)).last().unwrap_or_default();
-    let keeps_preload = libraries(preloaded).any(|name| ours.is_library(name)) == is_wanted;
+    let keeps_preload = libraries(preloaded).any(|name| is_library(ours, name)) == is_wanted;
     if keeps_preload && !lacks_recording {
         return start(list);
     }
 
-    let others = libraries(preloaded).filter(|name| !ours.is_library(name));
+    let others = libraries(preloaded).filter(|name| !is_library(ours, name));
     let separator: &[u8] = if preloaded.is_empty() { b"" } else { b":" };
-    let own = [ours.library.to_bytes(), separator].into_iter().filter(|_| is_wanted);
+    let own = [ours.to_bytes(), separator].into_iter().filter(|_| is_wanted);
     let preload = [PRELOAD, b"="].into_iter().chain(own).chain(others).flatten();
     let text_bytes = preload.clone().count();
     let words = text_bytes / 8 + 1 + entries.clone().count() + 3;
@@ -149,7 +176,7 @@ pub(super) unsafe fn with_recorder<T>(
     let kept = entries.filter(|entry| keeps_preload || value(entry, PRELOAD).is_none());
     let added = [
         (!keeps_preload && text_bytes > PRELOAD.len() + 1).then_some(text.as_ptr().cast()),
-        lacks_recording.then_some(ours.recording.as_ptr()),
+        lacks_recording.then_some(SETTINGS.recording.as_ptr().cast()),
     ];
     for (place, entry) in
         pointers.iter_mut().zip(kept.map(CStr::as_ptr).chain(added.into_iter().flatten()))

@@ -11,10 +11,10 @@ use floodmark_format::wire::Obstacle;
 use floodmark_record::{Lane, sys};
 use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t};
 
-pub(crate) use environment::{membership, remember_environment, stop_following};
+pub(crate) use environment::{follow, inherited_setting, membership, stop_following};
 
 use crate::real::{Real, Strings, address_of, real};
-use environment::{obstacle, with_recorder};
+use environment::{obstacle, opts_out, with_recorder};
 
 /// # Safety
 /// Nothing may change `path` meanwhile.
@@ -49,6 +49,9 @@ unsafe fn exec(
     // SAFETY: passed on. No lane is held across the call, which in a `vfork` child would leave
     // the parent's lane busy for good.
     unsafe {
+        if opts_out(environment) {
+            return with_recorder(environment, false, |list| call(real, list));
+        }
         let obstacle = obstacle();
         record_launch(sys::pid(), None, path, obstacle);
         let result = with_recorder(environment, obstacle.is_none(), |list| call(real, list));
@@ -158,6 +161,9 @@ macro_rules! spawns {
             // SAFETY: the program's own call, which sets `pid` on success.
             unsafe {
                 let spawn = |list| (real.$name)(pid, path, actions, attributes, arguments, list);
+                if opts_out(environment) {
+                    return with_recorder(environment, false, spawn);
+                }
                 let obstacle = obstacle();
                 let error = with_recorder(environment, obstacle.is_none(), spawn);
                 if error == 0 {

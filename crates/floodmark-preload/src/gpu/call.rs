@@ -70,7 +70,7 @@ pub(super) unsafe extern "C" fn dispatch(frame: *const SavedArguments, hook: &'s
         let caller = Caller::new(&raw const (*frame).return_address as u64, bp);
         let call = Call { hook, arguments: [a, b, c, d, e, f, g, h, i, j, k], caller };
         // Vulkan's functions have no one original, so the layer decides for itself.
-        if hook.original.load(Relaxed) != 0 && !is_following() {
+        if hook.original.load(Relaxed) != 0 && (crate::late::is_stopped() || !is_following()) {
             call.forward()
         } else {
             (hook.run)(&call)

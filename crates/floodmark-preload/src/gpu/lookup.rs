@@ -7,7 +7,8 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::real::{Pointer, errno, set_errno};
+use crate::late;
+use crate::real::{self, Pointer, errno, set_errno};
 
 type Dlsym = unsafe extern "C" fn(Pointer, *const c_char) -> Pointer;
 
@@ -35,6 +36,9 @@ unsafe extern "C" fn before_lookup(handle: Pointer, name: *const c_char) -> usiz
     // SAFETY: `dlsym` takes a C string.
     if names_a_library || unsafe { CStr::from_ptr(name) }.to_bytes().starts_with(b"cu") {
         let saved_errno = errno();
+        if late::joins_late() {
+            late::on_load(None);
+        }
         super::notice_driver();
         set_errno(saved_errno);
     }
@@ -42,7 +46,10 @@ unsafe extern "C" fn before_lookup(handle: Pointer, name: *const c_char) -> usiz
 }
 
 fn next() -> usize {
-    if NEXT.load(Relaxed) == 0 {
+    if NEXT.load(Relaxed) == 0 && late::joins_late() {
+        // SAFETY: this is its type.
+        NEXT.store(unsafe { real::next::<Dlsym>(c"dlsym") }.map_or(0, |it| it as usize), Relaxed);
+    } else if NEXT.load(Relaxed) == 0 {
         // SAFETY: every x86-64 glibc has this version. Asking it again, without a version, finds
         // any other preloaded `dlsym`.
         let next = unsafe {
@@ -58,7 +65,7 @@ fn next() -> usize {
 ///
 /// # Safety
 /// `library` must be a handle from `dlopen`, and `F` the symbol's function type.
-pub(super) unsafe fn function<F>(library: Pointer, name: &CStr) -> Option<F> {
+pub(crate) unsafe fn function<F>(library: Pointer, name: &CStr) -> Option<F> {
     // SAFETY: passed on.
     unsafe {
         let address = std::mem::transmute::<usize, Dlsym>(next())(library, name.as_ptr());

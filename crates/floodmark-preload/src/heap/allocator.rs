@@ -72,6 +72,11 @@ pub(crate) fn is_allocator_code(address: u64) -> bool {
     REPLACEMENT_CODE.get().is_some_and(|code| code.iter().any(|it| it.contains(&address)))
 }
 
+/// Whether the module provides `malloc` in glibc's place.
+pub(crate) fn is_replacement(module: &LoadedModule) -> bool {
+    REPLACEMENT_CODE.get().is_some_and(|[code, _]| module.segment_at(code.start).is_some())
+}
+
 /// Whether `malloc` is glibc's.
 pub(crate) fn is_glibc() -> bool {
     REPLACEMENT_CODE.get().is_none()
@@ -83,7 +88,13 @@ pub(super) fn identify(real: &Real) -> Option<LoadedModule> {
         let module = LoadedModule::containing(address)?;
         Some((module, module.range(module.segment_at(address)?)))
     };
-    let (module, code) = code_around(real.malloc as usize as u64)?;
+    // A recorder that joins late calls any preloaded one.
+    let beyond_recorders = || crate::real::first_definition(c"malloc", |it| !it.is_recorder());
+    let is_recorder = |found: &(LoadedModule, _)| found.0.is_recorder();
+    let (module, code) = match code_around(real.malloc as usize as u64)? {
+        found if is_recorder(&found) => code_around(beyond_recorders()?)?,
+        found => found,
+    };
     if code.contains(&(libc::gnu_get_libc_version as *const () as u64)) {
         return None;
     }

@@ -155,7 +155,7 @@ pub(super) fn install(allocator: &LoadedModule) {
         c"sdallocx"
     ];
     // Frees first: a block that is recorded must have its free recorded too.
-    // SAFETY: each hook has its function's type, and this runs before any thread is created.
+    // SAFETY: each hook has its function's type, and no library is being loaded meanwhile.
     unsafe {
         rebind(allocator, &freeing);
         rebind(allocator, &allocating);

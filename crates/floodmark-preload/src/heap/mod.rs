@@ -6,12 +6,13 @@ mod family;
 mod locking;
 pub(crate) mod rebind;
 mod reserved;
+pub(crate) mod symbols;
 
 use floodmark_format::{Allocation, EventKind, PoolId, StackId};
 use floodmark_record::{Caller, Lane, LaneGuard};
 
 pub(crate) use allocator::{
-    hide_until_free, is_allocator_code, is_from_allocator, is_glibc, stop_hiding,
+    hide_until_free, is_allocator_code, is_from_allocator, is_glibc, is_replacement, stop_hiding,
 };
 pub(crate) use reserved::{free_bytes, record_reserved};
 
@@ -109,6 +110,7 @@ fn release(block: Pointer, caller: Caller, call: impl FnOnce()) {
 pub(crate) fn notice_unloading() {
     if floodmark_record::notice_unloading() {
         python::notice_unloading();
+        crate::late::notice_unloading();
     }
 }
 

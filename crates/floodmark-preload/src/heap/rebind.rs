@@ -1,22 +1,12 @@
 //! Hooks a module's exported functions by patching its symbol table and every GOT entry.
 
-use std::ffi::{CStr, c_char};
-use std::ops::Range;
+use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_record::{ForkLock, LoadedModule, sys};
-use libc::{Elf64_Rela, Elf64_Sym};
 
-const DT_PLTRELSZ: u64 = 2;
-const DT_HASH: u64 = 4;
-const DT_STRTAB: u64 = 5;
-const DT_SYMTAB: u64 = 6;
-const DT_RELA: u64 = 7;
-const DT_RELASZ: u64 = 8;
-const DT_JMPREL: u64 = 23;
-const DT_GNU_HASH: u64 = 0x6fff_fef5;
-const STT_FUNC: u8 = 2;
+use super::symbols::{exported_function, references};
 
 pub(crate) struct Binding {
     pub(crate) name: &'static CStr,
@@ -29,7 +19,8 @@ pub(crate) struct Binding {
 /// the loader has already resolved.
 ///
 /// # Safety
-/// Each hook must have the type of its function, and no other thread may be using `provider` yet.
+/// Each hook must have the type of its function, and the caller must hold the loader's lock or be the
+/// only thread.
 pub(crate) unsafe fn rebind(provider: &LoadedModule, bindings: &[Binding]) {
     // SAFETY: passed on.
     unsafe {
@@ -64,8 +55,7 @@ pub(crate) unsafe fn redirect_symbols(provider: &LoadedModule, bindings: &[Bindi
 /// old symbols.
 pub(crate) unsafe fn redirect_references(bindings: &[Binding]) {
     LoadedModule::find(|module| {
-        for relocation in relocations(module).filter(|relocation| relocation.r_info >> 32 != 0) {
-            let place = module.bias.wrapping_add(relocation.r_offset);
+        for place in references(module).map(|it| it.place) {
             // SAFETY: a relocation's place is a word of the module, which is replaced only where
             // it holds a function's address, by that of a function of the same type.
             unsafe {
@@ -78,109 +68,6 @@ pub(crate) unsafe fn redirect_references(bindings: &[Binding]) {
         }
         false
     });
-}
-
-fn dynamic_value(module: &LoadedModule, tag: u64) -> Option<u64> {
-    let words = module.segment(libc::PT_DYNAMIC).next()?.as_chunks::<8>().0;
-    let entries = words.as_chunks::<2>().0.iter().map(|entry| entry.map(u64::from_le_bytes));
-    Some(entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag)?[1])
-}
-
-/// The loader adds the bias to these entries, except where the section is read-only.
-fn dynamic_table<T>(module: &LoadedModule, tag: u64) -> Option<*const T> {
-    let value = dynamic_value(module, tag)?;
-    Some(if value < module.bias { value + module.bias } else { value } as *const T)
-}
-
-/// The relocations that store a symbol's address in a whole word.
-fn relocations(module: &LoadedModule) -> impl Iterator<Item = &'static Elf64_Rela> {
-    const R_X86_64_64: u32 = 1;
-    const R_X86_64_GLOB_DAT: u32 = 6;
-    const R_X86_64_JUMP_SLOT: u32 = 7;
-    let table = |(start, size)| {
-        let len = dynamic_value(module, size)? as usize / size_of::<Elf64_Rela>();
-        // SAFETY: the loader has read this table from the same entries.
-        Some(unsafe {
-            std::slice::from_raw_parts(dynamic_table::<Elf64_Rela>(module, start)?, len)
-        })
-    };
-    let all =
-        [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)].map(table).into_iter().flatten().flatten();
-    all.filter(|r| matches!(r.r_info as u32, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT))
-}
-
-/// The words of a module that the loader fills with the address of a function of this name.
-pub(crate) fn imports(module: &LoadedModule, name: &CStr) -> impl Iterator<Item = u64> {
-    let symbols = dynamic_table::<Elf64_Sym>(module, DT_SYMTAB);
-    let tables = symbols.zip(dynamic_table::<c_char>(module, DT_STRTAB));
-    let named = relocations(module).filter(move |relocation| {
-        // SAFETY: follows the tables just as the loader does.
-        tables.is_some_and(|(symbols, strings)| unsafe {
-            let symbol = symbols.add((relocation.r_info >> 32) as usize);
-            libc::strcmp(strings.add((*symbol).st_name as usize), name.as_ptr()) == 0
-        })
-    });
-    named.map(|relocation| module.bias.wrapping_add(relocation.r_offset))
-}
-
-/// Whether a module needs another to define a name. Those come ahead of the hashed symbols.
-pub(crate) fn needs_symbol(module: &LoadedModule, name: &CStr) -> bool {
-    let symbols = dynamic_table::<Elf64_Sym>(module, DT_SYMTAB);
-    let tables = symbols.zip(dynamic_table::<c_char>(module, DT_STRTAB));
-    let hashes = dynamic_table::<u32>(module, DT_GNU_HASH).or(dynamic_table(module, DT_HASH));
-    // SAFETY: the second word of the newer table counts those symbols, and of the older one all.
-    tables.zip(hashes).is_some_and(|((symbols, strings), hashes)| unsafe {
-        let mut all = (0..hashes.add(1).read() as usize).map(|index| symbols.add(index).read());
-        all.any(|it| it.st_shndx == 0 && CStr::from_ptr(strings.add(it.st_name as usize)) == name)
-    })
-}
-
-fn exported_function(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_Sym> {
-    // SAFETY: the symbol is in the module's table.
-    exported(module, name).filter(|&symbol| unsafe { (*symbol).st_info } & 0xf == STT_FUNC)
-}
-
-/// The addresses of a function or variable that the module itself defines.
-pub(crate) fn find_symbol(module: &LoadedModule, name: &CStr) -> Option<Range<u64>> {
-    // SAFETY: the symbol is in the module's table.
-    let symbol = unsafe { exported(module, name)?.read() };
-    let start = module.bias.wrapping_add(symbol.st_value);
-    (symbol.st_shndx != 0).then_some(start..start.saturating_add(symbol.st_size))
-}
-
-/// Looks a name up in the module's GNU hash table or, without one, among all its symbols.
-fn exported(module: &LoadedModule, name: &CStr) -> Option<*const Elf64_Sym> {
-    let symbols = dynamic_table::<Elf64_Sym>(module, DT_SYMTAB)?;
-    let strings = dynamic_table::<c_char>(module, DT_STRTAB)?;
-    let Some(table) = dynamic_table::<u32>(module, DT_GNU_HASH) else {
-        // SAFETY: the second word of the older table is the number of symbols.
-        return unsafe {
-            let count = dynamic_table::<u32>(module, DT_HASH)?.add(1).read() as usize;
-            (0..count).map(|index| symbols.add(index)).find(|&symbol| {
-                let Elf64_Sym { st_name, st_shndx, .. } = *symbol;
-                st_shndx != 0 && CStr::from_ptr(strings.add(st_name as usize)) == name
-            })
-        };
-    };
-    let hash =
-        name.to_bytes().iter().fold(5381u32, |h, &c| h.wrapping_mul(33).wrapping_add(c.into()));
-    // SAFETY: follows the tables just as the loader does.
-    unsafe {
-        let word = |index: usize| table.add(index).read() as usize;
-        let (bucket_count, first_symbol, buckets) = (word(0), word(1), 4 + 2 * word(2));
-        let mut index = word(buckets + (hash as usize).checked_rem(bucket_count)?);
-        loop {
-            let chain = word(buckets + bucket_count + index.checked_sub(first_symbol)?);
-            let symbol = symbols.add(index);
-            if CStr::from_ptr(strings.add((*symbol).st_name as usize)) == name {
-                return Some(symbol);
-            }
-            if chain & 1 != 0 {
-                return None;
-            }
-            index += 1;
-        }
-    }
 }
 
 /// Stores a word in a module, and leaves its page's protection as it was.

@@ -22,7 +22,7 @@ use layout::Layout;
 pub(crate) use objects::{Gil, Object, with_gil};
 pub(crate) use stack::{is_importing, is_library_file, mix, stack, stack_of_small_block};
 
-use crate::heap::rebind::find_symbol;
+use crate::heap::symbols::find_symbol;
 use crate::loading::{field, function, warn};
 use crate::teardown;
 

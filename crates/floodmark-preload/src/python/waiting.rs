@@ -11,7 +11,8 @@ use floodmark_format::{Frame, FrameKind, StackId};
 use floodmark_record::{Lane, LoadedModule, process_number};
 
 use super::{PYTHON, data_symbol, mix, stack};
-use crate::heap::rebind::{imports, overwrite};
+use crate::heap::rebind::overwrite;
+use crate::heap::symbols::imports;
 use crate::real::{errno, set_errno};
 
 /// Parts of the libraries' paths. JAX runs ahead of its threads, so the line that waits may be
@@ -53,7 +54,7 @@ pub(super) fn on_module_load(module: &LoadedModule) -> Option<()> {
     for (name, hook) in
         [(c"PyEval_RestoreThread", take as *const ()), (c"PyEval_SaveThread", release)]
     {
-        // SAFETY: each hook jumps to its function, and the module is only now being loaded.
+        // SAFETY: each hook jumps to its function.
         imports(module, name).for_each(|place| unsafe { overwrite(module, place, hook as u64) });
     }
     Some(())

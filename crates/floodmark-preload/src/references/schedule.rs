@@ -8,16 +8,20 @@ use std::time::{Duration, Instant};
 
 use floodmark_record::{Lane, process_number, sys};
 
+use crate::late::joins_late;
+
 const MILLISECOND: u64 = 1_000_000;
 const PAGE_BYTES: u64 = 4096;
 /// The first search comes after a rise of this much, and each next after a third more in all.
 const FIRST_RISE_BYTES: u64 = 2 << 20;
 /// A slower rise of this much is searched each time that the run is a third older.
 const SLOW_RISE_BYTES: u64 = 256 << 10;
+const FIRST_LATE_SEARCH_NS: u64 = 500 * MILLISECOND;
 /// Searches may take this long, and half a percent of the process's CPU time beyond it.
 const FREE_NS: u64 = 25 * MILLISECOND;
 pub(super) const QUICK: Duration = Duration::from_millis(25);
 const MAX_PAUSE: Duration = Duration::from_millis(600);
+const SHORT_PAUSE: Duration = Duration::from_millis(100);
 const MAX_BYTES: u64 = 60 << 20;
 const MIN_ROOM_BYTES: u64 = 64 << 20;
 
@@ -104,8 +108,11 @@ impl Schedule {
         let has_aged = now_ns.saturating_sub(last_ns) >= (age_ns / 4).max(20 * MILLISECOND);
         let has_doubled =
             bytes >= threshold && bytes - origin.min(bytes) >= 2 * (last - origin.min(last));
-        (bytes >= threshold || (has_aged && bytes >= last + SLOW_RISE_BYTES))
-            && self.has_time(has_doubled)
+        // A process that ran before the recording may have free memory enough to hide any rise.
+        let is_twice_as_old = joins_late()
+            && now_ns.saturating_sub(last_ns) >= (age_ns / 2).max(FIRST_LATE_SEARCH_NS);
+        (bytes >= threshold || (has_aged && bytes >= last + SLOW_RISE_BYTES) || is_twice_as_old)
+            && self.has_time(has_doubled || is_twice_as_old)
     }
 
     /// Measures the rise from here, as after an import.
@@ -149,12 +156,15 @@ impl Allowance {
     }
 
     pub fn up_to(max_bytes: u64) -> Option<Self> {
-        let shared = Lane::enter()?.control().room_bytes.load(Relaxed).checked_sub(1);
+        let lane = Lane::enter()?;
+        let shared = lane.control().room_bytes.load(Relaxed).checked_sub(1);
+        let is_short = lane.control().keeps_pauses_short.load(Relaxed);
+        let pause = if is_short { SHORT_PAUSE } else { MAX_PAUSE };
         let mapped = |limit: u64| limit.saturating_sub(read_statm().map_or(limit, |it| it.0));
         let rooms = [shared, sys::limit(libc::RLIMIT_AS).map(mapped)];
         let room = rooms.into_iter().flatten().min().unwrap_or(u64::MAX);
         let bytes = (room / 4).min(max_bytes) as usize;
-        (room >= MIN_ROOM_BYTES).then(|| Self { deadline: Instant::now() + MAX_PAUSE, bytes })
+        (room >= MIN_ROOM_BYTES).then(|| Self { deadline: Instant::now() + pause, bytes })
     }
 }
 

@@ -11,8 +11,10 @@ use floodmark_format::{Allocation, EventKind, Pool, Tag};
 use floodmark_record::{Caller, LoadedModule};
 
 use super::live::{LIVE, TensorMemory};
-use crate::heap::rebind::{find_symbol, overwrite};
-use crate::loading::{field, joins_late};
+use crate::heap::rebind::overwrite;
+use crate::heap::symbols::find_symbol;
+use crate::late::joins_late;
+use crate::loading::field;
 
 const SIBLING_TABLE: &CStr = c"_ZTVN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocatorE";
 const SIBLING_INIT: &CStr =
@@ -135,6 +137,10 @@ extern "C" fn track(_: usize, entry: &TraceEntry, caller: Caller) {
     let pool = live.pool(lane, place);
     let event = match action {
         ALLOC => return live.allocate(lane, place, (address, size), Some(stream), caller),
+        // The reader counts the frees of blocks from before the recording.
+        FREE_COMPLETED if joins_late() && !live.blocks.contains_key(&address) => {
+            EventKind::Free { pool, address }
+        }
         FREE_COMPLETED => return live.free(lane, address),
         OUT_OF_MEMORY => return live.fail(lane, place, size, Some(address), caller),
         FREE_REQUESTED => EventKind::FreeRequested { pool, address },

@@ -21,7 +21,9 @@ const MIN_CALLS: u32 = 200;
 static COUNTS: [AtomicU32; 6] = [const { AtomicU32::new(0) }; 6];
 
 pub(super) fn count_call(hook: TorchHook) {
-    let Some(count) = COUNTS.get(hook as usize) else { return };
+    let Some(count) = COUNTS.get(hook as usize).filter(|_| !crate::late::is_stopped()) else {
+        return;
+    };
     if count.load(Relaxed) >= MIN_CALLS || count.fetch_add(1, Relaxed) + 1 != MIN_CALLS {
         return;
     }

@@ -23,17 +23,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_record::{Caller, LoadedModule};
 
-use crate::heap::rebind::{Binding, find_symbol, rebind};
+use crate::heap::rebind::{Binding, rebind};
+use crate::heap::symbols::find_symbol;
 use crate::loading::warn;
 use crate::observer::Arguments;
 use live::{LIVE, TensorMemory};
+pub(crate) use operations::follow_recording;
 
 /// Binds to the module if it is one of PyTorch's. A second copy of PyTorch is left alone.
 pub(crate) fn on_module_load(module: &LoadedModule) {
     static IS_BOUND: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
-    let file = module.name.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
     let is = |index: usize, name: &[u8]| {
-        let rest = file.strip_prefix(name);
+        let rest = module.file_name().strip_prefix(name);
         rest.is_some_and(|rest| matches!(rest, [b'.' | b'-', ..]))
             && IS_BOUND.get(index).is_some_and(|is_bound| !is_bound.swap(true, Relaxed))
     };
@@ -54,7 +55,7 @@ fn bind(module: &LoadedModule, facts: &str, bindings: &[Binding]) {
     if bindings.first().and_then(|first| find_symbol(module, first.name)).is_none() {
         warn_of_missing(facts);
     }
-    // SAFETY: an observer serves for each function, and the module is only now being loaded.
+    // SAFETY: an observer serves for each function, and modules are noticed under the loader's lock.
     unsafe { rebind(module, bindings) };
 }
 

@@ -6,13 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use floodmark_format::wire::StackTop;
 use floodmark_format::{EventKind, FrameKind, Role, StackId, Tag};
-use floodmark_record::{Caller, Lane, LoadedModule};
+use floodmark_record::{Caller, ForkLock, Lane, LoadedModule};
 use foldhash::HashMap;
 
 use super::hook_health::{self, TorchHook};
 use super::live::LIVE;
 use super::{modules, shapes};
-use crate::heap::rebind::find_symbol;
+use crate::heap::symbols::find_symbol;
+use crate::late::is_stopped;
 use crate::loading::field;
 use crate::memory::{Fallible, PerThread};
 use crate::python::{self, PYTHON};
@@ -32,6 +33,13 @@ functions_of! {
 }
 
 functions_of! {
+    SwitchApi {
+        disable: c"_ZN2at15disableCallbackEm" fn(u64);
+        enable: c"_ZN2at16reenableCallbackEm" fn(u64);
+    }
+}
+
+functions_of! {
     CoreApi {
         is_grad_enabled: c"_ZN3c108GradMode10is_enabledEv" fn() -> bool;
     }
@@ -45,6 +53,8 @@ struct Torch {
 }
 
 static TORCH: OnceLock<Torch> = OnceLock::new();
+/// The handles of our callbacks, and how to switch them.
+static CALLBACKS: OnceLock<([u64; 3], SwitchApi)> = OnceLock::new();
 
 /// `at::RecordFunctionCallback`
 #[repr(C)]
@@ -134,15 +144,36 @@ pub(super) fn install(module: &LoadedModule) -> Option<()> {
             (TORCH.get()?.api.add_callback)(Callback { start, end, probability: 1.0, wanted })
         })
     };
-    add(FUNCTION_SCOPE, start::<FUNCTION_SCOPE>, end_call)?;
-    add(BACKWARD_SCOPE, start::<BACKWARD_SCOPE>, end_nothing)?;
-    add(USER_SCOPE, start::<USER_SCOPE>, end_user_scope).map(drop)
+    let handles = [
+        add(FUNCTION_SCOPE, start::<FUNCTION_SCOPE>, end_call)?,
+        add(BACKWARD_SCOPE, start::<BACKWARD_SCOPE>, end_nothing)?,
+        add(USER_SCOPE, start::<USER_SCOPE>, end_user_scope)?,
+    ];
+    SwitchApi::of(module).map(|api| CALLBACKS.set((handles, api)));
+    Some(())
+}
+
+/// Has the callbacks on only while recording, since any callback slows every operator. They turn
+/// themselves off: stopping may happen in a `malloc` under the lock that PyTorch needs for this.
+pub(crate) fn follow_recording() {
+    static ARE_OFF: ForkLock<bool> = ForkLock::new(false);
+    let Some((handles, api)) = CALLBACKS.get() else { return };
+    ARE_OFF.with(|are_off| {
+        if std::mem::replace(are_off, is_stopped()) != *are_off {
+            let switch = if *are_off { api.disable } else { api.enable };
+            // SAFETY: the handles are PyTorch's, and an operator that is running has its own list.
+            handles.iter().for_each(|&handle| unsafe { switch(handle) });
+        }
+    });
 }
 
 /// Returns a null `std::unique_ptr`, in the caller's memory.
 extern "C" fn start<const SCOPE: usize>(context: &mut usize, record: usize) -> &mut usize {
     *context = 0;
-    let Some(torch) = TORCH.get() else { return context };
+    let Some(torch) = TORCH.get().filter(|_| !is_stopped()) else {
+        follow_recording();
+        return context;
+    };
     // SAFETY: PyTorch passes a live record, which has a name.
     let name = unsafe { CStr::from_ptr((torch.api.name)(record)) }.to_str().unwrap_or_default();
     match SCOPE {

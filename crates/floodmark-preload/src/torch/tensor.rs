@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use floodmark_format::Tag;
 use floodmark_record::{LoadedModule, sys};
 
-use crate::heap::rebind::find_symbol;
+use crate::heap::symbols::find_symbol;
 use crate::loading::field;
 use crate::python::Object;
 

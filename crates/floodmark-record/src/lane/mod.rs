@@ -13,10 +13,11 @@ use floodmark_format::{Definition, EventKind, Gauge, PoolId, StackId, TagId};
 use stack_cache::StackCache;
 pub use stack_cache::set_interpreter;
 pub use thread::LaneGuard;
-pub(crate) use thread::ThreadLane;
+pub(crate) use thread::{ThreadLane, vacate_all};
 
 use crate::pages::Zeroed;
-use crate::process::{JoinedRecording, PROCESS};
+use crate::process::PROCESS;
+use crate::recording::JoinedRecording;
 use crate::spool::{Control, Ring};
 use crate::stack::StackRecorder;
 use crate::{Caller, LoadedModule, Pages};
@@ -50,7 +51,6 @@ pub fn set_entry_hook(hook: fn(&mut Lane)) {
 /// Records one thread's events, with no lock and no shared counter.
 pub struct Lane {
     control: &'static Control,
-    epoch: u32,
     beat: u32,
     thread: u32,
     tick: u64,
@@ -87,7 +87,6 @@ impl Lane {
         let tick = recording.control.clock.now();
         Self {
             control: recording.control,
-            epoch: 0,
             beat: 0,
             thread: 0,
             tick,
@@ -116,13 +115,11 @@ impl Lane {
     }
 
     #[inline(always)]
-    fn is_current(&self) -> bool {
-        self.epoch == PROCESS.epoch.load(Acquire)
-            && self.beat == self.control.heartbeat.load(Relaxed)
+    fn has_latest_beat(&self) -> bool {
+        self.beat == self.control.heartbeat.load(Relaxed)
     }
 
     fn refresh(&mut self, thread: u32) {
-        self.epoch = PROCESS.epoch.load(SeqCst);
         let beat = self.control.heartbeat.load(Acquire);
         self.missed_beat |= std::mem::replace(&mut self.beat, beat) != beat;
         self.is_only_lane = PROCESS.lanes.load(SeqCst) == 1;
@@ -196,7 +193,7 @@ impl Lane {
 
     /// What the recording's processes and its collector share.
     #[inline(always)]
-    pub fn control(&self) -> &'static Control {
+    pub fn control(&self) -> &Control {
         self.control
     }
 

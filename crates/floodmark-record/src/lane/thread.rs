@@ -5,13 +5,15 @@
 
 use std::arch::{asm, global_asm};
 use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, compiler_fence};
 
 use super::Lane;
-use crate::process::{JoinedRecording, PROCESS, RECORDING};
+use crate::process::{PROCESS, process_number};
+use crate::recording::{JoinedRecording, Pinned};
 use crate::stack::StackRecorder;
 use crate::{Pages, sys};
 
@@ -20,16 +22,21 @@ const MAX_NESTING: usize = 64;
 /// How many existing lanes a new thread checks for a dead owner before it makes its own.
 const PROBES: usize = 8;
 
-/// A lane and the thread that owns it. Never freed.
+/// A place for a lane, and the thread that owns it. Never freed, but vacated between recordings.
 pub(crate) struct ThreadLane {
     busy: AtomicBool,
     owner: AtomicU32,
-    process: u32,
+    /// The identity of the process that made it.
+    identity: u32,
+    /// The number of the process whose lane it holds, or 0 while it is vacant.
+    process: AtomicU32,
+    /// The lane may be used as it is while this is the process's epoch.
+    epoch: AtomicU32,
     /// For a signal handler that finds this one busy.
     nested: AtomicPtr<ThreadLane>,
     /// The next in the process's list of lanes, which leaves out nested ones.
     next: AtomicPtr<ThreadLane>,
-    lane: UnsafeCell<Lane>,
+    lane: UnsafeCell<MaybeUninit<Lane>>,
 }
 
 // Rust's own thread-locals go through `__tls_get_addr` in a library, which may call `malloc`.
@@ -80,6 +87,31 @@ impl LaneGuard {
         compiler_fence(SeqCst);
         Some(Self(owned))
     }
+
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        self.0.epoch.load(Relaxed) == PROCESS.epoch.load(Acquire) && self.has_latest_beat()
+    }
+
+    /// Puts a new lane in the place, unless it has one of this recording.
+    #[inline(always)]
+    fn fill(self, recording: &'static JoinedRecording, number_in_file: u32) -> Option<Self> {
+        let is_filled = self.0.process.load(Acquire) == process_number();
+        (is_filled || self.build(recording, number_in_file).is_some()).then_some(self)
+    }
+
+    /// A lane that was in use when its recording was released is leaked.
+    #[inline(never)]
+    fn build(&self, recording: &'static JoinedRecording, number_in_file: u32) -> Option<()> {
+        let (stacks, scratch) = (StackRecorder::new(recording.control)?, Pages::sparse(1)?);
+        // SAFETY: the guard has the place to itself.
+        unsafe {
+            let place = self.0.lane.get().cast::<Lane>();
+            place.write(Lane::new(recording, number_in_file, stacks, scratch));
+        }
+        self.0.process.store(process_number(), Release);
+        Some(())
+    }
 }
 
 impl Drop for LaneGuard {
@@ -94,8 +126,9 @@ impl Deref for LaneGuard {
 
     #[inline(always)]
     fn deref(&self) -> &Lane {
-        // SAFETY: one thread owns the lane, and `busy` keeps its signal handlers out.
-        unsafe { &*self.0.lane.get() }
+        // SAFETY: one thread owns the lane, and `busy` keeps its signal handlers out. A guard is used
+        // only once its place has been found current, or filled.
+        unsafe { (*self.0.lane.get()).assume_init_ref() }
     }
 }
 
@@ -103,23 +136,32 @@ impl DerefMut for LaneGuard {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Lane {
         // SAFETY: as in `deref`.
-        unsafe { &mut *self.0.lane.get() }
+        unsafe { (*self.0.lane.get()).assume_init_mut() }
     }
 }
 
 #[inline(always)]
 pub(super) fn enter() -> Option<LaneGuard> {
-    thread_lane().and_then(LaneGuard::take).filter(|lane| lane.is_current()).or_else(enter_slowly)
+    thread_lane().and_then(LaneGuard::take).filter(LaneGuard::is_current).or_else(enter_slowly)
 }
 
 #[cold]
 fn enter_slowly() -> Option<LaneGuard> {
-    let recording = RECORDING.get().filter(|recording| !recording.is_over())?;
-    let (process, must_describe) = recording.begin_process();
-    let Some((mut lane, thread)) = find_lane(recording, process) else {
+    let recording = Pinned::current()?;
+    if recording.is_over() {
+        let on_end = recording.callbacks.on_end;
+        drop(recording);
+        on_end();
+        return None;
+    }
+    let (number_in_file, must_describe) = PROCESS.begin(recording.control);
+    let found =
+        find_lane().and_then(|(it, thread)| Some((it.fill(*recording, number_in_file)?, thread)));
+    let Some((mut lane, thread)) = found else {
         recording.count_dropped_event();
         return None;
     };
+    lane.0.epoch.store(PROCESS.epoch.load(SeqCst), Relaxed);
     lane.refresh(thread);
     if must_describe {
         recording.describe_process(&mut lane);
@@ -128,34 +170,52 @@ fn enter_slowly() -> Option<LaneGuard> {
     Some(lane)
 }
 
-fn find_lane(recording: &'static JoinedRecording, process: u32) -> Option<(LaneGuard, u32)> {
+fn find_lane() -> Option<(LaneGuard, u32)> {
     // After a fork, the thread still points at a lane of its parent's.
-    let mut owned = match thread_lane().filter(|owned| owned.process == process) {
-        Some(owned) => owned,
-        None => assign_lane(recording, process)?,
-    };
+    let own = thread_lane().filter(|owned| owned.identity == PROCESS.identity());
+    let mut owned = own.or_else(assign_lane)?;
     let thread = owned.owner.load(Relaxed);
     for _ in 0..MAX_NESTING {
         if let Some(lane) = LaneGuard::take(owned) {
             return Some((lane, thread));
         }
         if follow(&owned.nested).is_none() {
-            let nested = ThreadLane::new(recording, process, thread)?;
-            owned.nested.store(ptr::from_ref(nested).cast_mut(), Release);
+            owned.nested.store(ptr::from_ref(ThreadLane::new(thread)?).cast_mut(), Release);
         }
         owned = follow(&owned.nested)?;
     }
     None
 }
 
-fn assign_lane(recording: &'static JoinedRecording, process: u32) -> Option<&'static ThreadLane> {
+/// Drops each lane that is not in use, and returns whether that was all. Every thread must have
+/// seen a new epoch since it was last on the slow path, so that it cannot begin to use one.
+pub(crate) fn vacate_all() -> bool {
+    let chain = |first, link: fn(&ThreadLane) -> &AtomicPtr<ThreadLane>| {
+        std::iter::successors(first, move |&it: &&'static ThreadLane| follow(link(it)))
+    };
+    let threads = chain(follow(&PROCESS.thread_lanes), |it| &it.next);
+    let filled = threads.flat_map(|it| chain(Some(it), |it| &it.nested));
+    let stays = |owned: &&ThreadLane| {
+        let is_busy = owned.busy.load(Acquire);
+        if !is_busy {
+            owned.process.store(0, Relaxed);
+            // SAFETY: it holds a lane, which its thread does not use and will find stale.
+            unsafe { (*owned.lane.get()).assume_init_drop() };
+        }
+        is_busy
+    };
+    filled.filter(|it| it.process.load(Acquire) != 0).filter(stays).count() == 0
+}
+
+fn assign_lane() -> Option<&'static ThreadLane> {
     let thread = current_thread();
     let owned = take_over_lane(thread).or_else(|| {
-        let owned = ThreadLane::new(recording, process, thread)?;
+        let owned = ThreadLane::new(thread)?;
         let _ = PROCESS.thread_lanes.fetch_update(AcqRel, Acquire, |first| {
             owned.next.store(first, Relaxed);
             Some(ptr::from_ref(owned).cast_mut())
         });
+        PROCESS.thread_count.fetch_add(1, Relaxed);
         Some(owned)
     })?;
     set_thread_lane(owned);
@@ -164,7 +224,7 @@ fn assign_lane(recording: &'static JoinedRecording, process: u32) -> Option<&'st
 
 fn take_over_lane(thread: u32) -> Option<&'static ThreadLane> {
     let mut next = follow(&PROCESS.next_to_probe);
-    for _ in 0..PROBES.min(PROCESS.lanes.load(Relaxed) as usize) {
+    for _ in 0..PROBES.min(PROCESS.thread_count.load(Relaxed) as usize) {
         let owned = next.or_else(|| follow(&PROCESS.thread_lanes))?;
         next = follow(&owned.next);
         PROCESS.next_to_probe.store(owned.next.load(Relaxed), Release);
@@ -193,8 +253,7 @@ fn current_thread() -> u32 {
 
 impl ThreadLane {
     #[inline(never)]
-    fn new(recording: &'static JoinedRecording, process: u32, owner: u32) -> Option<&'static Self> {
-        let (stacks, scratch) = (StackRecorder::new(recording.control)?, Pages::sparse(1)?);
+    fn new(owner: u32) -> Option<&'static Self> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         let place = sys::map(size_of::<Self>(), flags, -1, 0)?.cast::<Self>();
         crate::pages::note_touched(size_of::<Self>().next_multiple_of(4096));
@@ -203,10 +262,9 @@ impl ThreadLane {
         unsafe {
             let new = place.as_ptr();
             (&raw mut (*new).owner).write(AtomicU32::new(owner));
-            (&raw mut (*new).process).write(process);
-            (&raw mut (*new).lane)
-                .cast::<Lane>()
-                .write(Lane::new(recording, process, stacks, scratch));
+            (&raw mut (*new).identity).write(PROCESS.identity());
+            // A process's epoch is 0 before it begins.
+            (&raw mut (*new).epoch).write(AtomicU32::new(u32::MAX));
             Some(place.as_ref())
         }
     }

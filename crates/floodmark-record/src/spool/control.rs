@@ -58,6 +58,10 @@ pub struct Control {
     pub searches_native: AtomicBool,
     /// Whether to compare every stack with libgcc's.
     pub checks_stacks: AtomicBool,
+    /// Whether recording stops if the collector dies.
+    pub ends_with_collector: AtomicBool,
+    /// Whether the program is one that must never pause for long, such as a server in service.
+    pub keeps_pauses_short: AtomicBool,
     /// Set while full slots wait for compaction.
     pub awaits_compaction: AtomicBool,
     /// Set when threads should reuse the slots that they have.
@@ -97,9 +101,16 @@ impl Control {
         Self::map_if(fd, |_| true)
     }
 
-    /// As [`Control::map`], unless the file is some other.
-    pub(crate) fn map_with_key(fd: i32, key: u64) -> Option<&'static Self> {
-        Self::map_if(fd, |control| control.key.load(Relaxed) == key)
+    /// As [`Control::map`], unless the file is some other or is closed.
+    pub(crate) fn map_to_join(fd: i32, key: u64) -> Option<&'static Self> {
+        Self::map_if(fd, |control| control.key.load(Relaxed) == key && !control.is_closed())
+    }
+
+    /// # Safety
+    /// It must not be used again.
+    pub(crate) unsafe fn unmap(&'static self) {
+        // SAFETY: `map_if` forgot this mapping.
+        drop(unsafe { Mapping::<PAGE_BYTES>::from_forgotten(NonNull::from(self).cast()) });
     }
 
     fn map_if(fd: i32, is_wanted: impl FnOnce(&Self) -> bool) -> Option<&'static Self> {

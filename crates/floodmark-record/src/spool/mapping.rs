@@ -33,6 +33,12 @@ impl<const BYTES: usize> Mapping<BYTES> {
         mapping
     }
 
+    /// # Safety
+    /// `start` must be that of a mapping that was forgotten, and is no longer in use.
+    pub(super) unsafe fn from_forgotten(start: NonNull<u8>) -> Self {
+        Self(start)
+    }
+
     fn entry(&self) -> usize {
         self.0.as_ptr() as usize + BYTES / PAGE_BYTES
     }

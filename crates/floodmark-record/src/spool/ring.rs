@@ -9,7 +9,8 @@ use floodmark_format::{Definition, EventKind};
 
 use super::wait::{SlotWait, WaitOutcome};
 use super::{Control, Slot, SlotState, SlotWriter};
-use crate::process::{JoinedRecording, PROCESS};
+use crate::process::PROCESS;
+use crate::recording::JoinedRecording;
 use crate::sys::{self, Descriptor};
 
 const MAX_WAITING: usize = 16;

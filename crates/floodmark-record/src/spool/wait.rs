@@ -6,7 +6,8 @@ use std::time::Duration;
 use floodmark_format::wire::TickRate;
 
 use super::Slot;
-use crate::process::{JoinedRecording, PROCESS};
+use crate::process::PROCESS;
+use crate::recording::JoinedRecording;
 use crate::sys;
 
 /// How long to wait without a heartbeat, and so the longest sleep.
@@ -48,6 +49,10 @@ impl SlotWait {
     #[inline(never)]
     pub(super) fn sleep(&mut self, full_slot: Option<&Slot>) -> WaitOutcome {
         let control = self.recording.control;
+        if self.is_abandoned() {
+            control.close();
+            return WaitOutcome::TryAgain;
+        }
         let stalled_beat = u64::from(self.beat) + 1;
         if PROCESS.stalled_beat.load(Relaxed) == stalled_beat || self.has_timed_out() {
             PROCESS.stalled_beat.store(stalled_beat, Relaxed);
@@ -83,15 +88,12 @@ impl SlotWait {
         self.silent >= TIMEOUT
             && (!self.recording.control.is_bounded()
                 || self.silent >= BOUNDED_TIMEOUT
-                || !self.collector_lives())
+                || self.recording.collector_lives() == Some(false))
     }
 
-    /// The kernel drops the collector's lock on the file when it dies.
-    fn collector_lives(&self) -> bool {
-        let operation = (libc::LOCK_SH | libc::LOCK_NB) as usize;
-        self.recording.open().is_none_or(|file| {
-            // SAFETY: takes no pointer. Closing the descriptor undoes it.
-            unsafe { sys::syscall(libc::SYS_flock, [file.0 as usize, operation]) }.is_err()
-        })
+    /// A recording that was attached to a running program must not go on for as long as that does.
+    fn is_abandoned(&self) -> bool {
+        self.recording.control.ends_with_collector.load(Relaxed)
+            && !self.recording.collector_lives().unwrap_or(self.silent < TIMEOUT)
     }
 }

@@ -1,8 +1,8 @@
 //! Which memory a walk may read. Wrong unwind information must cut a stack, not crash.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::sys;
 
@@ -11,6 +11,8 @@ const PAGE: u64 = 4096;
 const MAX_GROWTH: u64 = 64 << 20;
 
 static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
+/// That thread's id. It need not be the one that joins a recording.
+static MAIN_THREAD_ID: AtomicU32 = AtomicU32::new(0);
 
 unsafe extern "C" {
     static __libc_stack_end: u64;
@@ -22,7 +24,14 @@ fn this_thread() -> u64 {
 }
 
 pub(super) fn prepare() {
-    MAIN_THREAD.store(this_thread(), Relaxed);
+    let _ = MAIN_THREAD_ID.compare_exchange(0, sys::pid(), Relaxed, Relaxed);
+    notice_main_thread();
+}
+
+fn notice_main_thread() {
+    if MAIN_THREAD.load(Relaxed) == 0 && sys::thread_id() == MAIN_THREAD_ID.load(Relaxed) {
+        MAIN_THREAD.store(this_thread(), Relaxed);
+    }
 }
 
 /// The part of the calling thread's own stack that is known to be readable.
@@ -34,6 +43,7 @@ pub(super) struct StackBounds {
 
 impl StackBounds {
     pub(super) fn of_this_thread() -> Self {
+        notice_main_thread();
         // glibc puts a thread's descriptor at the top of its stack. Asking `pthread_getattr_np`
         // instead would allocate.
         let top = match this_thread() {

@@ -13,13 +13,13 @@ mod slow_walk;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use floodmark_format::StackId;
 
-pub use module::LoadedModule;
 pub(crate) use module::loader_is_unloading;
+pub use module::{LoadedModule, loader_is_busy};
 
 use crate::Pages;
 use crate::spool::{Control, Ring};
@@ -67,8 +67,10 @@ impl Caller<'_> {
 }
 
 pub(crate) fn prepare() {
+    static IS_FIRST: AtomicBool = AtomicBool::new(true);
     bounds::prepare();
-    module::prepare();
+    // Libraries may have been unloaded between two recordings.
+    if IS_FIRST.swap(false, Relaxed) { module::prepare() } else { forget_modules() }
 }
 
 pub(crate) fn forget_modules() {

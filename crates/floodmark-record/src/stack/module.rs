@@ -52,10 +52,20 @@ pub(super) fn prepare() {
 }
 
 #[inline(always)]
+fn loader_activity() -> c_int {
+    // SAFETY: an aligned word that the loader keeps valid for the life of the process.
+    unsafe { (&raw const _r_debug.activity).read_volatile() }
+}
+
+#[inline(always)]
 pub(crate) fn loader_is_unloading() -> bool {
     const RT_DELETE: c_int = 2;
-    // SAFETY: an aligned word that the loader keeps valid for the life of the process.
-    unsafe { (&raw const _r_debug.activity).read_volatile() == RT_DELETE }
+    loader_activity() == RT_DELETE
+}
+
+/// Whether some thread is changing the list of modules.
+pub fn loader_is_busy() -> bool {
+    loader_activity() != 0
 }
 
 /// A module, valid while code of its is on the caller's stack or it cannot be unloaded.
@@ -116,6 +126,17 @@ impl LoadedModule {
         // SAFETY: `search` outlives the call and has the type that `visit` expects.
         unsafe { libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut search).cast()) };
         search.1
+    }
+
+    /// The last part of its path.
+    pub fn file_name(&self) -> &'static [u8] {
+        self.name.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    /// Whether it is this library, or another copy that is making another recording.
+    pub fn is_recorder(&self) -> bool {
+        self.file_name().starts_with(b"libfloodmark-")
+            || self.segment_at(&raw const FIND_OBJECT as u64).is_some()
     }
 
     /// The addresses that a program header covers.

@@ -155,7 +155,7 @@ impl StackTable {
         let pc = return_address - 1;
         let module = LoadedModule::containing(pc);
         // A hook's frame is left out, as when the function that it wraps calls `malloc`.
-        let is_hook = module.is_some_and(|it| it.segment_at(&raw const PROCESS as u64).is_some());
+        let is_hook = module.is_some_and(|it| it.is_recorder());
         let mut id = callers;
         if !is_hook {
             id = self.new_id();

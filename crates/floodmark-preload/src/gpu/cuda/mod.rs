@@ -71,12 +71,25 @@ static HOOKS: &[&Hook] = hooks! {
     traffic::launch_configured: c"cuLaunchKernelEx" c"cuLaunchKernelEx_ptsz";
 };
 
+static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+
+/// Hooks a driver that was in use before the recording began, and says what that misses.
+pub(crate) fn join_late() {
+    if !IS_HOOKED.load(Acquire) && LoadedModule::find(is_driver).is_some() {
+        notice_driver();
+        crate::loading::warn(
+            "the CUDA driver was loaded before recording began, so the `cuda` pool lacks the calls \
+             of libraries that already held its entry points, such as cudaMalloc's; PyTorch's \
+             tensors are still recorded, and `floodmark run` sees the rest",
+        );
+    }
+}
+
 /// Hooks the driver, if it has been loaded since the last call.
 ///
 /// The caller may hold the loader's lock, so threads do not wait for each other: each step can be
 /// done twice.
 pub(crate) fn notice_driver() {
-    static IS_HOOKED: AtomicBool = AtomicBool::new(false);
     if IS_HOOKED.load(Acquire) {
         return;
     }
@@ -101,8 +114,7 @@ pub(crate) fn notice_driver() {
 }
 
 fn is_driver(module: &LoadedModule) -> bool {
-    let file_name = module.name.to_bytes().rsplit(|&byte| byte == b'/').next();
-    file_name.is_some_and(|name| name.starts_with(b"libcuda.so"))
+    module.file_name().starts_with(b"libcuda.so")
 }
 
 unsafe fn find_function(call: &Call) -> i32 {

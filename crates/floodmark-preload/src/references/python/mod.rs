@@ -47,9 +47,7 @@ enum Occasion {
 }
 
 fn is_enabled(lane: &Lane) -> bool {
-    lane.control().searches_python.load(Relaxed)
-        && !crate::loading::joins_late()
-        && !crate::sandbox::HAS_FILTER.load(Relaxed)
+    lane.control().searches_python.load(Relaxed) && !crate::sandbox::HAS_FILTER.load(Relaxed)
 }
 
 fn is_in_python() -> bool {
@@ -65,6 +63,19 @@ pub(crate) fn poll(lane: &Lane, allocated_bytes: usize) {
         } else if !WATCHES_EXIT.load(Relaxed) {
             request_safe_point();
         }
+    }
+}
+
+/// Call it as a recording begins in a running process.
+pub(crate) fn begin() {
+    SCHEDULE.is_due(0);
+    HISTORY.lock().restart();
+}
+
+/// Makes a last search as such a recording ends. The thread must hold the GIL.
+pub(crate) fn end() {
+    if is_in_python() {
+        safe_point::enter(Occasion::Exit);
     }
 }
 

@@ -6,6 +6,8 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use floodmark_record::sys;
+
 use super::api::{API, Api};
 use super::object::{GC_HEADER_BYTES, SafePoint};
 use super::{Occasion, on_safe_point};
@@ -38,7 +40,7 @@ pub(super) fn request() -> Option<()> {
             IS_QUEUED.fetch_and(failed == 0, Relaxed);
             return Some(());
         }
-        (libc::gettid() != libc::getpid()).then(|| profile_once(api))?
+        (sys::thread_id() != sys::pid()).then(|| profile_once(api))?
     }
 }
 
@@ -70,7 +72,7 @@ unsafe fn profile_once(api: &Api) -> Option<()> {
     }
 }
 
-fn enter(occasion: Occasion) {
+pub(super) fn enter(occasion: Occasion) {
     let saved_errno = errno();
     // SAFETY: the interpreter makes each of these calls with the GIL, where it could collect.
     let at = API.get().and_then(|api| unsafe {

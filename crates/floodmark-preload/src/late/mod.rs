@@ -1,0 +1,248 @@
+//! Starts and stops recording in a process that is already running, any number of times.
+//!
+//! `floodmark attach` and Python's `record` load a copy of this library whose name ends in
+//! `-late.so`. Stopped, it keeps no hook in the C library's calls, and no mapping of the recording.
+
+mod imports;
+mod loader_lock;
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Once, OnceLock};
+use std::time::Duration;
+
+use floodmark_format::{Definition, Ending};
+use floodmark_record::{
+    Callbacks, ForkLock, Lane, LoadedModule, is_collected, is_own_process, loader_is_busy, release,
+    sys,
+};
+use foldhash::HashSet;
+
+use crate::loading::{Progress, on_module_load, warn};
+use crate::memory::Fallible;
+use crate::real::{errno, real, set_errno};
+use crate::{children, gpu, python, references, startup, torch, truncation};
+use loader_lock::with_loader_lock;
+
+pub(crate) const SUFFIX: &[u8] = b"-late.so";
+
+/// How long stopping waits for other threads to leave their hooks. The next start waits again.
+const STOP_TIMEOUT: Duration = Duration::from_millis(20);
+const START_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// The pid of the process in which a thread is starting or stopping, or 0.
+static CHANGING: AtomicU32 = AtomicU32::new(0);
+/// The pid of the process that started the recording, or 0 once it has stopped.
+static STARTER: AtomicU32 = AtomicU32::new(0);
+static HAS_UNLOADED: AtomicBool = AtomicBool::new(false);
+
+/// Modules, by the address of their headers and of their name.
+#[derive(Default)]
+struct Modules {
+    hooked: HashSet<[usize; 2]>,
+    adapted: HashSet<[usize; 2]>,
+    /// The warnings about them, which hold for later recordings too.
+    warnings: Vec<String>,
+}
+
+static MODULES: ForkLock<Option<Modules>> = ForkLock::new(None);
+
+fn with_modules<T>(work: impl FnOnce(&mut Modules) -> T) -> T {
+    MODULES.with(|modules| work(modules.get_or_insert_default()))
+}
+
+pub(crate) fn own_module() -> Option<LoadedModule> {
+    LoadedModule::containing(own_module as *const () as u64)
+}
+
+/// Whether this copy of the library is one that joins late, and so misses the earlier events.
+pub(crate) fn joins_late() -> bool {
+    static JOINS_LATE: OnceLock<bool> = OnceLock::new();
+    *JOINS_LATE.get_or_init(|| own_module().is_some_and(|it| it.file_name().ends_with(SUFFIX)))
+}
+
+/// Whether it joins late, and is not recording now.
+#[inline]
+pub(crate) fn is_stopped() -> bool {
+    floodmark_record::process_number() == 0 && joins_late()
+}
+
+/// Runs `work` unless another thread is starting or stopping. A forked child is not held up by one.
+fn exclusively<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let (pid, saved_errno) = (sys::pid(), errno());
+    (CHANGING.swap(pid, AcqRel) != pid).then_some(())?;
+    let result = work();
+    CHANGING.store(0, Release);
+    set_errno(saved_errno);
+    Some(result)
+}
+
+/// Joins the recording that a value of `FLOODMARK_RECORDING` names. Returns null, or why it cannot.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn floodmark_v1_start(setting: *const c_char) -> *const c_char {
+    // SAFETY: the caller passes a C string.
+    let setting = unsafe { CStr::from_ptr(setting) };
+    let mut result = Err(c"this copy of the recorder is the one for `floodmark run`");
+    if joins_late() {
+        let busy = Err(c"another recording is just starting or stopping; try again");
+        with_loader_lock(&mut || result = exclusively(|| start(setting)).unwrap_or(busy));
+    }
+    result.map_or_else(CStr::as_ptr, |()| std::ptr::null())
+}
+
+fn start(setting: &CStr) -> Result<(), &'static CStr> {
+    const IN_USE: &CStr =
+        c"the process is being recorded already, by `floodmark attach` or `floodmark.record()`";
+    let real = real().ok_or(c"the C library lacks a function that the recorder needs")?;
+    if is_collected() {
+        return Err(IN_USE);
+    }
+    stop(START_TIMEOUT);
+    static IS_PREPARED: Once = Once::new();
+    IS_PREPARED.call_once(|| startup::prepare_hooks(real));
+    python::notice_unloading();
+
+    // Until the recording is joined the hooks only pass calls on, so their order does not matter.
+    with_modules(|modules| modules.hooked.clear());
+    let callbacks = Callbacks { on_begin, on_end };
+    let result = match hook_new_modules() {
+        0 => Err(IN_USE),
+        _ if floodmark_record::join(setting, children::membership(), callbacks) => Ok(()),
+        _ => Err(c"the process cannot open the recording"),
+    };
+    if result.is_err() {
+        imports::unhook_all();
+        return result;
+    }
+    STARTER.store(sys::pid(), Relaxed);
+    children::follow(setting);
+    truncation::install_handler(real);
+    if let Some(mut lane) = Lane::enter() {
+        with_modules(|modules| {
+            let messages = modules.warnings.iter().map(String::as_bytes);
+            for message in messages {
+                lane.define(&Definition::Problem { message, lost_events: false });
+            }
+        });
+    }
+    adapt_new_modules(Progress::Running);
+    torch::follow_recording();
+    gpu::join_late();
+    references::python::begin();
+    result
+}
+
+fn on_begin(lane: &mut Lane) {
+    startup::define_pools(lane);
+    if let Some(bytes) = crate::gauges::anonymous_bytes(lane) {
+        let bytes = bytes.saturating_sub(floodmark_record::own_bytes() as u64);
+        lane.define(&Definition::BeforeRecording { bytes });
+    }
+    crate::gauges::record_memory(lane);
+}
+
+/// Ends the recording. A Python program must hold the GIL.
+#[unsafe(no_mangle)]
+extern "C" fn floodmark_v1_stop() {
+    if joins_late() {
+        references::python::end();
+        if let Some(mut lane) = Lane::enter() {
+            crate::gauges::record_memory(&mut lane);
+            let (pid, tick) = (sys::pid(), lane.exact_now());
+            lane.define(&Definition::Ended { pid, tick, ending: Ending::Stopped });
+        }
+        exclusively(|| stop(STOP_TIMEOUT));
+    }
+}
+
+/// The collector has finished or died. Nobody need enter the process for it to stop.
+fn on_end() {
+    if is_own_process() && !loader_is_busy() {
+        exclusively(|| stop(STOP_TIMEOUT));
+    }
+}
+
+fn stop(timeout: Duration) {
+    children::stop_following();
+    if release(timeout) {
+        real().inspect(|real| truncation::remove_handler(real));
+    }
+    // Listing the modules takes a lock that a fork may have left held, so a child keeps its hooks.
+    if STARTER.swap(0, Acquire) == sys::pid() {
+        imports::unhook_all();
+    }
+}
+
+/// Takes up the modules that have been loaded since the last call. `fresh` has not begun to run.
+pub(crate) fn on_load(fresh: Option<&LoadedModule>) {
+    if Lane::enter().is_none() {
+        return;
+    }
+    let mut take_up = || {
+        hook_new_modules();
+        match fresh {
+            Some(module) => adapt(module, Progress::Loading),
+            None => adapt_new_modules(Progress::Running),
+        }
+    };
+    if fresh.is_some() { take_up() } else { with_loader_lock(&mut take_up) }
+}
+
+/// Runs inside `free`.
+pub(crate) fn notice_unloading() {
+    HAS_UNLOADED.store(true, Relaxed);
+}
+
+fn key(module: &LoadedModule) -> [usize; 2] {
+    [module.headers.as_ptr() as usize, module.name.as_ptr() as usize]
+}
+
+/// The caller must hold the loader's lock for as long as it uses them.
+fn loaded_modules() -> Vec<LoadedModule> {
+    let mut all = Vec::new();
+    LoadedModule::find(|module| all.try_add(*module).is_none());
+    all
+}
+
+/// Returns how many of their references to the C library's functions lead to our hooks.
+fn hook_new_modules() -> usize {
+    let mut new = loaded_modules();
+    with_modules(|Modules { hooked, adapted, .. }| {
+        if HAS_UNLOADED.swap(false, Relaxed) {
+            hooked.clear();
+        }
+        if hooked.is_empty() {
+            let loaded = HashSet::of_what_fits(new.iter().map(key));
+            adapted.retain(|it| loaded.contains(it));
+        }
+        new.retain(|it| !hooked.contains(&key(it)) && hooked.try_add(key(it)).is_some());
+    });
+    new.iter().map(imports::hook).sum()
+}
+
+fn adapt_new_modules(progress: Progress) {
+    loaded_modules().iter().for_each(|module| adapt(module, progress));
+}
+
+fn adapt(module: &LoadedModule, progress: Progress) {
+    let is_new = with_modules(|Modules { adapted, .. }| {
+        !adapted.contains(&key(module)) && adapted.try_add(key(module)).is_some()
+    });
+    if is_new && module.file_name().starts_with(b"libvulkan.so") {
+        warn(
+            "Vulkan's memory is not recorded: its layer must be there from the start, as under \
+            `floodmark run`",
+        );
+    }
+    if is_new && !module.is_recorder() {
+        on_module_load(module, progress);
+    }
+}
+
+/// Keeps a warning for later recordings.
+pub(crate) fn remember_warning(message: &str) {
+    with_modules(|Modules { warnings, .. }| {
+        warnings.iter().all(|it| it != message).then(|| warnings.try_add(message.to_owned()))
+    });
+}
