@@ -1,114 +1,78 @@
-"""Talks to the recorder, whether `floodmark run` preloaded it or `record` loaded it."""
+"""Records a part of this process's life."""
 
 import contextlib
-import ctypes
-import importlib
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterator
 
-from floodmark._command import Error, executable
+from floodmark import _library
+from floodmark._collector import Collector
+from floodmark._command import Error
+from floodmark._loading import Recording
 
-_STEP = 12
-# Run under `floodmark run`, this says how to join the recording and then holds it open.
-_HOLDER = 'printf "%s\\0%s\\0" "$FLOODMARK_RECORDING" "${LD_PRELOAD%%:*}"; read -r _; :'
+UNSUPPORTED = "recording needs Linux on x86-64 with glibc"
 
-
-class _Text(ctypes.Structure):
-    _fields_ = [("start", ctypes.c_char_p), ("len", ctypes.c_size_t)]
-
-
-class _Event(ctypes.Structure):
-    _fields_ = [
-        ("kind", ctypes.c_uint32),
-        ("ids", ctypes.c_uint32 * 3),
-        ("figures", ctypes.c_uint64 * 3),
-    ]
-
-
-def _preloaded() -> ctypes.CDLL | None:
-    if sys.platform != "linux":
-        return None
-    process = ctypes.CDLL(None)
-    return process if hasattr(process, "floodmark_v1_scope") else None
-
-
-_recorder = _preloaded()
-
-
-def step() -> None:
-    """Marks the end of one repeat of the program's loop. Does nothing outside a recording."""
-    if _recorder is not None:
-        _recorder.floodmark_v1_event(ctypes.byref(_Event(_STEP)))
+# By pid, so that a forked child does not take its parent's recording for its own.
+_in_progress: dict[int, Recording] = {}
 
 
 @contextlib.contextmanager
-def scope(name: str) -> Iterator[None]:
-    """Puts `name` ahead of the scope of the tensors that this thread makes meanwhile."""
-    recorder, text = _recorder, name.encode(errors="replace")
-    if recorder is not None:
-        recorder.floodmark_v1_scope(ctypes.byref(_Text(text, len(text))))
+def record(
+    path: str | os.PathLike[str] | None = None, *, force: bool = False
+) -> Iterator[Recording]:
+    """Records what this process and its new children allocate meanwhile.
+
+    The result can be read once the block has ended, even by an exception. Without `path`, its file
+    is deleted with it. `force` overwrites `path`.
+    """
+    if not _library.is_supported():
+        raise Error(UNSUPPORTED)
+    pid = os.getpid()
+    result = _temporary() if path is None else Recording(os.path.abspath(path))
+    result._why_unreadable = "the recording is not finished; read it after the `with` block"
+    # Asked before the collector starts, which with `force` would empty the file.
+    if _in_progress.setdefault(pid, result) is not result:
+        raise Error("this process is in a `floodmark.record()` already, and they do not nest")
     try:
-        yield
+        collector = Collector(result.path, force=force)
+        collector.start_recorder()
+        try:
+            yield result
+        finally:
+            if os.getpid() == pid:
+                # A file of the user's may be replaced or removed before the result is read.
+                _finish(collector, result, read_now=path is not None)
+            else:
+                collector.disown()
+                result._why_unreadable = f"this recording belongs to the parent process, {pid}"
     finally:
-        if recorder is not None:
-            recorder.floodmark_v1_scope(None)
+        del _in_progress[pid]
+    # Only here, so that a failure to record never hides the block's own exception.
+    if os.getpid() == pid and result._why_unreadable is not None:
+        raise Error(result._why_unreadable)
 
 
-@contextlib.contextmanager
-def record(path: str | os.PathLike[str], *, force: bool = False) -> Iterator[None]:
-    """Records the tensors that this process allocates meanwhile. `force` overwrites `path`."""
-    global _recorder
-    if _recorder is not None:
-        raise Error("this process is being recorded already")
-    # A recorder that joins late meets only the libraries that are there already.
-    with contextlib.suppress(ImportError):
-        importlib.import_module("torch")
-    options = ["--quiet", f"--output={os.fspath(path)}", *["--force"] * force]
-    command = [executable(), "run", *options, "--", "/bin/sh", "-c", _HOLDER]
-    pipe = subprocess.PIPE
-    # In its own session, an interrupt that is meant for a notebook's cell does not reach it.
-    run = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+def _finish(collector: Collector, result: Recording, *, read_now: bool) -> None:
     try:
-        assert run.stdout is not None
-        joining = _read_fields(run.stdout.fileno(), 2)
-        if joining:
-            _recorder = _join(*joining)
-            yield
-    finally:
-        _recorder = None
-        # A newline, since a forked worker may keep the pipe open.
-        message = run.communicate(b"\n")[1].decode(errors="replace")
-    if not joining or run.returncode != 0:
-        raise Error(message.strip())
-    sys.stderr.write(message)
+        if warnings := collector.finish():
+            print(warnings, file=sys.stderr)
+        result._why_unreadable = None
+        if read_now:
+            _ = result.report
+    except Error as error:
+        result._why_unreadable = str(error)
 
 
-def _read_fields(pipe: int, count: int) -> list[str]:
-    """Returns nothing if the pipe closes first."""
-    data = b""
-    while data.count(0) < count:
-        if not (more := os.read(pipe, 4096)):
-            return []
-        data += more
-    return [os.fsdecode(field) for field in data.split(b"\0")[:count]]
+def _temporary() -> Recording:
+    folder = tempfile.mkdtemp(prefix="floodmark-record-")
+    result = Recording(os.path.join(folder, "recording.fmk"))
+    weakref.finalize(result, _remove, folder, os.getpid())
+    return result
 
 
-def _join(setting: str, library: str) -> ctypes.CDLL:
-    """A library joins one recording as it loads, so each recording gets a copy of its own."""
-    handle, copy = tempfile.mkstemp(".so", "joined-", os.path.dirname(library))
-    os.close(handle)
-    variables = {"FLOODMARK_RECORDING": setting, "FLOODMARK_JOINS_LATE": "1"}
-    try:
-        shutil.copyfile(library, copy)
-        os.environ.update(variables)
-        return ctypes.CDLL(copy)
-    except OSError as error:
-        raise Error(f"cannot load the recorder ({error}); use `floodmark run`") from error
-    finally:
-        os.unlink(copy)
-        for name in variables:
-            os.environ.pop(name, None)
+def _remove(folder: str, owner_pid: int) -> None:
+    if os.getpid() == owner_pid:
+        shutil.rmtree(folder, ignore_errors=True)
