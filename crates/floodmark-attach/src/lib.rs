@@ -1,55 +1,32 @@
-//! Makes a running process load a library and call one function. Only the interface exists yet.
+//! Makes a running process load a library and call one function, on Linux x86-64.
+//!
+//! One thread at a time is stopped with `ptrace` and unwound, until one is at a *safe point*: a
+//! place where it holds none of the locks that `dlopen` and `malloc` take. That thread is sent to
+//! a stub, which makes the call. The stub can restore the thread by itself, so the target runs on
+//! if this process is killed at any moment.
+//!
+//! This crate is a part of Floodmark's implementation and has no stable API of its own.
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
-#![allow(missing_docs)]
+#![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
-use std::ffi::CStr;
-use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+mod call;
+mod checks;
+mod error;
+mod folder;
+mod image;
+mod permission;
+mod process;
+mod safe_point;
+mod search;
+mod system_call;
+mod target;
+mod tracee;
+mod x86_64;
 
-#[derive(Debug, thiserror::Error)]
-#[error("attaching is not implemented yet")]
-pub struct Error;
+use x86_64 as arch;
 
-pub struct Target;
-pub struct TargetFolder;
-
-impl Target {
-    pub fn open(_pid: u32) -> Result<Self, Error> {
-        Err(Error)
-    }
-    pub fn has_ended(&self) -> bool {
-        true
-    }
-    pub fn root(&self) -> Option<PathBuf> {
-        None
-    }
-    pub fn is_like_us(&self) -> bool {
-        true
-    }
-    pub fn has_other_seccomp_filter(&self) -> bool {
-        false
-    }
-    pub fn folder(&self) -> Result<TargetFolder, Error> {
-        Err(Error)
-    }
-    pub fn call(
-        &self,
-        _library: &Path,
-        _function: &CStr,
-        _argument: &CStr,
-    ) -> Result<Duration, Error> {
-        Err(Error)
-    }
-}
-
-impl TargetFolder {
-    pub fn install(&self, _name: &str, _bytes: &[u8]) -> Result<PathBuf, Error> {
-        Err(Error)
-    }
-    pub fn create(&self, _name: &str) -> Result<(File, PathBuf), Error> {
-        Err(Error)
-    }
-    pub fn remove(&self, _name: &str) {}
-}
+pub use error::{Error, Obstacle};
+pub use folder::TargetFolder;
+pub use permission::Denial;
+pub use target::Target;
