@@ -38,10 +38,6 @@ impl Request<'_> {
     fn strings(&self) -> [&[u8]; 3] {
         [self.library.as_os_str().as_bytes(), self.function.to_bytes(), self.argument.to_bytes()]
     }
-
-    pub fn stack_bytes(&self) -> u64 {
-        CALL_STACK_BYTES + self.strings().iter().map(|it| it.len() as u64).sum::<u64>()
-    }
 }
 
 /// What the stub is given and what it leaves. Addresses are the target's.
@@ -69,12 +65,17 @@ pub struct Parameters {
 pub struct Call<'a> {
     process: &'a Process,
     image: &'a Image,
+    request: &'a Request<'a>,
     stub_address: u64,
     parameters: Parameters,
 }
 
 impl<'a> Call<'a> {
-    pub fn prepare(process: &'a Process, image: &'a Image) -> Result<Self, Error> {
+    pub fn prepare(
+        process: &'a Process,
+        image: &'a Image,
+        request: &'a Request,
+    ) -> Result<Self, Error> {
         let find = |name| image.libc_symbols(name).next().map(|symbol| symbol.address);
         let need = |name| find(name).ok_or(Error::NotGlibc(process.pid));
         let flags = (libc::RTLD_NOW | libc::RTLD_GLOBAL) as u64;
@@ -102,22 +103,20 @@ impl<'a> Call<'a> {
         let stub_address = hosts
             .find_map(|module| module.slack(stub::code().len() as u64))
             .ok_or(Error::NoRoomForStub(process.pid))?;
-        Ok(Self { process, image, stub_address, parameters })
+        Ok(Self { process, image, request, stub_address, parameters })
+    }
+
+    pub fn stack_bytes(&self) -> u64 {
+        CALL_STACK_BYTES + self.request.strings().iter().map(|it| it.len() as u64).sum::<u64>()
     }
 
     /// Makes the call on a thread that is stopped at a safe point, and lets the thread go.
-    pub fn run(
-        &self,
-        tid: u32,
-        mut tracee: Tracee,
-        own: &Registers,
-        request: &Request,
-    ) -> Result<(), Error> {
+    pub fn run(&self, tid: u32, mut tracee: Tracee, own: &Registers) -> Result<(), Error> {
         let failed = self.process.failed_to("run a call in");
-        let (frame_address, own_mask) = self.start(&tracee, own, request).map_err(&failed)?;
+        let (frame_address, own_mask) = self.start(&tracee, own).map_err(&failed)?;
         self.await_stub(tid, &mut tracee)?;
         tracee.discard_signal();
-        let outcome = self.outcome(frame_address, request);
+        let outcome = self.outcome(frame_address);
         // In this order, since the stub would restore the mask but the program would not.
         tracee.set_signal_mask(own_mask).map_err(&failed)?;
         tracee.set_registers(own).map_err(&failed)?;
@@ -125,7 +124,7 @@ impl<'a> Call<'a> {
     }
 
     /// Returns the address of the stub's frame, and the thread's own signal mask.
-    fn start(&self, tracee: &Tracee, own: &Registers, request: &Request) -> io::Result<(u64, u64)> {
+    fn start(&self, tracee: &Tracee, own: &Registers) -> io::Result<(u64, u64)> {
         let (memory, code) = (&self.image.memory, stub::code());
         if memory.bytes(self.stub_address, code.len()).as_deref() != Some(code) {
             tracee.write_code(self.stub_address, code)?;
@@ -133,7 +132,7 @@ impl<'a> Call<'a> {
         let mut parameters = self.parameters;
         parameters.own_signal_mask = tracee.signal_mask()?;
         let mut address = own.stack_pointer() - arch::RED_ZONE_BYTES;
-        for (string, pointer) in request.strings().into_iter().zip(&mut parameters.strings) {
+        for (string, pointer) in self.request.strings().into_iter().zip(&mut parameters.strings) {
             address -= string.len() as u64 + 1;
             memory.write(address, &[string, b"\0"].concat())?;
             *pointer = address;
@@ -165,14 +164,16 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn outcome(&self, frame_address: u64, request: &Request) -> Result<(), Error> {
+    fn outcome(&self, frame_address: u64) -> Result<(), Error> {
         let (pid, memory) = (self.process.pid, &self.image.memory);
         let frame: stub::Frame = memory.read(frame_address).ok_or(Error::Ended(pid))?;
         let Parameters { steps_done, message, .. } = frame.parameters;
         let text = |otherwise: String| memory.string(message).unwrap_or(otherwise);
         match steps_done {
-            0 => Err(Error::Load { pid, message: text(request.library.display().to_string()) }),
-            1 => Err(Error::Symbol { pid, message: text(format!("{:?}", request.function)) }),
+            0 => {
+                Err(Error::Load { pid, message: text(self.request.library.display().to_string()) })
+            }
+            1 => Err(Error::Symbol { pid, message: text(format!("{:?}", self.request.function)) }),
             _ if message == 0 => Ok(()),
             _ => Err(Error::Function(text("the library failed, and gave no reason".into()))),
         }

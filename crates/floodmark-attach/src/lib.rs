@@ -10,6 +10,7 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
+mod attempt;
 mod call;
 mod checks;
 mod error;

@@ -49,6 +49,10 @@ impl BlockedCall {
         Some(Self { number, words: words.collect::<Option<Vec<_>>>()?.try_into().ok()? })
     }
 
+    pub fn stack_pointer(&self) -> u64 {
+        self.words[6]
+    }
+
     /// Whether a stop would make it return with only a part of its bytes moved.
     pub fn would_be_cut_short(&self) -> bool {
         let waits_for_all = |flags: u64| flags & libc::MSG_WAITALL as u64 != 0;

@@ -24,6 +24,7 @@ pub struct Image {
     /// Where the main thread's stack ends, and the end of the mapping that it grows towards.
     pub main_stack_bounds: Option<Range<u64>>,
     modules: Vec<Module>,
+    code_mappings: Vec<Range<u64>>,
     entry_point: u64,
 }
 
@@ -47,6 +48,11 @@ impl<'a> Mapping<'a> {
             name: fields.nth(2).unwrap_or_default().trim_start(),
         })
     }
+}
+
+fn code_mappings(maps: &str) -> impl Iterator<Item = Range<u64>> {
+    let mappings = maps.lines().filter_map(Mapping::parse);
+    mappings.filter(|it| it.is_executable && it.name.starts_with('/')).map(|it| it.range)
 }
 
 impl Image {
@@ -74,8 +80,16 @@ impl Image {
             memory,
             main_stack_bounds: main_stack_bounds.map(|it| it[0].range.end..it[1].range.end),
             modules,
+            code_mappings: code_mappings(&maps).collect(),
             entry_point: process.auxiliary_value(libc::AT_ENTRY).unwrap_or(0),
         })
+    }
+
+    /// Whether the process has since loaded or unloaded a module, or run another program.
+    pub fn is_stale(&self, process: &Process) -> bool {
+        let maps = read_text(process.file("maps")).unwrap_or_default();
+        !code_mappings(&maps).eq(self.code_mappings.iter().cloned())
+            || self.memory.bytes(self.entry_point, 1).is_none()
     }
 
     pub fn modules(&self) -> impl Iterator<Item = &Module> {

@@ -1,0 +1,108 @@
+//! Stops one thread, and has it make the call if it is at a safe point.
+
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use crate::call::Call;
+use crate::image::Memory;
+use crate::process::Process;
+use crate::safe_point::Judge;
+use crate::tracee::{self, Stop, Tracee};
+use crate::{Error, Obstacle, checks, permission};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest timeout of `epoll_wait` that is waited out, rather than restarted midway.
+const MAX_AWAITED_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The pause, or why this thread could not make the call.
+pub type Attempt = Result<Duration, Refusal>;
+
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    pub obstacle: Obstacle,
+    /// Where the thread was, if it was stopped and judged.
+    pub stack_pointer: Option<u64>,
+}
+
+impl From<Obstacle> for Refusal {
+    fn from(obstacle: Obstacle) -> Self {
+        Self { obstacle, stack_pointer: None }
+    }
+}
+
+/// Traces from a new thread, since only the end of that releases a tracee that never stopped.
+pub fn attempt(
+    process: &Process,
+    tid: u32,
+    judge: &mut Judge,
+    call: &Call,
+) -> Result<Attempt, Error> {
+    thread::scope(|scope| {
+        let tracer = thread::Builder::new()
+            .spawn_scoped(scope, || stop_and_call(process, tid, judge, call))
+            .map_err(process.failed_to("start a thread to trace"))?;
+        tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// Waits until the thread has begun its next wait, so that restarting it loses little time.
+pub fn await_fresh_wait(process: &Process, tid: u32, timeout: Duration) {
+    let waits = || {
+        let status = process.thread_status(tid);
+        status.map(|status| status.number::<u64>("voluntary_ctxt_switches"))
+    };
+    let (before, started) = (waits(), Instant::now());
+    while timeout <= MAX_AWAITED_TIMEOUT && started.elapsed() < timeout && waits() == before {
+        sleep(Duration::from_millis(1));
+    }
+}
+
+fn stop_and_call(
+    process: &Process,
+    tid: u32,
+    judge: &mut Judge,
+    call: &Call,
+) -> Result<Attempt, Error> {
+    let started = Instant::now();
+    let mut tracee = match Tracee::interrupt(tid) {
+        Ok(tracee) => tracee,
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {
+            return Ok(Err(Obstacle::Ended.into()));
+        }
+        Err(_) => return explain_failed_seize(process, tid).map(|it| Err(it.into())),
+    };
+    let Some(stop) = tracee.wait(STOP_TIMEOUT) else {
+        return Ok(Err(Obstacle::Unstoppable.into()));
+    };
+    let Ok(mut registers) = tracee.registers() else { return Ok(Err(Obstacle::Ended.into())) };
+    // At once, since the program would see the failure if we were killed before this.
+    if stop != Stop::Group && registers.restart_failed_call() {
+        let _ = tracee.set_registers(&registers);
+    }
+    match stop {
+        Stop::Interrupt => {}
+        Stop::Signal(_) => return Ok(Err(Obstacle::Signal.into())),
+        Stop::Group => return Err(Error::Stopped(process.pid)),
+        Stop::Ended => return Ok(Err(Obstacle::Ended.into())),
+    }
+    if let Err(obstacle) = judge.check(&tracee, &registers, call.stack_bytes()) {
+        return Ok(Err(Refusal { obstacle, stack_pointer: Some(registers.stack_pointer()) }));
+    }
+    // The id may have passed to a thread of another process before we seized it.
+    match process.thread_status(tid) {
+        Some(status) if !process.has_ended() => checks::check_thread(process.pid, &status)?,
+        _ => return Ok(Err(Obstacle::Ended.into())),
+    }
+    call.run(tid, tracee, &registers)?;
+    Ok(Ok(started.elapsed()))
+}
+
+fn explain_failed_seize(process: &Process, tid: u32) -> Result<Obstacle, Error> {
+    match process.thread_status(tid) {
+        None => Ok(Obstacle::Ended),
+        Some(status) if status.is_dead() => Ok(Obstacle::Ended),
+        // The other tracer may have gone already, so the permission is tested by itself.
+        Some(_) if tracee::is_allowed() => Memory::open(process).map(|_| Obstacle::Traced),
+        Some(_) => Err(permission::denied(process)),
+    }
+}
