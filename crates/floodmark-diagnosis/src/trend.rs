@@ -208,17 +208,18 @@ fn rate_between(first: Rise, last: Rise) -> f64 {
         / (last.to.step - first.to.step) as f64
 }
 
-/// Where most rises are the same, the rate from the first of those to the last. A temporary that was
-/// caught in between is freed again, and so cancels out.
+/// Where most steps gain the same, that gain. If the others add much to it, the mean from the first
+/// usual step to the last, within which a temporary that was caught is also freed.
 fn usual_rate(rises: &[Rise]) -> Option<f64> {
     let rates: Vec<_> = rises.windows(2).map(|two| rate_between(two[0], two[1])).collect();
     let mut sorted = rates.clone();
     sorted.sort_by(f64::total_cmp);
-    let is_usual = |rate: &f64| *rate == sorted[sorted.len() / 2];
+    let median = sorted[sorted.len() / 2];
+    let is_usual = |&rate: &f64| rate == median && rate > 0.0;
     let (first, last) = (rates.iter().position(is_usual)?, rates.iter().rposition(is_usual)?);
+    let mean = rate_between(rises[first], rises[last + 1]);
     (rates.iter().filter(|it| is_usual(it)).count() > rates.len() / 2)
-        .then(|| rate_between(rises[first], rises[last + 1]))
-        .filter(|&rate| rate > 0.0)
+        .then_some(if (median / mean - 1.0).abs() < 0.05 { median } else { mean })
 }
 
 /// The samples that no later one falls below, in order.

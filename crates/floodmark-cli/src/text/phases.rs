@@ -28,7 +28,7 @@ pub(super) fn table(page: &mut Page, view: &ProcessView<'_>, device: usize) {
             }
             kind => kind.name().to_owned(),
         };
-        let from = Nanos(phase.start_ns.unwrap_or(view.process.start_ns));
+        let from = Nanos(phase.start_ns.unwrap_or(0).saturating_sub(view.process.start_ns));
         vec![or_unknown(has_times.then_some(from)), or_unknown(peak(phase).map(Bytes)), name]
     };
     let title = format!("peak on {}", state.devices[device].name);

@@ -4,6 +4,7 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod allocators;
+mod attaching;
 mod bundled;
 mod comparing;
 mod counting;

@@ -66,6 +66,10 @@ impl FailureFacts {
         let figures = &self.figures;
         match if self.request.is_some() { figures.verdict() } else { figures.verdict_on_kill() } {
             Verdict::Leak => Verdict::Leak,
+            // Earlier blocks could only add to these.
+            Verdict::TooBig if self.request.is_some() && figures.capacity_bytes.is_some() => {
+                Verdict::TooBig
+            }
             _ if self.began_late => Verdict::Unknown,
             verdict => verdict,
         }
