@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import weakref
 
 from floodmark import _command, _library
 from floodmark._command import Error
@@ -15,6 +16,9 @@ class Collector:
         options = ["--cooperate", "--quiet", f"--output={path}", *["--force"] * force]
         # In its own session, an interrupt that is meant for a notebook's cell does not reach it.
         self._command = _command.start("attach", str(os.getpid()), *options, own_session=True)
+        # If an interrupt keeps `finish` from being called, the end of its input ends the command.
+        assert self._command.stdin is not None
+        weakref.finalize(self, self._command.stdin.close).atexit = False
 
     def start_recorder(self) -> None:
         """A failure leaves no process and no new file."""

@@ -20,6 +20,12 @@ from floodmark._recorder import UNSUPPORTED, record
 _BUDGETS = ("max_peak", "max_growth")
 _FILTERS = ("pool", "device")
 _BROKEN = 1
+# `check` doubts a run that is too short to show growth, but a test is recorded whole: with no loop,
+# it has none. `check` gives this reason only when it has no other.
+_NO_LOOP = re.compile(
+    "no verdict: the growth of .* cannot be told, because "
+    "(no loop was seen to repeat three times|fewer than three steps were marked)"
+)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -62,7 +68,7 @@ def _run_within_budget(item: pytest.Item, run: Callable[[], None], marker: pytes
             raise
         failure = f"The memory budget could not be judged: {error}"
     else:
-        if verdict.returncode == 0:
+        if verdict.returncode == 0 or _NO_LOOP.search(verdict.stderr):
             return
         outcome = "was broken" if verdict.returncode == _BROKEN else "could not be judged"
         parts = [verdict.stdout.rstrip(), verdict.stderr, _keep(item, result)]
