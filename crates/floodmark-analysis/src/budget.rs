@@ -63,12 +63,22 @@ pub fn is_host_memory(target: &Target<'_>) -> bool {
 
 /// The finding that much of a process's host memory was not seen, if a target would count that.
 pub fn unseen_doubt(target: &Target<'_>) -> Option<String> {
-    let unseen = target.answers.findings.iter().find(|it| it.kind == Kind::UnseenAllocator.name());
+    // In a recording that began late, the heap cannot say whether it holds the rest.
+    let is_late = before_recording_bytes(target).is_some();
+    let unseen = target.answers.findings.iter().find(|it| {
+        it.kind == Kind::UnseenAllocator.name()
+            || (is_late && it.kind == Kind::UnexplainedRss.name())
+    });
     unseen.filter(|_| is_host_memory(target)).map(|it| it.summary.trim_end_matches('.').to_owned())
+}
+
+fn before_recording_bytes(target: &Target<'_>) -> Option<u64> {
+    target.catalog.processes[target.answers.state.process.index()].before_recording_bytes
 }
 
 /// Why a peak that was seen to be within a limit may not be.
 pub fn peak_doubt(target: &Target<'_>, limit: u64) -> Option<String> {
+    let limit = limit.saturating_add(before_recording_bytes(target).unwrap_or(0));
     unseen_doubt(target).filter(|_| target.answers.peak_rss_bytes() > Some(limit))
 }
 
