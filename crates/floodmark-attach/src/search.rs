@@ -16,8 +16,9 @@ use crate::{Error, Obstacle};
 const BLOCKED_TIMEOUT: Duration = Duration::from_secs(3);
 /// A running thread is sampled for longer, since it may be outside `malloc` one time in thousands.
 const MAX_TIMEOUT: Duration = Duration::from_secs(15);
-/// For this long only the main thread is tried.
-const MAIN_THREAD_HEAD_START: Duration = Duration::from_millis(50);
+/// For this long only the main thread is tried. Another may never have called `malloc`, which
+/// would then reserve a 64 MiB arena for it.
+const MAIN_THREAD_HEAD_START: Duration = Duration::from_millis(500);
 /// How often the process's state and its list of modules are checked again.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// Lets a refused thread get somewhere else.

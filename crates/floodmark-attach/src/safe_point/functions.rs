@@ -44,13 +44,15 @@ pub struct Functions {
 
 impl Functions {
     pub fn find(image: &Image) -> Self {
-        let in_libc = |names| {
+        let in_libc = |names| -> HashSet<u64> {
             let of = |module| reachable(image, module, names, &[Reference::Jump]);
             image.libc().flat_map(of).collect()
         };
         let in_program = |it| reachable(image, it, ALLOCATOR, &[Reference::Jump, Reference::Call]);
+        // Some version of a harmless function might end in a jump to `free`.
+        let locking = in_libc(ALLOCATOR);
         Self {
-            harmless: in_libc(HARMLESS),
+            harmless: &in_libc(HARMLESS) - &locking,
             harmless_while_blocked: in_libc(HARMLESS_WHILE_BLOCKED),
             start_main: in_libc("__libc_start_main"),
             allocator: image.program().map(in_program).unwrap_or_default(),
