@@ -63,6 +63,7 @@ def outcomes(tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
         ("leak", "failure", f"serve (outcomes.py:{line_of(OUTCOMES, 'kept.append')})"),
         ("no_loop", "passed", ""),
         ("one_step", "passed", ""),
+        ("unseen", "failure", "could not be judged"),
         ("empty", "passed", ""),
         ("fixture", "passed", ""),
         ("own_failure", "failure", "assert 5242880 == 7"),
