@@ -25,8 +25,9 @@ from typing import Any
 PROGRAMS = Path(__file__).resolve().parents[1] / "programs/attach"
 SERVER = PROGRAMS / "fastapi_server.py"
 MAX_PAUSE_MS = 200
-# A heap under load drifts by this much without Floodmark.
-MAX_GROWTH = {"RssAnon KiB": 1024, "VmSize KiB": 2048, "mappings": 4, "files": 0, "threads": 0}
+MAX_GROWTH = {"RssAnon KiB": 1024, "VmSize KiB": 1024, "mappings": 4, "files": 0, "threads": 0}
+# The PyTorch loop's heap drifts by over 2 MiB without Floodmark.
+MAX_TORCH_GROWTH = {**MAX_GROWTH, "RssAnon KiB": 4096, "VmSize KiB": 4096}
 WARM_UP_CYCLES = 10
 TIMEOUT = 120
 
@@ -139,7 +140,12 @@ def report() -> Any:
     return json.loads(subprocess.check_output([ARGS.floodmark, "report", "--json", RECORDING]))
 
 
-def cycle(*command: str | Path, is_server: bool = False, allocates: bool = True) -> None:
+def cycle(
+    *command: str | Path,
+    is_server: bool = False,
+    allocates: bool = True,
+    max_growth: dict[str, int] = MAX_GROWTH,
+) -> None:
     with running(*command, is_server=is_server) as target:
         target.take_longest_pause_ms()
         target.await_progress(lines=30)
@@ -160,7 +166,7 @@ def cycle(*command: str | Path, is_server: bool = False, allocates: bool = True)
         longest = target.take_longest_pause_ms()
     print(f"  longest pause {longest:.0f} ms, and {undisturbed:.0f} ms before; growth {growth}")
     assert any(pool["allocations"] for pool in report()["pools"]) == allocates, "wrong recording"
-    assert all(growth[name] <= MAX_GROWTH[name] for name in growth), "it grew"
+    assert all(growth[name] <= max_growth[name] for name in growth), "it grew"
     assert longest <= MAX_PAUSE_MS, "it paused for too long"
 
 
@@ -195,7 +201,7 @@ CHECKS: dict[str, Callable[[], None]] = {
     "idle": lambda: cycle(compiled("sleeper"), allocates=False),
     "tokio": lambda: cycle(ARGS.tokio_server, is_server=True),
     "fastapi": lambda: cycle(ARGS.python, SERVER, "none", is_server=True),
-    "torch": lambda: cycle(ARGS.python, PROGRAMS / "torch_loop.py"),
+    "torch": lambda: cycle(ARGS.python, PROGRAMS / "torch_loop.py", max_growth=MAX_TORCH_GROWTH),
     "leak": leak,
     "healthy": healthy,
 }
