@@ -98,7 +98,9 @@ impl Input {
         let processes = self.trace.catalog().process_ids();
         let bar =
             output::progress("Replaying", processes.map(|id| self.trace.event_count(id)).sum());
-        Profile::with_progress(&*self.trace, &|events| bar.inc(events))
+        let mut profile = Profile::with_progress(&*self.trace, &|events| bar.inc(events));
+        floodmark_whatif::recommend_changes(&*self.trace, &mut profile);
+        profile
     }
 }
 

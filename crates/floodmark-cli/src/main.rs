@@ -11,6 +11,7 @@ mod diff;
 mod doctor;
 mod draft;
 mod export;
+mod fit;
 mod http;
 mod input;
 #[cfg(can_record)]
@@ -64,6 +65,8 @@ enum Command {
     /// Test recording on this machine, each GPU found included
     #[cfg(can_record)]
     Doctor(doctor::Args),
+    /// Predict the peak at a larger size, the largest batch that fits, or what a change would save
+    Fit(fit::Args),
     /// Replay PyTorch's allocator under other settings, and find what would fit
     Whatif(Box<whatif::Args>),
     /// Print a script that completes these commands in a shell
@@ -89,6 +92,7 @@ fn main() -> ExitCode {
         Command::Export(args) => export::main(&args),
         #[cfg(can_record)]
         Command::Doctor(args) => doctor::main(args),
+        Command::Fit(args) => fit::main(&args),
         Command::Whatif(args) => whatif::main(*args),
         Command::Completions { shell } => completions(shell),
     };

@@ -102,7 +102,8 @@ pub(crate) fn fence_all_threads() -> bool {
     commands.iter().all(|&it| unsafe { syscall(libc::SYS_membarrier, [it as usize]) }.is_ok())
 }
 
-pub(crate) fn sleep(time: Duration) {
+/// Unlike `nanosleep`, it keeps the deadline of a sleep that `floodmark attach` has interrupted.
+pub fn sleep(time: Duration) {
     wait(&AtomicU32::new(0), 0, time);
 }
 

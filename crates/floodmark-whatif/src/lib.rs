@@ -2,22 +2,26 @@
 //!
 //! A pool's events become a script. The model first replays it at the recorded settings, which
 //! measures its fidelity, and then at others. Headroom sets the results beside what any
-//! allocator could do.
+//! allocator could do. [`fit`] replays a script with other sizes, and `changes` with other lifetimes.
 //!
 //! This crate is a part of Floodmark's implementation and has no stable API of its own.
 
 #![forbid(unsafe_code)]
 
 mod cache;
+mod changes;
 mod conf;
 mod fidelity;
+pub mod fit;
 mod headroom;
 mod report;
 mod script;
 mod search;
 mod simulate;
 mod study;
+mod tensors;
 
+pub use changes::recommend_changes;
 pub use conf::{Conf, ConfError};
 pub use fidelity::Fidelity;
 pub use report::{Card, EarlyBlocks, PoolStudy, Scenario, Study};

@@ -1,18 +1,26 @@
 //! The text output of `whatif`.
 
-use floodmark_analysis::{Bytes, Count};
+use floodmark_analysis::{Bytes, Count, counted};
 use floodmark_whatif::{PoolStudy, Scenario, Study};
 
 use crate::text::{ACCENT, BOLD, CAUTION, DIM, PLAIN, Page, shortened};
 
 const SCENARIOS_SHOWN: usize = 6;
+const TRIVIAL_SHARE: u64 = 10;
 const EARLY_GROUPS_SHOWN: usize = 5;
 
 pub fn study(page: &mut Page, study: &Study, searched: bool) {
     for warning in &study.warnings {
         page.sentence(CAUTION, "warning: ", warning);
     }
-    let mut pools: Vec<_> = study.pools.iter().collect();
+    // A loader's workers hold a few batches.
+    let is_trivial = |pool: &&PoolStudy| {
+        let alike = study.pools.iter().filter(|it| it.device == pool.device);
+        pool.failed_request_bytes.is_none()
+            && alike.map(|it| it.floor_bytes).max()
+                > Some(pool.floor_bytes.saturating_mul(TRIVIAL_SHARE))
+    };
+    let (trivial, mut pools): (Vec<_>, Vec<_>) = study.pools.iter().partition(is_trivial);
     pools.sort_by_key(|pool| pool.failed_request_bytes.is_none());
     let names_process = pools.iter().any(|pool| pool.process != pools[0].process);
     for pool in pools {
@@ -31,6 +39,13 @@ pub fn study(page: &mut Page, study: &Study, searched: bool) {
         }
         pool.notes.iter().for_each(|note| page.sentence(DIM, "  note: ", note));
     }
+    if let count @ 1.. = trivial.len() as u64 {
+        let pools = counted(count, "much smaller pool");
+        page.section()
+            .line(DIM, format_args!("Left out: {pools}, as of workers; --json has them."));
+    }
+    page.section()
+        .line(DIM, "For checkpointing, precision, optimizers and batch sizes: floodmark fit");
 }
 
 fn name(conf: &str) -> &str {

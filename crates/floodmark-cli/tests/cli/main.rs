@@ -11,6 +11,7 @@ mod counting;
 mod cuda;
 mod diagnosis;
 mod exporting;
+mod fitting;
 mod flight;
 mod habits;
 mod header;

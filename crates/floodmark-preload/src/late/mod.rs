@@ -86,7 +86,11 @@ unsafe extern "C" fn floodmark_v1_start(setting: *const c_char) -> *const c_char
     let mut result = Err(c"this copy of the recorder is the one for `floodmark run`");
     if joins_late() {
         let busy = Err(c"another recording is just starting or stopping; try again");
-        with_loader_lock(&mut || result = exclusively(|| start(setting)).unwrap_or(busy));
+        // A busy thread may be just ending the last recording.
+        let mut tries = (0..START_TIMEOUT.as_millis()).map(|_| {
+            exclusively(|| start(setting)).ok_or_else(|| sys::sleep(Duration::from_millis(1)))
+        });
+        with_loader_lock(&mut || result = tries.find_map(Result::ok).unwrap_or(busy));
     }
     result.map_or_else(CStr::as_ptr, |()| std::ptr::null())
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use floodmark_analysis::attribution::Attributor;
 use floodmark_analysis::json::Origin;
-use floodmark_format::Catalog;
+use floodmark_format::{Catalog, StackId, TagId};
 
 use crate::MIB;
 use crate::cache::GRANULE_BYTES;
@@ -75,14 +75,15 @@ impl<'a> Headroom<'a> {
     }
 
     /// The blocks live at the peak that were allocated long before it, by line, largest first.
-    pub fn early_blocks(&self, catalog: &Catalog) -> Vec<EarlyBlocks> {
+    /// A leak is to be mended and not moved, so those sites are left out.
+    pub fn early_blocks(&self, catalog: &Catalog, leaks: &[(StackId, TagId)]) -> Vec<EarlyBlocks> {
         let Some(&(peak, _)) = self.lifetimes.get(self.peak_block) else { return Vec::new() };
         let early = (self.peak_block + 1).saturating_sub(LONG_BEFORE_ALLOCATIONS);
         let attributor = Attributor::new(catalog);
         let mut groups = BTreeMap::new();
         for (id, block) in self.script.blocks[..early].iter().enumerate() {
             let (_, freed) = self.lifetimes[id];
-            if freed > peak {
+            if freed > peak && !leaks.contains(&(block.stack, block.tag)) {
                 let (place, freed_later) =
                     (attributor.describe(block.stack, block.tag), freed <= self.last_instant);
                 let group = groups.entry((place.clone(), freed_later)).or_insert_with(|| {

@@ -60,6 +60,8 @@ pub(crate) struct Script {
     pub old_blocks: usize,
     pub old_segments: Vec<OldSegment>,
     pub ops: Vec<Op>,
+    /// For each step that the program marked, how many operations came before its end.
+    pub steps: Vec<usize>,
     /// Addresses and sizes.
     pub releases: Vec<(u64, u64)>,
     /// Whether each stream's blocks are in a private pool.
@@ -73,6 +75,37 @@ pub(crate) struct Script {
 impl Script {
     pub fn block(&self, id: BlockId) -> &Block {
         &self.blocks[id as usize]
+    }
+
+    /// A copy, for other blocks to be put in.
+    pub fn without_blocks(&self) -> Self {
+        let Self { old_blocks, descending, .. } = *self;
+        let (ops, private, may_retry) =
+            (self.ops.clone(), self.private.clone(), self.may_retry.clone());
+        Self { old_blocks, ops, private, may_retry, descending, ..Self::default() }
+    }
+
+    /// Drops all that follows so many steps, unless that is none.
+    pub fn keep_steps(&mut self, count: usize) {
+        count
+            .checked_sub(1)
+            .map(|last| self.steps[last])
+            .into_iter()
+            .for_each(|it| self.keep_ops(it));
+        self.steps.truncate(count);
+    }
+
+    /// Drops all that follows the failed request, and returns whether there is one.
+    pub fn end_at_failure(&mut self) -> bool {
+        let failure = self.ops.iter().position(|op| matches!(op, Op::Fail(_)));
+        failure.inspect(|at| self.keep_ops(at + 1)).is_some()
+    }
+
+    fn keep_ops(&mut self, count: usize) {
+        let made = |op: Op| if let Op::Allocate(id) | Op::Fail(id) = op { Some(id) } else { None };
+        let first_dropped = self.ops.drain(count..).find_map(made);
+        self.blocks.truncate(first_dropped.map_or(usize::MAX, |id| id as usize));
+        self.steps.retain(|&end| end <= count);
     }
 
     /// The failed request that ended the program.

@@ -29,6 +29,10 @@ pub enum ScriptError {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ReadOptions {
     pub pool: PoolId,
+    /// Another pool on the same device, of weights that lie in a mapped file.
+    pub mapped_pool: Option<PoolId>,
+    /// Whether the segments are to stand for the blocks.
+    pub counts_segments: bool,
     /// Smaller blocks are left out.
     pub smallest_bytes: u64,
     /// The number of the event that is the fatal failure.
@@ -77,15 +81,29 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn take(&mut self, event: &EventKind) -> Result<(), ScriptError> {
         self.events += 1;
-        let own = self.options.pool;
+        let ReadOptions { pool: own, mapped_pool, counts_segments, .. } = self.options;
+        let counts = |pool| pool == own || Some(pool) == mapped_pool;
         match *event {
-            EventKind::Alloc(new) if new.pool == own => self.allocate(&new, false)?,
+            EventKind::Step => self.script.steps.push(self.script.ops.len()),
+            EventKind::Reserve(new) if counts_segments && counts(new.pool) => {
+                self.allocate(&new, false)?
+            }
+            EventKind::Release { pool, address, .. } if counts_segments && counts(pool) => {
+                self.free(address)
+            }
+            // A segment is named after its first block.
+            EventKind::Alloc(new) if counts_segments && counts(new.pool) => {
+                let unnamed = self.script.blocks.last_mut().filter(|it| it.tag == TagId::NONE);
+                unnamed.into_iter().for_each(|segment| segment.tag = new.tag);
+            }
+            EventKind::Free { .. } if counts_segments => {}
+            EventKind::Alloc(new) if counts(new.pool) => self.allocate(&new, false)?,
             EventKind::Existing(old) if old.pool == own => self.allocate(&old, true)?,
             EventKind::FreeRequested { pool, address } if pool == own => {
                 self.end_releases(None);
                 self.script.ops.extend(self.live.get(&address).map(|&id| Op::LetGo(id)));
             }
-            EventKind::Free { pool, address } if pool == own => self.free(address),
+            EventKind::Free { pool, address } if counts(pool) => self.free(address),
             EventKind::Reserve(new) if new.pool == own => {
                 self.end_releases(Some(new.size));
                 self.reserve(&new)?;

@@ -6,7 +6,7 @@ mod target;
 use floodmark_analysis::Profile;
 use floodmark_format::Trace;
 
-use self::target::TargetPool;
+pub(crate) use self::target::TargetPool;
 use crate::cache::TieBreak;
 use crate::conf::{Conf, is_from_newer_release};
 use crate::fidelity;
@@ -105,7 +105,7 @@ fn study(target: &TargetPool<'_>, script: &Script, question: &Question) -> PoolS
         recommended_conf: advice.as_ref().map(|advice| advice.conf.to_string()),
         saving_bytes: advice.and_then(|advice| advice.saving_bytes),
         smallest_card: advice::smallest_card(&simulator, &trials),
-        early_blocks: headroom.early_blocks(target.catalog),
+        early_blocks: headroom.early_blocks(target.catalog, &target.leaks),
         notes: target.notes(script, question),
     }
 }

@@ -3,17 +3,18 @@
 use floodmark_analysis::oom::Limit;
 use floodmark_analysis::replay::PoolState;
 use floodmark_analysis::{Bytes, Profile};
-use floodmark_format::{Catalog, Coverage, MemoryKind, Pool};
+use floodmark_format::{Catalog, Coverage, MemoryKind, Pool, StackId, TagId};
 
 use super::Question;
 use crate::conf::{Conf, is_from_newer_release};
 use crate::script::{Op, ReadOptions, Script};
+use crate::tensors::GGML;
 
 const TORCH: &str = "torch";
 /// Only size distinguishes a heap's tensors from its other blocks.
 const MIN_HEAP_TENSOR_BYTES: u64 = 4 << 10;
 
-pub(super) struct TargetPool<'a> {
+pub(crate) struct TargetPool<'a> {
     pub catalog: &'a Catalog,
     pub pool: &'a Pool,
     pub options: ReadOptions,
@@ -22,22 +23,29 @@ pub(super) struct TargetPool<'a> {
     pub conf: Conf,
     pub capacity_bytes: Option<u64>,
     pub peak_reserved_bytes: Option<u64>,
+    /// The greatest sum of its blocks, and of those in its mapped pool.
+    pub peak_bytes: u64,
+    /// The stack and tag of each site that grows.
+    pub leaks: Vec<(StackId, TagId)>,
     /// What ran out, in the last failure.
     limit: Option<Limit>,
 }
 
 impl<'a> TargetPool<'a> {
     /// The pools called `name`, or else the first that exist of: PyTorch's on devices,
-    /// PyTorch's on the host, a program's own, and the heap.
+    /// PyTorch's on the host, ggml's, a program's own, and the heap. Weights in a mapped file go
+    /// with the other tensors of their device.
     pub fn choose(profile: &Profile<'a>, name: Option<&str>) -> Vec<Self> {
         let ledgers = profile.processes.iter().flat_map(|process| &process.state.pools);
         let described = ledgers.map(|state| (&profile.catalog.pools[state.id.index()], state));
         let preference = |pool: &Pool| match (name, pool.name.as_str()) {
             (_, Pool::MMAP | Pool::FILE_MAP) => None,
             (Some(name), own) => (name == own).then_some(0),
+            (None, Pool::THREAD_STACKS) => None,
             (None, TORCH) => Some(u8::from(pool.kind != MemoryKind::Device)),
-            (None, Pool::HEAP) => Some(3),
-            (None, _) => Some(2),
+            (None, GGML) => Some(2),
+            (None, Pool::HEAP) => Some(4),
+            (None, _) => Some(3),
         };
         let has_lifetimes = |state: &PoolState| {
             let is_still = state.allocations == 0 && state.blocks().len() > 0;
@@ -47,10 +55,18 @@ impl<'a> TargetPool<'a> {
             described.filter(|(_, state)| state.live.peak_bytes > 0 && has_lifetimes(state));
         let best = usable.clone().filter_map(|(pool, _)| preference(pool)).min();
         let chosen = usable.filter(|(pool, _)| best.is_some() && preference(pool) == best);
-        chosen.map(|(_, state)| Self::new(profile, state)).collect()
+        let chosen = Vec::from_iter(chosen);
+        let maps_for = |mapped: &Pool, other: &Pool| {
+            (mapped.process, &mapped.name, &mapped.device)
+                == (other.process, &other.name, &other.device)
+                && (mapped.kind, other.kind) == (MemoryKind::Mapped, MemoryKind::Host)
+        };
+        let apart = chosen.iter().filter(|(pool, _)| !chosen.iter().any(|it| maps_for(pool, it.0)));
+        let mapped = |pool| chosen.iter().find(|it| maps_for(it.0, pool)).map(|it| it.1);
+        apart.map(|&(pool, state)| Self::new(profile, state, mapped(pool))).collect()
     }
 
-    fn new(profile: &Profile<'a>, state: &PoolState) -> Self {
+    fn new(profile: &Profile<'a>, state: &PoolState, mapped: Option<&PoolState>) -> Self {
         let (catalog, pool) = (profile.catalog, &profile.catalog.pools[state.id.index()]);
         let is_real = pool.name == TORCH && pool.kind == MemoryKind::Device && state.has_segments();
         let conf = if is_real { Conf::recorded(&pool.properties) } else { Conf::default() };
@@ -63,6 +79,8 @@ impl<'a> TargetPool<'a> {
         let fatal = oom.filter(|oom| oom.facts.recovered != Some(true));
         let options = ReadOptions {
             pool: state.id,
+            mapped_pool: mapped.map(|it| it.id),
+            counts_segments: false,
             smallest_bytes: if pool.name == Pool::HEAP { MIN_HEAP_TENSOR_BYTES } else { 1 },
             fatal_event: fatal.map(|oom| oom.at.events),
             limit_bytes,
@@ -74,7 +92,24 @@ impl<'a> TargetPool<'a> {
             |limit: u64| conf.rules.fraction.map_or(limit, |f| (limit as f64 / f).ceil() as u64);
         let capacity_bytes = limit_bytes.map(whole).or(state.capacity_bytes.filter(|_| is_real));
         let limit = oom.filter(|_| is_real).map(|oom| oom.facts.limit);
-        Self { catalog, pool, options, is_real, conf, capacity_bytes, peak_reserved_bytes, limit }
+        let peak_bytes =
+            state.live.peak_bytes.saturating_add(mapped.map_or(0, |it| it.live.peak_bytes));
+        let process = profile.process_of(state.id);
+        let growing = process.growth.of_pool(state.id).flat_map(|growth| &growth.sites);
+        let leaks =
+            growing.map(|&id| process.state.site(id)).map(|it| (it.stack, it.tag)).collect();
+        Self {
+            catalog,
+            pool,
+            options,
+            is_real,
+            conf,
+            capacity_bytes,
+            peak_reserved_bytes,
+            peak_bytes,
+            leaks,
+            limit,
+        }
     }
 
     /// Caveats on the results.

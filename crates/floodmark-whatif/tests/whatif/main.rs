@@ -1,6 +1,7 @@
 //! The model, held to what PyTorch's real allocator did.
 
 mod any_events;
+mod fitting;
 mod recorded_runs;
 
 use floodmark_format::Trace;

@@ -1,0 +1,126 @@
+//! Predictions from a program whose every size is known, held to that program's own larger run.
+
+use floodmark_analysis::Profile;
+use floodmark_format::{
+    Allocation, Event, EventKind, MemoryKind, MemoryTrace, Pool, PoolId, Process, Tag,
+};
+use floodmark_whatif::fit::{Fit, FitError, Request, Variable, grid};
+use proptest::prelude::*;
+
+/// A block's site, its size, and how many later blocks it outlives.
+type Step = Vec<(usize, u64, usize)>;
+
+fn trace(step: &Step) -> MemoryTrace {
+    let mut trace = MemoryTrace::default();
+    let process = trace.catalog.add_process(Process::default());
+    let pool: PoolId = trace.catalog.add_pool(Pool::new(process, "torch", "cpu", MemoryKind::Host));
+    let mut events = Vec::new();
+    for (at, &(site, size, _)) in step.iter().enumerate() {
+        let tag =
+            trace.catalog.tags.intern(Tag { scope: Some(site.to_string()), ..Tag::default() });
+        let address = (at as u64 + 1) << 44;
+        events.push(EventKind::Alloc(Allocation {
+            pool,
+            address,
+            size,
+            tag,
+            ..Default::default()
+        }));
+        let ending = step.iter().enumerate().filter(|(born, it)| born + it.2 == at);
+        events.extend(
+            ending.map(|(born, _)| EventKind::Free { pool, address: (born as u64 + 1) << 44 }),
+        );
+    }
+    events.into_iter().for_each(|kind| trace.push(process, Event { time_ns: 0, thread: 0, kind }));
+    trace
+}
+
+fn true_peak(step: &Step) -> u64 {
+    Profile::of(&trace(step)).processes[0].state.pools[0].live.peak_bytes
+}
+
+/// Fits to each variable's values, checks one beyond them, and predicts at a point.
+fn fit(
+    program: impl Fn(&[u64]) -> Step,
+    values: &[&[u64]],
+    at: &[u64],
+    capacity_bytes: Option<u64>,
+) -> Result<Fit, FitError> {
+    let variable =
+        |(name, values): (&str, &&[u64])| Variable { name: name.into(), values: values.to_vec() };
+    let variables = Vec::from_iter(["batch", "length"].into_iter().zip(values).map(variable));
+    let traces = Vec::from_iter(grid(&variables).iter().map(|point| trace(&program(point))));
+    let beyond = Vec::from_iter(values.iter().map(|it| it[it.len() - 1] + 2));
+    let checked = trace(&program(&beyond));
+    let request = Request {
+        variables: &variables,
+        fitted: traces.iter().map(|it| it as _).collect(),
+        check: Some((beyond, &checked)),
+        steps: 3,
+        at: vec![at.iter().copied().map(Some).collect()],
+        capacity_bytes,
+    };
+    request.answer()
+}
+
+proptest! {
+    #[test]
+    fn polynomial_sizes_give_the_exact_peak_and_the_exact_largest_batch(
+        blocks in prop::collection::vec((0..5usize, 1..1u64 << 20, 0..2u32, 0..3u32, 0..9usize), 0..40),
+        at in (1..200u64, 1..300u64),
+    ) {
+        let program = |point: &[u64]| {
+            let sized = blocks.iter().map(|&(site, bytes, of_batch, of_length, lifetime)| {
+                (site, bytes * point[0].pow(of_batch) * point[1].pow(of_length), lifetime)
+            });
+            sized.chain([(9, 64 * point[0] * point[1], 0)]).collect()
+        };
+        let peak = true_peak(&program(&[at.0, at.1]));
+        let fit = fit(program, &[&[2, 4], &[8, 12, 16]], &[at.0, at.1], Some(peak)).unwrap();
+        prop_assert!(fit.trusted, "{:?}", fit.warnings);
+        prop_assert_eq!(fit.predictions[0].peak_bytes, Some(peak));
+        prop_assert_eq!(fit.checks[0].predicted_bytes, fit.checks[0].measured_bytes);
+        let largest = fit.largest.unwrap()["batch"];
+        prop_assert!(true_peak(&program(&[largest, at.1])) <= peak);
+        prop_assert!(true_peak(&program(&[largest + 1, at.1])) > peak);
+    }
+}
+
+#[track_caller]
+fn check_distrusted(program: fn(&[u64]) -> Step, values: &[u64], reason: &str) -> [u64; 2] {
+    let fit = fit(program, &[values], &[1000], None).unwrap();
+    assert!(!fit.trusted && fit.warnings[0].contains(reason), "{:?}", fit.warnings);
+    assert_eq!(fit.predictions[0].peak_bytes, None);
+    fit.predictions[0].peak_range_bytes.unwrap()
+}
+
+#[test]
+fn a_square_that_is_still_too_small_to_move_the_peak_asks_for_a_third_size() {
+    let program: fn(&[u64]) -> Step = |at| vec![(0, 1 << 24, 9), (1, 64 * at[0] * at[0], 0)];
+    let [low, high] = check_distrusted(program, &[4, 8], "third value of `batch`");
+    assert!((low..=high).contains(&true_peak(&program(&[1000]))));
+}
+
+#[test]
+fn sizes_that_depend_on_data_and_loops_that_depend_on_the_size_get_a_range() {
+    check_distrusted(|at| vec![(0, at[0] * (1000 + at[0] * 7919 % 613), 0)], &[2, 4, 6], "data");
+    let kept: fn(&[u64]) -> Step = |at| vec![(0, 1000, 9999); at[0] as usize];
+    let [low, high] = check_distrusted(kept, &[2, 4], "differ in number");
+    assert!((low..=high).contains(&true_peak(&kept(&[1000]))));
+}
+
+#[test]
+fn a_workspace_for_each_sample_is_one_block() {
+    let program =
+        |at: &[u64]| [vec![(0, 100 * at[0], 9999)], vec![(0, 5000, 0); at[0] as usize]].concat();
+    let fit = fit(program, &[&[2, 4]], &[1000], None).unwrap();
+    assert_eq!((fit.trusted, fit.predictions[0].peak_bytes), (true, Some(105_000)));
+}
+
+#[test]
+fn a_size_with_no_effect_is_an_error_and_so_is_no_room_at_all() {
+    let idle = fit(|at| vec![(0, at[0], 0)], &[&[2, 4], &[8, 16]], &[9, 9], None);
+    assert!(matches!(idle, Err(FitError::NoEffect(name)) if name == "length"));
+    let full = fit(|at| vec![(0, 1000 + at[0], 0)], &[&[2, 4]], &[9], Some(1000)).unwrap();
+    assert!(full.largest.is_none() && full.warnings[0].contains("batch=1 already does not fit"));
+}
