@@ -32,7 +32,10 @@ SIZED = {
     "ragged": ("ragged", [2, 4], [128]),
 }
 MIN_TRUSTED = 7
-CARDS = ["mlp", "gpt", "funnel", "convolutions", "recommender"]
+# The recommender's embedding has a buffer that stops growing at a batch of 39.
+CARDS = dict.fromkeys(["mlp", "gpt", "funnel", "convolutions"], "2,4,6") | {
+    "recommender": "64,128,192"
+}
 CAPACITIES = [700 * MIB, 2048 * MIB, 6000 * MIB]
 BATCHES = {"gpt": 8, "distilgpt2": 8, "resnet": 32}
 
@@ -96,11 +99,11 @@ def cards(_: Path, python: str, *names: str) -> None:
     for name in names or CARDS:
         command = [python, str(TRAINING / "on_a_card.py"), name]
         with tempfile.TemporaryDirectory() as folder:
-            paths = [Path(folder, f"{batch}.fmk") for batch in (2, 4, 6)]
+            paths = [Path(folder, f"{batch}.fmk") for batch in CARDS[name].split(",")]
             for path in paths:
                 run = ["run", "--quiet", "-o", path, "--", *command, path.stem]
                 floodmark(*run, STAND_IN_BYTES=str(CAPACITIES[0]))
-            fit = ["fit", "--json", "--vary", "batch=2,4,6", *paths, "--capacity"]
+            fit = ["fit", "--json", "--vary", f"batch={CARDS[name]}", *paths, "--capacity"]
             fits = {capacity: floodmark(*fit, capacity) for capacity in CAPACITIES}
         for capacity, answer in fits.items():
             largest = answer["largest"]["batch"]

@@ -8,6 +8,7 @@ use floodmark_diagnosis::trend::{LONG_RUN_STEPS, MIN_RISES, Sample, Trend, floor
 use floodmark_format::{Amount, Catalog, Search};
 
 use super::Tracker;
+use super::layers::Namesakes;
 use super::loops::{Clock, Loop, SHORT_RUN_STEPS};
 use super::series::{Call, Point, Progress, Series};
 use super::tracker::Source;
@@ -75,6 +76,7 @@ pub(super) struct Judge<'a> {
     state: &'a ProcessState,
     searches: &'a [Search],
     repeating: Vec<&'a Source>,
+    namesakes: Vec<Namesakes>,
     until: Progress,
     /// The bytes of the request that failed then, if one did.
     refused_bytes: Option<u64>,
@@ -88,7 +90,8 @@ impl<'a> Judge<'a> {
     ) -> Self {
         let (searches, repeating) =
             (catalog.searches_of(state.process), tracker.repeating().collect());
-        Self { tracker, state, searches, repeating, until, refused_bytes }
+        let namesakes = Namesakes::all_of(tracker, catalog, state);
+        Self { tracker, state, searches, repeating, namesakes, until, refused_bytes }
     }
 
     /// How long the program ran between two instants, without the pauses of searches for references.
@@ -303,7 +306,10 @@ impl<'a> Judge<'a> {
             series.last.at.time_ns.min(until.time_ns).saturating_sub(series.first.at.time_ns);
         let (sources, kind) = (vec![source], Accumulation::Growth);
         let rise = Rise { sources, kind, trend, anchor, loop_steps, duration_ns };
-        (keeps_pace && !within.is_one_pass).then_some((rise, within))
+        let span = (points[0].tick, points[points.len() - 1].tick);
+        let is_over_layers =
+            anchor.is_some() && self.namesakes.iter().any(|it| it.explain(trend.steps, span));
+        (keeps_pace && !within.is_one_pass && !is_over_layers).then_some((rise, within))
     }
 
     /// Whether an unmarked loop was followed by more work than its own, while its blocks were

@@ -6,6 +6,7 @@
 
 mod forecast;
 mod judge;
+mod layers;
 mod loops;
 mod names;
 mod paths;

@@ -4,8 +4,10 @@ use floodmark_format::Pool;
 
 use super::device::{Device, TOLERANCE};
 use super::model::Doubt;
-use super::{Check, Fit, Request, Variable};
+use super::{Check, Fit, Prediction, Request, Variable};
 use crate::tensors::GGML;
+
+const FAR: u64 = 16;
 
 impl Request<'_> {
     pub(super) fn explain(&self, (doubt, line): (Doubt, String)) -> String {
@@ -46,6 +48,19 @@ impl Request<'_> {
         } else if fit.checks.iter().any(is_off) && fit.trusted {
             fit.distrust(Some(
                 "the fit missed the run that it was checked on; try larger sizes".to_owned(),
+            ));
+        }
+        let is_far = |it: &Prediction| {
+            let last =
+                |variable: &Variable| variable.values.last().map(|it| it.saturating_mul(FAR));
+            self.variables
+                .iter()
+                .any(|variable| it.at.get(&variable.name).copied() > last(variable))
+        };
+        if fit.predictions.iter().any(is_far) {
+            fit.notes.push(format!(
+                "This is over {FAR} times the sizes that were run, and a kernel may change on the way. \
+                 Larger runs give a surer answer."
             ));
         }
         for Device { tensors, has_unmodelled_allocator, .. } in devices {
