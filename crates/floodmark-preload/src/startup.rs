@@ -47,7 +47,7 @@ pub(crate) fn start() -> Option<&'static Real> {
     }
     let saved_errno = errno();
     let real = Real::find()?;
-    let callbacks = Callbacks { on_begin: define_pools, on_end: || {} };
+    let callbacks = Callbacks { on_begin: define_pools, on_end: None };
     let setting = children::inherited_setting().filter(|_| !joins_late());
     setting.inspect(|setting| children::follow(setting));
     if setting.is_some_and(|it| floodmark_record::join(it, children::membership(), callbacks)) {

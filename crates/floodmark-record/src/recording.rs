@@ -26,8 +26,9 @@ const MAX_COMMAND_BYTES: usize = 12 << 10;
 pub struct Callbacks {
     /// Runs at the first event of this process and of each forked child, to define its pools.
     pub on_begin: fn(&mut Lane),
-    /// Runs in a hook that finds the recording over.
-    pub on_end: fn(),
+    /// Runs in each hook that finds the recording over, until that is [released](release). Without
+    /// it, the recording is only forgotten.
+    pub on_end: Option<fn()>,
 }
 
 /// The recording that this process has joined. A forked child inherits it unchanged.
@@ -64,6 +65,13 @@ impl Pinned {
             unpin();
         }
         pinned
+    }
+
+    /// Call it once the recording is over.
+    pub(crate) fn end(self) {
+        let on_end = self.callbacks.on_end;
+        drop(self);
+        on_end.map_or_else(|| CURRENT.store(null_mut(), SeqCst), |end| end());
     }
 }
 

@@ -11,6 +11,7 @@ use crate::script::{self, BlockId, Op, ReadOptions, Script, ScriptError};
 use crate::simulate::Setup;
 use crate::study::TargetPool;
 
+pub(crate) const TORCH: &str = "torch";
 /// It plans its tensors within a few buffers, and those are what take memory.
 pub(crate) const GGML: &str = "ggml";
 
@@ -35,6 +36,10 @@ impl<'a> Tensors<'a> {
         profile: &Profile<'a>,
     ) -> Result<Vec<Self>, ScriptError> {
         let mut targets = TargetPool::choose(profile, None);
+        // A program with no tensors may have a library's pool that holds less than its heap.
+        if targets.iter().all(|it| ![TORCH, GGML].contains(&&*it.pool.name)) {
+            targets.extend(TargetPool::choose(profile, Some(Pool::HEAP)));
+        }
         targets.sort_by_key(|it| (&it.pool.device, Reverse(it.peak_bytes)));
         targets.dedup_by_key(|it| &it.pool.device);
         targets.iter().map(|target| Self::of(trace, profile, target)).collect()

@@ -109,7 +109,7 @@ fn start(setting: &CStr) -> Result<(), &'static CStr> {
 
     // Until the recording is joined the hooks only pass calls on, so their order does not matter.
     with_modules(|modules| modules.hooked.clear());
-    let callbacks = Callbacks { on_begin, on_end };
+    let callbacks = Callbacks { on_begin, on_end: Some(on_end) };
     let result = match hook_new_modules() {
         0 => Err(IN_USE),
         _ if floodmark_record::join(setting, children::membership(), callbacks) => Ok(()),

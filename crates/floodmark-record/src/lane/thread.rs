@@ -149,9 +149,7 @@ pub(super) fn enter() -> Option<LaneGuard> {
 fn enter_slowly() -> Option<LaneGuard> {
     let recording = Pinned::current()?;
     if recording.is_over() {
-        let on_end = recording.callbacks.on_end;
-        drop(recording);
-        on_end();
+        recording.end();
         return None;
     }
     let (number_in_file, must_describe) = PROCESS.begin(recording.control);

@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 use crate::ScriptError;
 use crate::fit::{Change, Fit, Prediction};
 use crate::study::TargetPool;
-use crate::tensors::Tensors;
+use crate::tensors::{TORCH, Tensors};
 use training::{Lifetime, Tensor, Training};
 
 const MICRO_BATCHES: u64 = 4;
@@ -190,7 +190,7 @@ pub fn recommend_changes(trace: &dyn Trace, profile: &mut Profile<'_>) {
         let process = profile.process_of(target.options.pool);
         // A kill is put down to the pool that holds the tensors' own.
         let is_own = |id| [Some(target.options.pool), target.pool.parent].contains(&Some(id));
-        target.pool.name == "torch"
+        target.pool.name == TORCH
             && process
                 .ooms
                 .last()

@@ -5,7 +5,7 @@ use floodmark_format::Pool;
 use super::device::{Device, TOLERANCE};
 use super::model::Doubt;
 use super::{Check, Fit, Prediction, Request, Variable};
-use crate::tensors::GGML;
+use crate::tensors::{GGML, TORCH};
 
 const FAR: u64 = 16;
 
@@ -73,7 +73,7 @@ impl Request<'_> {
             }
             let steps = tensors.script.steps.len();
             let note = match tensors.pool_name {
-                "torch" if !is_gpu => Some(
+                TORCH if !is_gpu => Some(
                     "A GPU's figure from a CPU run is an estimate. It leaves out the CUDA context, and \
                      GPU kernels keep other tensors and working space."
                         .to_owned(),
@@ -84,7 +84,8 @@ impl Request<'_> {
                         .to_owned(),
                 ),
                 Pool::HEAP => Some("The program has no tensors, so these are its heap blocks of 4 KiB and more.".to_owned()),
-                _ => None,
+                TORCH => None,
+                name => Some(format!("The program has no tensors, so these are the blocks of `{name}`.")),
             };
             let context = (is_gpu && tensors.outside_bytes.is_none()).then(|| {
                 format!("What the context takes of {device} is unknown, and is not counted.")

@@ -15,7 +15,7 @@ use crate::cache::{LARGEST_BYTES, TieBreak};
 use crate::conf::Conf;
 use crate::script::{Block, BlockId, Op, Script};
 use crate::simulate::{Outcome, Setup, simulate};
-use crate::tensors::Tensors;
+use crate::tensors::{TORCH, Tensors};
 
 /// A prediction is trusted if it is certain to within this share.
 pub(super) const TOLERANCE: f64 = 0.01;
@@ -95,7 +95,7 @@ impl<'s, 'a> Device<'s, 'a> {
         let reserved = |setup| self.replay(&sizes, setup).usage.peak_reserved_bytes;
         let (rules, tie_break) = (Conf::default().rules, TieBreak::OldestSegment);
         let on_gpu = Setup { rules, tie_break, capacity_bytes: None, keeps_layout: false };
-        let is_on_cpu = self.tensors.device == Pool::CPU && self.tensors.pool_name == "torch";
+        let is_on_cpu = self.tensors.device == Pool::CPU && self.tensors.pool_name == TORCH;
         let (is_certain, live) = (range.is_none(), Vec::from_iter(self.tensors.live_after(ops)));
         let role = |id| self.tensors.tag(id).role.map(|it| it.name().to_owned());
         let shares = |name: &dyn Fn(BlockId) -> Option<String>, count| {

@@ -50,6 +50,11 @@ pub enum FitError {
         "the run at {0} has no blocks on a device that the others use; check that it does its work"
     )]
     NoBlocks(String),
+    #[error(
+        "the program uses {0}, but no tensor there was recorded; `floodmark run` on it says why, and \
+         CUDA_VISIBLE_DEVICES can hide a GPU that it does not need"
+    )]
+    UnseenDevice(String),
     #[error("the run at {0} ran out of memory; choose smaller sizes")]
     OutOfMemory(String),
     #[error("the recording at {0} is incomplete or compacted; record it again, whole")]

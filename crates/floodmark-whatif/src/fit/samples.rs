@@ -1,6 +1,7 @@
 //! Reads the runs, and cuts them to a like length.
 
 use floodmark_analysis::Profile;
+use floodmark_format::Pool;
 
 use super::matching::Sites;
 use super::{FitError, Point, Request, grid};
@@ -23,7 +24,14 @@ impl Request<'_> {
             if !profile.is_complete() || trace.catalog().uncompacted_from_ns() > 0 {
                 return Err(FitError::Incomplete(self.describe(&at)));
             }
-            for tensors in Tensors::of_each_device(trace, &profile)? {
+            let found = Tensors::of_each_device(trace, &profile)?;
+            let mut used = profile.processes.iter().flat_map(|it| &it.state.devices);
+            let is_unseen =
+                |name: &str| name != Pool::CPU && found.iter().all(|it| it.device != name);
+            if let Some(device) = used.find(|it| it.live.peak_bytes > 0 && is_unseen(&it.name)) {
+                return Err(FitError::UnseenDevice(device.name.clone()));
+            }
+            for tensors in found {
                 if tensors.script.failed_request().is_some() {
                     return Err(FitError::OutOfMemory(self.describe(&at)));
                 }

@@ -8,9 +8,8 @@ use floodmark_format::{Catalog, Coverage, MemoryKind, Pool, StackId, TagId};
 use super::Question;
 use crate::conf::{Conf, is_from_newer_release};
 use crate::script::{Op, ReadOptions, Script};
-use crate::tensors::GGML;
+use crate::tensors::{GGML, TORCH};
 
-const TORCH: &str = "torch";
 /// Only size distinguishes a heap's tensors from its other blocks.
 const MIN_HEAP_TENSOR_BYTES: u64 = 4 << 10;
 

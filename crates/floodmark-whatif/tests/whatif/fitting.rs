@@ -118,6 +118,27 @@ fn a_workspace_for_each_sample_is_one_block() {
 }
 
 #[test]
+fn a_gpu_whose_tensors_were_not_recorded_is_not_passed_over() {
+    let traces = [2, 4].map(|batch| {
+        let mut trace = trace(&vec![(0, batch, 0)]);
+        let process = trace.catalog.pools[0].process;
+        let pool = trace.catalog.add_pool(Pool::new(process, "cuda", "cuda:0", MemoryKind::Device));
+        let kind = EventKind::Alloc(Allocation { pool, size: 1 << 30, ..Default::default() });
+        trace.push(process, Event { time_ns: 0, thread: 0, kind });
+        trace
+    });
+    let request = Request {
+        variables: &[Variable { name: "batch".into(), values: vec![2, 4] }],
+        fitted: traces.iter().map(|it| it as _).collect(),
+        check: None,
+        steps: 3,
+        at: Vec::new(),
+        capacity_bytes: Some(1 << 30),
+    };
+    assert!(matches!(request.answer(), Err(FitError::UnseenDevice(name)) if name == "cuda:0"));
+}
+
+#[test]
 fn a_size_with_no_effect_is_an_error_and_so_is_no_room_at_all() {
     let idle = fit(|at| vec![(0, at[0], 0)], &[&[2, 4], &[8, 16]], &[9, 9], None);
     assert!(matches!(idle, Err(FitError::NoEffect(name)) if name == "length"));
