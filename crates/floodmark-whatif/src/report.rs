@@ -76,6 +76,7 @@ pub struct EarlyBlocks {
     pub bytes: u64,
     pub blocks: u64,
     pub freed_later: bool,
+    pub is_leak: bool,
     #[serde(flatten)]
     pub origin: Origin,
 }

@@ -167,7 +167,11 @@ fn headroom(page: &mut Page, pool: &PoolStudy) {
     let mut rows = vec![["size", "blocks", "candidate to", "site"].map(String::from).to_vec()];
     for group in pool.early_blocks.iter().take(EARLY_GROUPS_SHOWN) {
         let (size, blocks) = (Bytes(group.bytes).to_string(), Count(group.blocks).to_string());
-        let remedy = if group.freed_later { "recompute or offload" } else { "offload" };
+        let remedy = match (group.is_leak, group.freed_later) {
+            (true, _) => "free: it leaks",
+            (false, true) => "recompute or offload",
+            (false, false) => "offload",
+        };
         rows.push(vec![size, blocks, remedy.to_owned(), shortened(&group.place, 60)]);
     }
     page.table(&rows, &[2, 3]);

@@ -53,6 +53,17 @@ fn recordings_that_exist_serve_too_and_two_cannot_be_checked() {
 }
 
 #[test]
+fn whatif_does_not_offer_to_offload_a_leak() {
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/stored");
+    let sandbox = Sandbox::new();
+    let pages = ["1.0-finished.fmk", "1.0-devices.fmk", "1.0-folded.fmk.gz"].map(|name| {
+        text(&succeed(sandbox.floodmark(&["whatif", name]).current_dir(stored)).stdout)
+    });
+    let all = pages.concat();
+    assert!(all.contains("free: it leaks") && !all.contains("offload"), "{all}");
+}
+
+#[test]
 fn mistakes_get_their_cause_and_their_fix() {
     let sandbox = Sandbox::with("sized.c");
     for (arguments, words) in [

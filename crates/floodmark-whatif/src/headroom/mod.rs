@@ -75,7 +75,6 @@ impl<'a> Headroom<'a> {
     }
 
     /// The blocks live at the peak that were allocated long before it, by line, largest first.
-    /// A leak is to be mended and not moved, so those sites are left out.
     pub fn early_blocks(&self, catalog: &Catalog, leaks: &[(StackId, TagId)]) -> Vec<EarlyBlocks> {
         let Some(&(peak, _)) = self.lifetimes.get(self.peak_block) else { return Vec::new() };
         let early = (self.peak_block + 1).saturating_sub(LONG_BEFORE_ALLOCATIONS);
@@ -83,15 +82,16 @@ impl<'a> Headroom<'a> {
         let mut groups = BTreeMap::new();
         for (id, block) in self.script.blocks[..early].iter().enumerate() {
             let (_, freed) = self.lifetimes[id];
-            if freed > peak && !leaks.contains(&(block.stack, block.tag)) {
+            if freed > peak {
                 let (place, freed_later) =
                     (attributor.describe(block.stack, block.tag), freed <= self.last_instant);
                 let group = groups.entry((place.clone(), freed_later)).or_insert_with(|| {
                     let origin = Origin::new(catalog, block.stack, block.tag);
-                    EarlyBlocks { place, bytes: 0, blocks: 0, freed_later, origin }
+                    EarlyBlocks { place, bytes: 0, blocks: 0, freed_later, is_leak: false, origin }
                 });
                 group.bytes += block.size;
                 group.blocks += 1;
+                group.is_leak |= leaks.contains(&(block.stack, block.tag));
             }
         }
         let worthwhile = (self.peak_bytes / 100).max(MIB);
