@@ -29,6 +29,10 @@ fn exact_figures(recording: &Recording) -> Value {
     for process in report["processes"].as_array_mut().unwrap() {
         process["phases"].take();
     }
+    // A checkpoint keeps maxima over longer times.
+    for total in report["totals"].as_array_mut().unwrap() {
+        total["timeline"].take();
+    }
     for pool in report["pools"].as_array_mut().unwrap() {
         pool["growth"].take();
         pool["steps_left"].take();

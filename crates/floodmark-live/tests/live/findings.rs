@@ -210,9 +210,11 @@ fn each_rule_agrees_on_a_bounded_recording_or_says_that_it_cannot_tell() {
     };
     TestRunner::new(seeded(60)).run(&(any::<u64>(), faults), check).unwrap();
 
-    // `rank` compares recordings, and `heap-overhead` reads the fact that `heap-fragmentation` does.
+    // `rank` compares recordings, and `reference-cycle` needs a search. `heap-overhead` and
+    // `allocator-cache` read the fact that `heap-fragmentation` does.
     let silent: Vec<_> = Kind::ALL.iter().filter(|kind| !fired.borrow().contains(kind)).collect();
-    assert_eq!(silent, [&Kind::Rank, &Kind::CopyOnWrite, &Kind::HeapOverhead]);
+    use Kind::{AllocatorCache, CopyOnWrite, HeapOverhead, Rank, ReferenceCycle};
+    assert_eq!(silent, [&Rank, &ReferenceCycle, &CopyOnWrite, &HeapOverhead, &AllocatorCache]);
     let planned =
         [Kind::OutOfMemory, Kind::Misuse, Kind::Growth, Kind::Fragmentation, Kind::WastefulSize];
     assert!(planned.iter().all(|kind| agreed.borrow().contains(kind)), "{agreed:?}");

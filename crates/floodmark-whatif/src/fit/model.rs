@@ -21,8 +21,8 @@ pub(super) enum Doubt {
     Ragged,
     /// In the run that it was not fitted to, it was larger than predicted.
     Larger,
-    /// There it was smaller.
-    Smaller,
+    /// Any other reason for which its polynomial does not hold.
+    Irregular,
 }
 
 /// Sizes for the blocks of one run, the *template*, whose order of events is replayed.
@@ -63,6 +63,7 @@ impl<'s, 'a> Model<'s, 'a> {
 
     pub fn sizes(&self, at: &[u64], bound: Bound) -> Vec<u64> {
         let scale = scale(&self.template.at, at);
+        let is_beyond = at.iter().zip(&self.template.at).all(|(at, own)| at >= own);
         let is_checked = self.errors.iter().zip(&self.is_matched).any(|(&e, &m)| m && e != 0.0);
         let growth =
             if is_checked { error_growth(self.variables, &self.template.at, at) } else { 0.0 };
@@ -71,10 +72,11 @@ impl<'s, 'a> Model<'s, 'a> {
                 (self.template.tensors.script.blocks[id].size as f64, self.errors[id]);
             let (likely, spread) = (own + change + error * growth.min(1.0), error.abs() * growth);
             let size = match (self.is_matched[id], bound) {
-                (true, Bound::Low) => {
-                    (likely - spread).max(if scale < 1.0 { 0.0 } else { own.min(likely) })
-                }
+                (true, Bound::Low) if is_beyond => (likely - spread).max(own.min(likely)),
+                (true, Bound::Low) => likely - spread,
                 (true, Bound::Likely) => likely,
+                // A polynomial that turns down again is no law of a tensor's size.
+                (true, Bound::High) if is_beyond && likely < own => own * scale + spread,
                 (true, Bound::High) => likely + spread,
                 // It is as it was, or else in proportion.
                 (false, Bound::Low) => own * scale.min(1.0),
@@ -89,8 +91,8 @@ impl<'s, 'a> Model<'s, 'a> {
     pub fn doubt(&self, id: BlockId) -> Doubt {
         match self.errors[id as usize] {
             _ if !self.is_matched[id as usize] => Doubt::Unmatched,
-            0.0.. => Doubt::Larger,
-            _ => Doubt::Smaller,
+            error if error > 0.0 => Doubt::Larger,
+            _ => Doubt::Irregular,
         }
     }
 }
