@@ -32,6 +32,8 @@ fn killing_the_whole_group_loses_no_call_that_had_returned() {
         unsafe { libc::killpg(child.id() as libc::pid_t, libc::SIGKILL) };
         // The pipe closes when the program, and not only floodmark, is dead.
         child.wait_with_output().unwrap();
+        // The kernel may drop floodmark's lock a little later.
+        fs::File::open(sandbox.path("run.fmk")).and_then(|file| file.lock_shared()).unwrap();
 
         let report = sandbox.report();
         assert_eq!(report.0["complete"], true, "{}", report.warnings());
