@@ -74,6 +74,12 @@ impl<'s, 'a> Device<'s, 'a> {
         capacity_bytes.saturating_sub(self.tensors.outside_bytes.unwrap_or(0))
     }
 
+    /// The capacity to seek the largest size in. A GPU kernel's workspace can be larger at a large size
+    /// than any small run shows, so a fiftieth of a card is left for that.
+    pub fn with_margin(&self, capacity_bytes: u64) -> u64 {
+        capacity_bytes - self.allocator.map_or(0, |_| capacity_bytes / 50)
+    }
+
     /// Whether the tensors alone fit, which no allocator can do better than.
     pub fn has_room(&self, at: &[u64], capacity_bytes: u64) -> bool {
         self.tensors.peak(&self.sizes(at)).0 <= self.room_in(capacity_bytes)

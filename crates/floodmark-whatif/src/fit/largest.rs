@@ -24,8 +24,10 @@ pub(super) fn that_fits(
     capacity_bytes: u64,
 ) -> Result<Point, (Point, &'static str)> {
     let with = |value| [&[value], &point[1..]].concat();
-    let has_room = |value| devices.iter().all(|it| it.has_room(&with(value), capacity_bytes));
-    let fits = |value| devices.iter().all(|it| it.fits(&with(value), capacity_bytes));
+    let has_room =
+        |value| devices.iter().all(|it| it.has_room(&with(value), it.with_margin(capacity_bytes)));
+    let fits =
+        |value| devices.iter().all(|it| it.fits(&with(value), it.with_margin(capacity_bytes)));
     let mut doublings = (0..).map(|it| point[0] << it).take_while(|&it| it <= MAX_VALUE);
     let too_large =
         doublings.find(|&it| !has_room(it)).ok_or((with(MAX_VALUE), "would still fit"))?;
