@@ -158,7 +158,9 @@ fn unspelt<'a>(
     let (names, mut unspelt) =
         (paths.flat_map(|it| walk.paths.doubtful_names(it)), HashSet::default());
     unspelt.try_add_all(names.filter(|&name| !is_in_script(name)))?;
-    walk.note_methods();
+    if !unspelt.is_empty() {
+        walk.note_methods();
+    }
     for code in &walk.codes {
         if unspelt.is_empty() {
             break;
