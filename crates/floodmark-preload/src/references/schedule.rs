@@ -106,13 +106,13 @@ impl Schedule {
         self.headroom_bytes.store(headroom as i64, Relaxed);
         self.next_poll_ns.store(now_ns + (age_ns / 32).min(1000 * MILLISECOND), Relaxed);
         let has_aged = now_ns.saturating_sub(last_ns) >= (age_ns / 4).max(20 * MILLISECOND);
-        let has_doubled =
-            bytes >= threshold && bytes - origin.min(bytes) >= 2 * (last - origin.min(last));
+        let has_quadrupled =
+            bytes >= threshold && bytes - origin.min(bytes) >= 4 * (last - origin.min(last));
         // A process that ran before the recording may have free memory enough to hide any rise.
         let is_twice_as_old = joins_late()
             && now_ns.saturating_sub(last_ns) >= (age_ns / 2).max(FIRST_LATE_SEARCH_NS);
         (bytes >= threshold || (has_aged && bytes >= last + SLOW_RISE_BYTES) || is_twice_as_old)
-            && self.has_time(has_doubled || is_twice_as_old)
+            && self.has_time(has_quadrupled || is_twice_as_old)
     }
 
     /// Measures the rise from here, as after an import.
@@ -142,7 +142,7 @@ impl Schedule {
     }
 
     /// Whether there is time for the next search. A quick one always has time on an occasion that
-    /// comes only a few times in any run, such as a doubling of the rise.
+    /// comes only a few times in any run, such as a quadrupling of the rise.
     pub fn has_time(&self, is_rare: bool) -> bool {
         let cost = Duration::from_nanos(self.cost_ns.load(Relaxed));
         (is_rare && cost <= QUICK) || self.can_afford(cost)
