@@ -38,6 +38,8 @@ struct Reading {
 }
 
 pub(super) struct Schedule {
+    /// A quick search always has time once the rise is this many times what it was at the last.
+    rise_factor: u64,
     process: AtomicU32,
     /// Where the rise is measured from.
     origin: Reading,
@@ -73,8 +75,9 @@ impl Reading {
 }
 
 impl Schedule {
-    pub const fn new() -> Self {
+    pub const fn new(rise_factor: u64) -> Self {
         Self {
+            rise_factor,
             process: AtomicU32::new(0),
             origin: Reading::new(),
             last_search: Reading::new(),
@@ -106,13 +109,13 @@ impl Schedule {
         self.headroom_bytes.store(headroom as i64, Relaxed);
         self.next_poll_ns.store(now_ns + (age_ns / 32).min(1000 * MILLISECOND), Relaxed);
         let has_aged = now_ns.saturating_sub(last_ns) >= (age_ns / 4).max(20 * MILLISECOND);
-        let has_quadrupled =
-            bytes >= threshold && bytes - origin.min(bytes) >= 4 * (last - origin.min(last));
+        let has_multiplied = bytes >= threshold
+            && bytes - origin.min(bytes) >= self.rise_factor * (last - origin.min(last));
         // A process that ran before the recording may have free memory enough to hide any rise.
         let is_twice_as_old = joins_late()
             && now_ns.saturating_sub(last_ns) >= (age_ns / 2).max(FIRST_LATE_SEARCH_NS);
         (bytes >= threshold || (has_aged && bytes >= last + SLOW_RISE_BYTES) || is_twice_as_old)
-            && self.has_time(has_quadrupled || is_twice_as_old)
+            && self.has_time(has_multiplied || is_twice_as_old)
     }
 
     /// Measures the rise from here, as after an import.
@@ -142,7 +145,7 @@ impl Schedule {
     }
 
     /// Whether there is time for the next search. A quick one always has time on an occasion that
-    /// comes only a few times in any run, such as a quadrupling of the rise.
+    /// comes only a few times in any run, such as a much larger rise.
     pub fn has_time(&self, is_rare: bool) -> bool {
         let cost = Duration::from_nanos(self.cost_ns.load(Relaxed));
         (is_rare && cost <= QUICK) || self.can_afford(cost)

@@ -34,7 +34,7 @@ const SHARE_FACTOR: u32 = 10;
 
 /// Calls that have taken a block out of the table, and are yet to put it back at its new address.
 pub(super) static MOVING_BLOCKS: AtomicUsize = AtomicUsize::new(0);
-static SCHEDULE: Schedule = Schedule::new();
+static SCHEDULE: Schedule = Schedule::new(2);
 static IS_SEARCHING: AtomicBool = AtomicBool::new(false);
 static SPENT_NS: AtomicU64 = AtomicU64::new(0);
 static LAST: PerProcess<LastSearch> = PerProcess::new();

@@ -33,7 +33,7 @@ use super::schedule::{Allowance, QUICK, Schedule, Stopwatch};
 use crate::memory::{PerProcess, has_room};
 use crate::python::{is_importing, with_frames};
 
-static SCHEDULE: Schedule = Schedule::new();
+static SCHEDULE: Schedule = Schedule::new(4);
 static HISTORY: PerProcess<History> = PerProcess::new();
 /// Whether the next safe point is to have a search.
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
