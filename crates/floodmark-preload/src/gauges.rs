@@ -1,23 +1,32 @@
 //! Readings that only the process itself can time exactly: at a failure, and at its exit.
 
-use floodmark_format::{EventKind, Gauge, PoolId, TagId};
-use floodmark_record::{Caller, Lane, Scratch, sys};
+use std::ffi::CStr;
+
+use floodmark_format::{Definition, EventKind, Gauge, PoolId, TagId};
+use floodmark_record::{Caller, Lane, Scratch, has_earlier_blocks, sys};
 
 use crate::heap::record_reserved;
+
+const STATUS: &CStr = c"/proc/self/status";
 
 /// Records the kernel's figures, and returns how much address space a limit still leaves.
 #[inline(never)]
 pub(crate) fn record_memory(lane: &mut Lane) -> Option<u64> {
     lane.with_scratch(|lane, Scratch { bytes, .. }| {
-        record_status(lane, sys::read_file(c"/proc/self/status", bytes).unwrap_or_default())
+        record_status(lane, sys::read_file(STATUS, bytes).unwrap_or_default())
     })?
 }
 
-/// The process's resident bytes that no file backs.
-pub(crate) fn anonymous_bytes(lane: &mut Lane) -> Option<u64> {
-    lane.with_scratch(|_, Scratch { bytes, .. }| {
-        bytes_in(sys::read_file(c"/proc/self/status", bytes)?, b"RssAnon:")
-    })?
+/// As [`record_memory`], for a process that was already running: also says what it held.
+pub(crate) fn record_baseline(lane: &mut Lane) {
+    lane.with_scratch(|lane, Scratch { bytes, .. }| {
+        let status = sys::read_file(STATUS, bytes).unwrap_or_default();
+        if let Some(bytes) = bytes_in(status, b"RssAnon:") {
+            let bytes = bytes.saturating_sub(floodmark_record::own_bytes() as u64);
+            lane.define(&Definition::BeforeRecording { bytes });
+        }
+        record_status(lane, status);
+    });
 }
 
 fn bytes_in(status: &[u8], name: &[u8]) -> Option<u64> {
@@ -35,7 +44,7 @@ fn record_status(lane: &mut Lane, status: &[u8]) -> Option<u64> {
         (Gauge::AddressSpace, mapped),
         (Gauge::AddressSpaceLimit, limit),
         // The kernel's peak may be older than the recording.
-        (Gauge::PeakRss, bytes(b"VmHWM:").filter(|_| !crate::late::joins_late())),
+        (Gauge::PeakRss, bytes(b"VmHWM:").filter(|_| !has_earlier_blocks())),
         (Gauge::Recorder, Some(floodmark_record::own_bytes() as u64)),
         (Gauge::RssShared, bytes(b"RssShmem:")),
         (Gauge::RssFile, rss.zip(bytes(b"RssAnon:")).map(|(all, own)| all.saturating_sub(own))),

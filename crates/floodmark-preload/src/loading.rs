@@ -40,7 +40,7 @@ pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
     if real().is_some() && Lane::enter().is_some() {
         crate::bundled::on_module_load(module, progress);
         python::on_module_load(module);
-        crate::torch::on_module_load(module);
+        crate::torch::on_module_load(module, progress);
         crate::ggml::on_module_load(module);
     }
     set_errno(saved_errno);

@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_record::LoadedModule;
 use libc::{
@@ -10,6 +12,7 @@ use libc::{
 };
 
 use crate::heap::symbols::find_symbol;
+use crate::late::joins_late;
 
 pub(crate) type Pointer = *mut c_void;
 pub(crate) type Destructor = extern "C" fn(Pointer);
@@ -20,11 +23,11 @@ pub(crate) type Strings = *const *const c_char;
 /// # Safety
 /// `F` must be the symbol's function type.
 pub(crate) unsafe fn next<F>(name: &CStr) -> Option<F> {
-    if crate::late::joins_late() {
+    if joins_late() {
         // This library comes last in the loader's order, so the one to call is the first.
-        let is_other = |it: &LoadedModule| it.segment_at(errno as *const () as u64).is_none();
+        let first = first_definition(name, |it| !it.is_own());
         // SAFETY: the caller vouches for the type.
-        return first_definition(name, is_other).map(|it| unsafe { std::mem::transmute_copy(&it) });
+        return first.map(|it| unsafe { std::mem::transmute_copy(&it) });
     }
     // SAFETY: the names end in a zero byte, and the caller vouches for the type.
     unsafe {
@@ -42,6 +45,42 @@ pub(crate) unsafe fn next<F>(name: &CStr) -> Option<F> {
 pub(crate) fn first_definition(name: &CStr, is_wanted: fn(&LoadedModule) -> bool) -> Option<u64> {
     let module = LoadedModule::find(|it| is_wanted(it) && find_symbol(it, name).is_some())?;
     Some(find_symbol(&module, name)?.start)
+}
+
+type Dlsym = unsafe extern "C" fn(Pointer, *const c_char) -> Pointer;
+
+/// The `dlsym` that ours replaces. It is not in [`Real`], since finding those needs it.
+pub(crate) fn dlsym_address() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    if NEXT.load(Relaxed) == 0 && joins_late() {
+        // SAFETY: this is its type.
+        NEXT.store(unsafe { next::<Dlsym>(c"dlsym") }.map_or(0, |it| it as usize), Relaxed);
+    } else if NEXT.load(Relaxed) == 0 {
+        // SAFETY: every x86-64 glibc has this version. Asking it again, without a version, finds
+        // any other preloaded `dlsym`.
+        let next = unsafe {
+            let glibcs = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr());
+            std::mem::transmute::<Pointer, Dlsym>(glibcs)(libc::RTLD_NEXT, c"dlsym".as_ptr())
+        };
+        NEXT.store(next as usize, Relaxed);
+    }
+    NEXT.load(Relaxed)
+}
+
+/// Looks up a library's function, as type `F`, bypassing our `dlsym`.
+///
+/// # Safety
+/// `library` must be a handle from `dlopen`, and `F` the symbol's function type.
+pub(crate) unsafe fn look_up<F>(library: Pointer, name: &CStr) -> Option<F> {
+    // SAFETY: passed on.
+    unsafe {
+        let address = std::mem::transmute::<usize, Dlsym>(dlsym_address())(library, name.as_ptr());
+        if address.is_null() {
+            // The program may ask for the error of its own last look-up.
+            libc::dlerror();
+        }
+        std::mem::transmute_copy(&address)
+    }
 }
 
 macro_rules! functions {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_format::{Coverage, Definition, MemoryKind, Pool, PoolId};
-use floodmark_record::{Callbacks, Lane, LoadedModule};
+use floodmark_record::{Callbacks, Lane, LoadedModule, Start};
 
 use crate::late::joins_late;
 use crate::loading::{Progress, on_module_load};
@@ -50,7 +50,9 @@ pub(crate) fn start() -> Option<&'static Real> {
     let callbacks = Callbacks { on_begin: define_pools, on_end: None };
     let setting = children::inherited_setting().filter(|_| !joins_late());
     setting.inspect(|setting| children::follow(setting));
-    if setting.is_some_and(|it| floodmark_record::join(it, children::membership(), callbacks)) {
+    let join =
+        |it| floodmark_record::join(it, children::membership(), Start::WithProcess, callbacks);
+    if setting.is_some_and(join) {
         crate::truncation::install_handler(&real);
         prepare_hooks(&real);
     } else {

@@ -38,5 +38,8 @@ pub use pages::{Pages, own_bytes};
 pub use process::{
     fork_identity, has_left, is_own_process, leave, note_shortage, notice_unloading, process_number,
 };
-pub use recording::{Callbacks, RECORDING_VARIABLE, is_collected, join, recording_access, release};
+pub use recording::{
+    Callbacks, RECORDING_VARIABLE, Start, has_earlier_blocks, is_collected, join, recording_access,
+    release,
+};
 pub use stack::{Caller, LoadedModule, loader_is_busy};

@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 use std::ops::Deref;
 use std::ptr::{NonNull, null_mut};
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 
 use floodmark_format::{Definition, Membership};
@@ -29,6 +29,23 @@ pub struct Callbacks {
     /// Runs in each hook that finds the recording over, until that is [released](release). Without
     /// it, the recording is only forgotten.
     pub on_end: Option<fn()>,
+}
+
+/// When a recording begins.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    /// Before the process has allocated anything.
+    WithProcess,
+    /// In a process that is already running.
+    Late,
+}
+
+static HAS_EARLIER_BLOCKS: AtomicBool = AtomicBool::new(false);
+
+/// Whether the process may hold blocks from before the recording began.
+#[inline]
+pub fn has_earlier_blocks() -> bool {
+    HAS_EARLIER_BLOCKS.load(Relaxed)
 }
 
 /// The recording that this process has joined. A forked child inherits it unchanged.
@@ -109,11 +126,17 @@ pub fn is_collected() -> bool {
 
 /// Joins the recording that `setting`, a value of [`RECORDING_VARIABLE`], names, and returns whether
 /// calls will be recorded. [Release](release) any earlier one first. Only one thread may call either.
-pub fn join(setting: &CStr, membership: Membership<'static>, callbacks: Callbacks) -> bool {
+pub fn join(
+    setting: &CStr,
+    membership: Membership<'static>,
+    start: Start,
+    callbacks: Callbacks,
+) -> bool {
     let is_unpinned = PROCESS.pins.load(SeqCst) == 0;
     let opened = is_unpinned.then(|| JoinedRecording::open_by(setting, membership, callbacks));
     let Some(recording) = opened.flatten() else { return false };
     RETIRED.store(null_mut(), Relaxed);
+    HAS_EARLIER_BLOCKS.store(start == Start::Late, Relaxed);
     stack::prepare();
     PROCESS.prepare();
     CURRENT.store(recording.as_ptr(), SeqCst);

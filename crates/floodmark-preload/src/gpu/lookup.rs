@@ -4,15 +4,9 @@
 //! on which `RTLD_NEXT` and `RTLD_DEFAULT` depend.
 
 use std::ffi::{CStr, c_char};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use crate::late;
 use crate::real::{self, Pointer, errno, set_errno};
-
-type Dlsym = unsafe extern "C" fn(Pointer, *const c_char) -> Pointer;
-
-static NEXT: AtomicUsize = AtomicUsize::new(0);
 
 #[unsafe(no_mangle)]
 #[unsafe(naked)]
@@ -42,37 +36,5 @@ unsafe extern "C" fn before_lookup(handle: Pointer, name: *const c_char) -> usiz
         super::notice_driver();
         set_errno(saved_errno);
     }
-    next()
-}
-
-fn next() -> usize {
-    if NEXT.load(Relaxed) == 0 && late::joins_late() {
-        // SAFETY: this is its type.
-        NEXT.store(unsafe { real::next::<Dlsym>(c"dlsym") }.map_or(0, |it| it as usize), Relaxed);
-    } else if NEXT.load(Relaxed) == 0 {
-        // SAFETY: every x86-64 glibc has this version. Asking it again, without a version, finds
-        // any other preloaded `dlsym`.
-        let next = unsafe {
-            let glibcs = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr());
-            std::mem::transmute::<Pointer, Dlsym>(glibcs)(libc::RTLD_NEXT, c"dlsym".as_ptr())
-        };
-        NEXT.store(next as usize, Relaxed);
-    }
-    NEXT.load(Relaxed)
-}
-
-/// Looks up a library's function, as type `F`, bypassing the hook.
-///
-/// # Safety
-/// `library` must be a handle from `dlopen`, and `F` the symbol's function type.
-pub(crate) unsafe fn function<F>(library: Pointer, name: &CStr) -> Option<F> {
-    // SAFETY: passed on.
-    unsafe {
-        let address = std::mem::transmute::<usize, Dlsym>(next())(library, name.as_ptr());
-        if address.is_null() {
-            // The program may ask for the error of its own last look-up.
-            libc::dlerror();
-        }
-        std::mem::transmute_copy(&address)
-    }
+    real::dlsym_address()
 }

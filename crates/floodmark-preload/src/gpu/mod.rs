@@ -16,7 +16,6 @@ mod vulkan;
 
 pub(crate) use call::is_driver_allocating;
 pub(crate) use cuda::{device_at as cuda_device_at, join_late, notice_driver};
-pub(crate) use lookup::function as look_up;
 
 /// Whether this is a GPU's device file, whose mappings take none of the host's memory.
 pub(crate) fn is_device_file(path: &[u8]) -> bool {

@@ -7,10 +7,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_format::{EventKind, Gauge};
-use floodmark_record::Lane;
+use floodmark_record::{Lane, has_earlier_blocks};
 
 use super::allocator::{in_allocator, is_in_allocator};
-use crate::late::joins_late;
 use crate::real::{errno, next, set_errno};
 use crate::startup::HEAP;
 
@@ -57,8 +56,10 @@ pub(super) fn record_reserved_if_due(lane: &mut Lane) {
 #[inline(never)]
 pub(crate) fn record_reserved(lane: &mut Lane) {
     // In a signal handler that interrupted the allocator, asking would deadlock.
-    // A recorder that joins late cannot tell the heap's free memory from its earlier blocks.
-    let Some(api) = STATS_API.get().filter(|_| !is_in_allocator() && !joins_late()) else { return };
+    // The heap's free memory cannot be told from blocks that are older than the recording.
+    let Some(api) = STATS_API.get().filter(|_| !is_in_allocator() && !has_earlier_blocks()) else {
+        return;
+    };
     let saved_errno = errno();
     let bytes = in_allocator(|| match *api {
         StatsApi::Glibc(mallinfo2) => {

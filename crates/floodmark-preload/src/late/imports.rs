@@ -4,6 +4,7 @@
 //! and taking them out needs only the lock that keeps modules from being unloaded.
 
 use std::ffi::CStr;
+use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
 use floodmark_record::LoadedModule;
@@ -38,6 +39,12 @@ fn exports() -> &'static [Export] {
     })
 }
 
+/// The range in which one address of every export lies.
+fn span(address: fn(&Export) -> usize) -> RangeInclusive<usize> {
+    let all = exports().iter().map(address);
+    all.clone().min().unwrap_or(1)..=all.max().unwrap_or(0)
+}
+
 fn export_for(reference: &Reference) -> Option<&'static Export> {
     let name = reference.c_name()?;
     exports().get(exports().binary_search_by_key(&name, |it| it.name).ok()?)
@@ -59,16 +66,20 @@ fn word_at(place: u64) -> usize {
 
 /// Returns how many entries lead to our hooks. The module must be wholly relocated.
 pub(super) fn hook(module: &LoadedModule) -> usize {
-    let is_own = module.segment_at(hook as *const () as u64).is_some();
+    let is_own = module.is_own();
     // Another recorder calls the real functions. An allocator's own calls are never recorded.
     let is_allocator = !module.name.is_empty() && crate::heap::is_replacement(module);
     if !is_own && (module.is_recorder() || is_allocator) {
         return 0;
     }
+    let (hooks, originals) = (span(|it| it.hook), span(|it| it.original));
     let named = references(module).filter_map(|reference| {
-        let (export, target) = (export_for(&reference)?, word_at(reference.place));
-        let leads_there = [export.original, export.hook].contains(&target);
-        (leads_there || reference.is_unresolved(module, target as u64))
+        let target = word_at(reference.place);
+        let is_unresolved = reference.is_unresolved(module, target as u64);
+        // Reading a name may fault its page in, so most entries are ruled out by their value.
+        (is_unresolved || hooks.contains(&target) || originals.contains(&target)).then_some(())?;
+        let export = export_for(&reference)?;
+        (is_unresolved || [export.original, export.hook].contains(&target))
             .then_some((reference.place, export))
     });
     let unnamed = loader_variables(module).filter_map(|place| {
@@ -82,10 +93,9 @@ pub(super) fn hook(module: &LoadedModule) -> usize {
 }
 
 pub(super) fn unhook_all() {
-    let hooks = exports().iter().map(|it| it.hook);
-    let range = hooks.clone().min().unwrap_or(1)..=hooks.max().unwrap_or(0);
+    let hooks = span(|it| it.hook);
     LoadedModule::find(|module| {
-        let is_hook = |place: &u64| range.contains(&word_at(*place));
+        let is_hook = |place: &u64| hooks.contains(&word_at(*place));
         let named = references(module).filter(|it| is_hook(&it.place));
         let named = named.filter_map(|it| Some((it.place, export_for(&it)?)));
         let unnamed = loader_variables(module).filter(is_hook).filter_map(|place| {

@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 
-use crate::real::Pointer;
+use crate::real::{Pointer, look_up};
 
 thread_word! {
     /// The address of a `&mut dyn FnMut()`, or 0.
@@ -44,6 +44,6 @@ pub(super) fn with_loader_lock(mut work: &mut dyn FnMut()) {
     let handle = *OWN_HANDLE.get_or_init(open) as Pointer;
     set_pending(&raw mut work as usize);
     // SAFETY: the handle is from `dlopen`, and the result is not called.
-    unsafe { crate::gpu::look_up::<extern "C" fn()>(handle, c"floodmark_under_loader_lock") };
+    unsafe { look_up::<extern "C" fn()>(handle, c"floodmark_under_loader_lock") };
     set_pending(0);
 }

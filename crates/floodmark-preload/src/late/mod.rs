@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use floodmark_format::{Definition, Ending};
 use floodmark_record::{
-    Callbacks, ForkLock, Lane, LoadedModule, is_collected, is_own_process, loader_is_busy, release,
-    sys,
+    Callbacks, ForkLock, Lane, LoadedModule, Start, is_collected, is_own_process, loader_is_busy,
+    release, sys,
 };
 use foldhash::HashSet;
 
@@ -56,7 +56,7 @@ pub(crate) fn own_module() -> Option<LoadedModule> {
     LoadedModule::containing(own_module as *const () as u64)
 }
 
-/// Whether this copy of the library is one that joins late, and so misses the earlier events.
+/// Whether this copy of the library is the one that is loaded into a running process.
 pub(crate) fn joins_late() -> bool {
     static JOINS_LATE: OnceLock<bool> = OnceLock::new();
     *JOINS_LATE.get_or_init(|| own_module().is_some_and(|it| it.file_name().ends_with(SUFFIX)))
@@ -112,7 +112,9 @@ fn start(setting: &CStr) -> Result<(), &'static CStr> {
     let callbacks = Callbacks { on_begin, on_end: Some(on_end) };
     let result = match hook_new_modules() {
         0 => Err(IN_USE),
-        _ if floodmark_record::join(setting, children::membership(), callbacks) => Ok(()),
+        _ if floodmark_record::join(setting, children::membership(), Start::Late, callbacks) => {
+            Ok(())
+        }
         _ => Err(c"the process cannot open the recording"),
     };
     if result.is_err() {
@@ -139,11 +141,7 @@ fn start(setting: &CStr) -> Result<(), &'static CStr> {
 
 fn on_begin(lane: &mut Lane) {
     startup::define_pools(lane);
-    if let Some(bytes) = crate::gauges::anonymous_bytes(lane) {
-        let bytes = bytes.saturating_sub(floodmark_record::own_bytes() as u64);
-        lane.define(&Definition::BeforeRecording { bytes });
-    }
-    crate::gauges::record_memory(lane);
+    crate::gauges::record_baseline(lane);
 }
 
 /// Ends the recording. A Python program must hold the GIL.

@@ -8,8 +8,6 @@ use std::time::{Duration, Instant};
 
 use floodmark_record::{Lane, process_number, sys};
 
-use crate::late::joins_late;
-
 const MILLISECOND: u64 = 1_000_000;
 const PAGE_BYTES: u64 = 4096;
 /// The first search comes after a rise of this much, and each next after a third more in all.
@@ -112,7 +110,7 @@ impl Schedule {
         let has_multiplied = bytes >= threshold
             && bytes - origin.min(bytes) >= self.rise_factor * (last - origin.min(last));
         // A process that ran before the recording may have free memory enough to hide any rise.
-        let is_twice_as_old = joins_late()
+        let is_twice_as_old = floodmark_record::has_earlier_blocks()
             && now_ns.saturating_sub(last_ns) >= (age_ns / 2).max(FIRST_LATE_SEARCH_NS);
         (bytes >= threshold || (has_aged && bytes >= last + SLOW_RISE_BYTES) || is_twice_as_old)
             && self.has_time(has_multiplied || is_twice_as_old)

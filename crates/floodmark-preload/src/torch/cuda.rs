@@ -8,13 +8,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_format::{Allocation, EventKind, Pool, Tag};
-use floodmark_record::{Caller, LoadedModule};
+use floodmark_record::{Caller, LoadedModule, has_earlier_blocks};
 
 use super::live::{LIVE, TensorMemory};
 use crate::heap::rebind::overwrite;
 use crate::heap::symbols::find_symbol;
-use crate::late::joins_late;
-use crate::loading::field;
+use crate::loading::{Progress, field};
 
 const SIBLING_TABLE: &CStr = c"_ZTVN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocatorE";
 const SIBLING_INIT: &CStr =
@@ -59,7 +58,7 @@ struct Tracker {
 }
 
 /// Arranges to attach once the allocator has its devices.
-pub(super) fn install(module: &LoadedModule) -> Option<()> {
+pub(super) fn install(module: &LoadedModule, progress: Progress) -> Option<()> {
     let table = find_symbol(module, SIBLING_TABLE)?;
     let offset_of = |name| {
         let function = find_symbol(module, name)?.start;
@@ -82,8 +81,8 @@ pub(super) fn install(module: &LoadedModule) -> Option<()> {
         INIT.store(field(table, init), Relaxed);
         ATTACH.store(field(table, attach), Relaxed);
         overwrite(&owner, (table + init) as u64, init_and_attach as *const () as u64);
-        // Before the allocator has devices, this attaches to none.
-        if joins_late() {
+        // It may have its devices already. If not, this attaches to none.
+        if progress == Progress::Running {
             add_tracker(allocator, ATTACH.load(Relaxed));
         }
     }
@@ -138,14 +137,14 @@ extern "C" fn track(_: usize, entry: &TraceEntry, caller: Caller) {
     let event = match action {
         ALLOC => return live.allocate(lane, place, (address, size), Some(stream), caller),
         // The reader counts the frees of blocks from before the recording.
-        FREE_COMPLETED if joins_late() && !live.blocks.contains_key(&address) => {
+        FREE_COMPLETED if has_earlier_blocks() && !live.blocks.contains_key(&address) => {
             EventKind::Free { pool, address }
         }
         FREE_COMPLETED => return live.free(lane, address),
         OUT_OF_MEMORY => return live.fail(lane, place, size, Some(address), caller),
         FREE_REQUESTED => EventKind::FreeRequested { pool, address },
         // Without the older segments, reserved bytes are unknown.
-        SEGMENT_ALLOC..=SEGMENT_UNMAP if joins_late() => return,
+        SEGMENT_ALLOC..=SEGMENT_UNMAP if has_earlier_blocks() => return,
         SEGMENT_FREE | SEGMENT_UNMAP => EventKind::Release { pool, address, size },
         SEGMENT_ALLOC | SEGMENT_MAP => {
             if action == SEGMENT_MAP {

@@ -25,13 +25,13 @@ use floodmark_record::{Caller, LoadedModule};
 
 use crate::heap::rebind::{Binding, rebind};
 use crate::heap::symbols::find_symbol;
-use crate::loading::warn;
+use crate::loading::{Progress, warn};
 use crate::observer::Arguments;
 use live::{LIVE, TensorMemory};
 pub(crate) use operations::follow_recording;
 
 /// Binds to the module if it is one of PyTorch's. A second copy of PyTorch is left alone.
-pub(crate) fn on_module_load(module: &LoadedModule) {
+pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
     static IS_BOUND: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
     let is = |index: usize, name: &[u8]| {
         let rest = module.file_name().strip_prefix(name);
@@ -46,7 +46,7 @@ pub(crate) fn on_module_load(module: &LoadedModule) {
         if operations::install(module).is_none() {
             warn_of_missing("operations, modules, roles and steps");
         }
-    } else if is(2, b"libtorch_cuda") && cuda::install(module).is_none() {
+    } else if is(2, b"libtorch_cuda") && cuda::install(module, progress).is_none() {
         warn_of_missing("tensors on CUDA devices");
     }
 }

@@ -133,10 +133,14 @@ impl LoadedModule {
         self.name.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 
+    /// Whether it is this library.
+    pub fn is_own(&self) -> bool {
+        self.segment_at(&raw const FIND_OBJECT as u64).is_some()
+    }
+
     /// Whether it is this library, or another copy that is making another recording.
     pub fn is_recorder(&self) -> bool {
-        self.file_name().starts_with(b"libfloodmark-")
-            || self.segment_at(&raw const FIND_OBJECT as u64).is_some()
+        self.file_name().starts_with(b"libfloodmark-") || self.is_own()
     }
 
     /// The addresses that a program header covers.

@@ -4,8 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
 use super::SUCCESS;
-use crate::gpu::lookup::function;
-use crate::real::Pointer;
+use crate::real::{Pointer, look_up};
 
 macro_rules! functions {
     ($($field:ident = $name:literal($($argument:ty),*);)+) => {
@@ -17,7 +16,7 @@ macro_rules! functions {
         impl Driver {
             fn find(library: Pointer) -> Self {
                 // SAFETY: the types below are those of `cuda.h`.
-                unsafe { Self { $($field: function(library, $name),)+ } }
+                unsafe { Self { $($field: look_up(library, $name),)+ } }
             }
         }
     };

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use floodmark_record::sys;
 
-use crate::gpu::lookup::function;
+use crate::real::look_up;
 
 const MAX_PROCESSES: usize = 256;
 const NOT_AVAILABLE: u64 = u64::MAX;
@@ -41,10 +41,10 @@ fn open() -> Option<Nvml> {
             libc::dlerror();
             return None;
         }
-        let start: unsafe extern "C" fn() -> i32 = function(library, c"nvmlInit_v2")?;
+        let start: unsafe extern "C" fn() -> i32 = look_up(library, c"nvmlInit_v2")?;
         let nvml = Nvml {
-            device: function(library, c"nvmlDeviceGetHandleByPciBusId_v2")?,
-            processes: function(library, c"nvmlDeviceGetComputeRunningProcesses_v3")?,
+            device: look_up(library, c"nvmlDeviceGetHandleByPciBusId_v2")?,
+            processes: look_up(library, c"nvmlDeviceGetComputeRunningProcesses_v3")?,
         };
         (start() == 0).then_some(nvml)
     }
