@@ -1,7 +1,10 @@
-/* NVIDIA's cuda.h with -DREAL_CUDA_H, and otherwise just enough of its types to stand in for it. */
+/* NVIDIA's cuda.h with -DREAL_CUDA_H, and otherwise just enough of its types to stand in for it.
+ * With -DHIP, the same names lead to HIP's calls. */
 #include <stddef.h>
 
-#ifdef REAL_CUDA_H
+#if defined HIP
+#include "cuda_on_hip.h"
+#elif defined REAL_CUDA_H
 #include <cuda.h>
 #undef cuGetProcAddress
 #else

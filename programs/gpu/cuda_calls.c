@@ -1,4 +1,5 @@
-/* Each family of CUDA driver calls once, linked directly. It runs on a real device too. */
+/* Each family of CUDA driver calls once, linked directly. It runs on a real device too.
+ * With -DHIP they are HIP's calls. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,10 +14,17 @@ static const char KERNEL[] = ".version 7.0\n.target sm_70\n.address_size 64\n.vi
 static CUdeviceptr plain, pitched, managed, ordered, pooled, mapped;
 static void *pinned, *registered;
 
+/* HIP keeps each thread's last error, which recording must not change. */
+#ifdef HIP
+#define LAST_ERROR_IS(error) OK(hipPeekAtLastError() != error)
+#else
+#define LAST_ERROR_IS(error)
+#endif
+
 SITE void plain_site(void) { OK(cuMemAlloc_v2(&plain, 16 * MIB)); }
 SITE void pitched_site(void) { size_t pitch; OK(cuMemAllocPitch_v2(&pitched, &pitch, 1000, 2048, 4)); }
 SITE void managed_site(void) { OK(cuMemAllocManaged(&managed, 3 * MIB, 1)); }
-SITE void ordered_site(void) { OK(cuMemAllocAsync(&ordered, 5 * MIB, 0)); }
+SITE void ordered_site(void) { OK(cuMemAllocAsync(&ordered, 5 * MIB, 0)); LAST_ERROR_IS(0); }
 SITE void pinned_site(void) { OK(cuMemAllocHost_v2(&pinned, 64 * MIB)); memset(pinned, 1, 64 * MIB); }
 SITE void registered_site(void) { OK(cuMemHostRegister_v2(registered = aligned_alloc(4096, 9 * MIB), 9 * MIB, 0)); }
 SITE void left_site(void) { CUdeviceptr left; OK(cuMemAlloc_v2(&left, MIB)); }
@@ -63,6 +71,7 @@ static void every_family(void) {
     pinned_site(), registered_site(), plain_site(), left_site();
     copy_and_launch();
     OK(cuMemAlloc_v2(&none, 1ull << 50) != 2);
+    LAST_ERROR_IS(2);
     OK(cuMemFree_v2(plain + 1) == 0);
     OK(cuMemFree_v2(plain) || cuMemFree_v2(pitched) || cuMemFree_v2(managed));
     OK(cuMemFreeAsync(ordered, 0) || cuMemFreeAsync(pooled, 0) || cuStreamSynchronize(0));
@@ -74,6 +83,11 @@ static void fill(void) {
     size_t size, free, total, count = 0;
     OK(cuDeviceTotalMem_v2(&size, 0) || cuMemGetInfo_v2(&free, &total));
     while (!cuMemAlloc_v2(&plain, 16 * MIB)) count++;
+    LAST_ERROR_IS(2);
+#ifdef HIP
+    hipDeviceProp_t properties;
+    OK(hipGetDeviceProperties(&properties, 0) || properties.totalGlobalMem != size);
+#endif
     printf("%llu %llu %llu %zu\n", size / MIB, total / MIB, free / MIB, count);
     exit(1);
 }

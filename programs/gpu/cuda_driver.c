@@ -1,61 +1,24 @@
-/* A stand-in for libcuda.so.1 and for NVML: two devices of 1 GiB whose memory is never touched.
- * It has no types of its own, so the same file can be checked against NVIDIA's headers. */
+/* A stand-in for libcuda.so.1 and for NVML. It has no types of its own, so the same file can be
+ * checked against NVIDIA's headers.
+ * MPS in the environment makes the process a client of an MPS server, which NVML lists under its
+ * own id if MPS is "listed". */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "cuda_api.h"
+#include "stand_in.h"
 
-#define CAPACITY (1ull << 30)
-#define CONTEXT_BYTES (100ull << 20)
-#define POOL_GRAIN (32ull << 20)
 #define CONTEXT(device) ((CUcontext)(0x1000ull + (device)))
 #define POOL(device) ((CUmemoryPool)(0x2000ull + (device)))
 
-enum kind { FREE, PLAIN, POOLED, MANAGED, HOST };
-static struct block { CUdeviceptr address; size_t size; enum kind kind; int device; } blocks[4096];
-static CUdeviceptr next_address = 0x7000000000;
-static size_t pool_reserved[2];
 static int retained[2];
 static __thread CUcontext current;
 
 static int device_of(CUcontext context) { return (size_t)context & 1; }
-
-static size_t held(int device, enum kind kind) {
-    size_t sum = 0;
-    for (struct block *b = blocks; b < blocks + 4096; b++)
-        sum += b->kind == kind && b->device == device ? b->size : 0;
-    return sum;
-}
-
-static size_t used(int device) { return CONTEXT_BYTES + held(device, PLAIN) + pool_reserved[device]; }
-
-static struct block *find(CUdeviceptr address) {
-    for (struct block *b = blocks; b < blocks + 4096; b++)
-        if (b->address == address && (b->kind != FREE || !address)) return b;
-    return NULL;
-}
-
-static CUresult take(CUdeviceptr *out, size_t size, enum kind kind, int device) {
-    if (!size) return 1;
-    if (kind <= POOLED && size > CAPACITY - used(device)) return 2;
-    *out = kind == HOST ? (CUdeviceptr)mmap(0, size, 3, MAP_SHARED | MAP_ANONYMOUS, -1, 0) : next_address;
-    next_address += (size + 511) & ~511ull;
-    *find(0) = (struct block){*out, size, kind, device};
-    while (held(device, POOLED) > pool_reserved[device]) pool_reserved[device] += POOL_GRAIN;
-    return 0;
-}
-
-static CUresult give(CUdeviceptr address) {
-    struct block *b = address ? find(address) : NULL;
-    if (!b) return 1;
-    if (b->kind == HOST) munmap((void *)address, b->size);
-    *b = (struct block){0};
-    return 0;
-}
 
 static CUresult end_context(int device) {
     for (struct block *b = blocks; b < blocks + 4096; b++)
@@ -138,7 +101,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
 static CUresult look_up(const char *name, void **out, int version, cuuint64_t flags) {
     const char *suffixes[] = {"_v2_ptsz", "_ptsz", "_v2", ""};
     int is_old = version < (strcmp(name, "cuGetProcAddress") ? 3020 : 12000) || !strcmp(name, "cuCtxGetDevice");
-    void *self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    Dl_info own_file;
+    void *self = (dladdr(look_up, &own_file), dlopen(own_file.dli_fname, RTLD_NOW | RTLD_NOLOAD));
     /* The real driver hands out addresses from a table of its own, whatever its symbols say. */
     void *own[][2] = {{"cuMemAlloc_v2", cuMemAlloc_v2}, {"cuMemAllocAsync", cuMemAllocAsync}, {"cuMemAllocAsync_ptsz", cuMemAllocAsync_ptsz}, {"cuMemFree_v2", cuMemFree_v2}};
     for (int i = is_old ? 3 : flags & 2 ? 0 : 2; i < 4; i++) {
@@ -164,5 +128,10 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *id, size_t *out) { return *out 
 int nvmlDeviceGetComputeRunningProcesses_v3(size_t device, unsigned *count, struct process *out) {
     out[0] = (struct process){1, 300 << 20};
     out[1] = (struct process){getpid(), used(device)};
-    return *count = 2, 0;
+    return *count = getenv("MPS") ? 1 : 2, 0;
+}
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(size_t device, unsigned *count, struct process *out) {
+    const char *mps = getenv("MPS");
+    *out = (struct process){mps && !strcmp(mps, "listed") ? getpid() : 2, used(device)};
+    return *count = mps != NULL, 0;
 }

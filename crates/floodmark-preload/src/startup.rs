@@ -32,7 +32,7 @@ extern "C" fn begin() {
         crate::teardown::watch_main_thread();
         native::prepare();
     }
-    crate::gpu::notice_driver();
+    crate::gpu::notice_drivers();
     // An executable that is not position-independent never calls `__gmon_start__`.
     LoadedModule::find(|_| true).inspect(|program| on_module_load(program, Progress::Loading));
 }

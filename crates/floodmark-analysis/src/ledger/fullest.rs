@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use floodmark_format::{Catalog, Event, EventKind, Gauge, MemoryKind, Pool, PoolId, ProcessId};
 
-use super::{Copies, Ledger, Reading, held_bytes, lines, pools_on};
+use super::{Copies, Ledger, Reading, held_bytes, is_managed, lines, pools_on};
 use crate::plan::Question;
 use crate::replay::{Amount, Block, Cause, Moment, Observer, ProcessState, SiteId};
 
@@ -139,9 +139,7 @@ impl<'a> Fullest<'a> {
 }
 
 fn managed_bytes(catalog: &Catalog, end: &ProcessState, device: usize) -> Option<u64> {
-    let mut pools = pools_on(end, device);
-    let managed = pools.find(|pool| catalog.pools[pool.id.index()].name == Pool::CUDA_MANAGED)?;
-    Some(managed.live.peak_bytes)
+    Some(pools_on(end, device).find(|pool| is_managed(catalog, pool))?.live.peak_bytes)
 }
 
 impl Observer for Fullest<'_> {

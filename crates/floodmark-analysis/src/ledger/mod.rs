@@ -30,13 +30,17 @@ fn pools_on(state: &ProcessState, device: usize) -> impl Iterator<Item = &PoolSt
     state.pools.iter().filter(move |pool| pool.device_index() == device)
 }
 
+fn is_managed(catalog: &Catalog, pool: &PoolState) -> bool {
+    Pool::MANAGED.contains(&catalog.pools[pool.id.index()].name.as_str())
+}
+
 /// The pools whose bytes make up a device's total.
 fn outermost<'a>(
     catalog: &Catalog,
     state: &'a ProcessState,
     device: usize,
 ) -> impl Iterator<Item = &'a PoolState> {
-    let is_counted = |pool: &&PoolState| catalog.pools[pool.id.index()].name != Pool::CUDA_MANAGED;
+    let is_counted = |pool: &&PoolState| !is_managed(catalog, pool);
     pools_on(state, device).filter(|pool| !pool.is_nested()).filter(is_counted)
 }
 

@@ -1,7 +1,7 @@
 //! `floodmark doctor`: records this executable while it makes known allocations, on the host and on
 //! each GPU, and compares the recording with the calls that it logged.
 
-mod cuda;
+mod driver;
 mod host;
 mod log;
 mod verdict;
@@ -34,8 +34,9 @@ pub struct Args {
 }
 
 /// Each back end, with the hardware that it was tested on.
-const BACK_ENDS: [(&str, &str); 2] = [
+const BACK_ENDS: [(&str, &str); 3] = [
     ("cuda", "hardware-tested on NVIDIA H100 and H200"),
+    ("hip", "tested only on a stand-in, so please report this result"),
     ("vulkan", "hardware-tested on an NVIDIA H100"),
 ];
 
@@ -54,7 +55,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
 fn list(back_end: &str) -> Result<Vec<DeviceInfo>> {
     match back_end {
-        "cuda" => cuda::list(),
+        "cuda" => driver::CUDA.list(),
+        "hip" => driver::HIP.list(),
         "vulkan" => vulkan::list(),
         _ => bail!("there is no back end called {back_end}"),
     }
@@ -62,7 +64,8 @@ fn list(back_end: &str) -> Result<Vec<DeviceInfo>> {
 
 fn probe(device: &str, log: &mut CallLog) -> Result<()> {
     match device.split_once(':') {
-        Some(("cuda", number)) => cuda::probe(number.parse()?, log),
+        Some(("cuda", number)) => driver::CUDA.probe(number.parse()?, log),
+        Some(("hip", number)) => driver::HIP.probe(number.parse()?, log),
         Some(("vulkan", number)) => vulkan::probe(number.parse()?, log),
         _ => host::probe(log),
     }
@@ -89,7 +92,7 @@ fn examine_all() -> Result<ExitCode> {
     page.section().sentence(
         DIM,
         "",
-        "ROCm and Metal are not recorded at the driver. A program that uses them can report its \
+        "Metal is not recorded at the driver. A program that uses it can report its \
          pools through the floodmark library.",
     );
     match passed {

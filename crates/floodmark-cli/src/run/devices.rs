@@ -27,13 +27,17 @@ impl Limit {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let (device, size) = text.split_once('=').ok_or("write DEVICE=SIZE, as in cuda:0=8GiB")?;
         let device = match device.split_once(':').map_or((device, None), |(a, b)| (a, Some(b))) {
-            ("cuda" | "vulkan", None) => device.to_owned(),
-            (back_end @ ("cuda" | "vulkan"), Some(number)) => match number.parse::<u16>() {
+            ("cuda" | "hip" | "vulkan", None) => device.to_owned(),
+            (back_end @ ("cuda" | "hip" | "vulkan"), Some(number)) => match number.parse::<u16>() {
                 Ok(number) => format!("{back_end}:{number}"),
                 Err(_) => return Err(format!("`{number}` is not the number of a device")),
             },
             ("cpu", _) => return Err("limit the host with `ulimit -v` or a cgroup instead".into()),
-            _ => return Err(format!("`{device}` cannot be limited; name cuda:N or vulkan:N")),
+            _ => {
+                return Err(format!(
+                    "`{device}` cannot be limited; name cuda:N, hip:N or vulkan:N"
+                ));
+            }
         };
         Ok(Self { device, bytes: size::parse(size)? })
     }

@@ -1,6 +1,7 @@
 //! PyTorch's private hooks may go or fall silent. `.ci/run.d/torch.sh` checks the real ones.
 
 use floodmark_format::{EventKind, Trace};
+use serde_json::{Value, json};
 
 use crate::support::{Report, Sandbox, events, items, number, succeed};
 
@@ -70,5 +71,33 @@ fn the_recorder_gives_up_detail_when_the_address_space_runs_out() {
             "{}",
             report.warnings()
         );
+    }
+}
+
+#[test]
+fn the_caching_allocator_is_followed_under_each_of_its_names() {
+    for (library, namespace, device) in [
+        ("libtorch_cuda.so", "c10::cuda::CUDACachingAllocator", "cuda:1"),
+        ("libtorch_hip.so", "c10::cuda::CUDACachingAllocator", "hip:1"),
+        ("libtorch_hip.so", "c10::hip::HIPCachingAllocator", "hip:1"),
+        ("libtorch_hip.so", "c10::renamed", "none"),
+    ] {
+        let (sandbox, namespace) = (Sandbox::new(), format!("-DNAMESPACE={namespace}"));
+        let build = |output, flags: &[&str]| {
+            sandbox.compile("torch_allocator.cpp", output, &[&[&*namespace], flags].concat());
+        };
+        build("libcore.so", &["-DCORE", "-shared", "-fPIC"]);
+        build(library, &["-DSIBLING", "-shared", "-fPIC", "-Wl,--no-as-needed", "./libcore.so"]);
+        build("program", &["-fPIC", "-Wl,--no-as-needed", &format!("./{library}"), "./libcore.so"]);
+        succeed(&mut sandbox.run(&["./program"]));
+        let report = sandbox.report();
+        if device == "none" {
+            assert!(report.warnings().contains("tensors on GPUs are not recorded"));
+            continue;
+        }
+        let report = report.clean();
+        let figures = ["device", "peak_bytes", "end_bytes", "peak_reserved_bytes"];
+        let found: Value = figures.iter().map(|it| report.pool("torch")[it].clone()).collect();
+        assert_eq!(found, json!([device, 3000, 2000, 2 << 20]));
     }
 }

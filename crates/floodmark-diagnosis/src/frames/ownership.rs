@@ -28,7 +28,7 @@ const RUNTIME_MODULES: &[&str] = &[
 ];
 
 const GPU_DRIVER_MODULES: &[&str] =
-    &["libcuda.so", "libcudart", "libvulkan.so", "libVkLayer", "libfloodmark-"];
+    &["libcuda.so", "libcudart", "libamdhip64", "libvulkan.so", "libVkLayer", "libfloodmark-"];
 
 /// Whether a module of this file name only passes on requests for device memory.
 pub fn is_gpu_driver(module_name: &str) -> bool {

@@ -38,10 +38,10 @@ impl Pool {
     pub const INSTRUMENTED: &str = "instrumented";
     /// The pool of a CUDA device's own memory.
     pub const CUDA: &str = "cuda";
-    /// The pool of CUDA's managed memory.
-    pub const CUDA_MANAGED: &str = "cuda-managed";
-    /// The pool of host memory that CUDA allocated and pinned.
-    pub const CUDA_PINNED: &str = "cuda-pinned";
+    /// The pool of a HIP device's own memory.
+    pub const HIP: &str = "hip";
+    /// The pools of managed memory, which moves between the host and a device.
+    pub const MANAGED: [&str; 2] = ["cuda-managed", "hip-managed"];
     /// The pool of a Vulkan device's first local heap.
     pub const VULKAN: &str = "vulkan";
     /// A property whose presence says that the pool was seen at a GPU's driver.

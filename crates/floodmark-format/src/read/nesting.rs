@@ -22,7 +22,8 @@ pub(super) fn nested(pools: BTreeMap<PoolId, Pool>) -> Vec<(PoolId, Pool)> {
                 && match pool.device.as_str() {
                     Pool::CPU => pool.kind == MemoryKind::Pinned,
                     _ => {
-                        pool.parent.is_none() && [Pool::CUDA, Pool::VULKAN].contains(&&*outer.name)
+                        pool.parent.is_none()
+                            && [Pool::CUDA, Pool::HIP, Pool::VULKAN].contains(&&*outer.name)
                     }
                 }
         };

@@ -44,7 +44,7 @@ struct Instance {
     /// whether it is there. That is looked for only once the module maps memory as an allocator does.
     proof: Option<(&'static str, OnceLock<bool>)>,
     /// The pools of a nested allocator's blocks on GPUs.
-    device_pools: Mutex<BTreeMap<i32, &'static BundledPool>>,
+    device_pools: Mutex<BTreeMap<(&'static str, i32), &'static BundledPool>>,
 }
 
 fn instances() -> impl Iterator<Item = &'static Instance> {
@@ -84,9 +84,10 @@ impl Instance {
     #[inline(always)]
     fn pool_at(&self, block: usize) -> &BundledPool {
         let on_device = || {
-            let ordinal = crate::gpu::cuda_device_at(block as u64)?;
-            let new = || &*Box::leak(Box::new(self.pool.on_device(format!("cuda:{ordinal}"))));
-            Some(*self.device_pools.lock().ok()?.entry(ordinal).or_insert_with(new))
+            let device @ (back_end, ordinal) = crate::gpu::device_at(block as u64)?;
+            let new =
+                || &*Box::leak(Box::new(self.pool.on_device(format!("{back_end}:{ordinal}"))));
+            Some(*self.device_pools.lock().ok()?.entry(device).or_insert_with(new))
         };
         self.is_nested.then(on_device).flatten().unwrap_or(&self.pool)
     }

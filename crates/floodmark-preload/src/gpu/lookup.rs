@@ -28,12 +28,12 @@ unsafe extern "C" fn dlsym() {
 unsafe extern "C" fn before_lookup(handle: Pointer, name: *const c_char) -> usize {
     let names_a_library = ![libc::RTLD_NEXT, libc::RTLD_DEFAULT].contains(&handle);
     // SAFETY: `dlsym` takes a C string.
-    if names_a_library || unsafe { CStr::from_ptr(name) }.to_bytes().starts_with(b"cu") {
+    if names_a_library || super::driver::is_function_name(unsafe { CStr::from_ptr(name) }) {
         let saved_errno = errno();
         if late::joins_late() {
             late::on_load(None);
         }
-        super::notice_driver();
+        super::notice_drivers();
         set_errno(saved_errno);
     }
     real::dlsym_address()

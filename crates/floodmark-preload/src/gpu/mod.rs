@@ -7,7 +7,7 @@
 #[macro_use]
 mod call;
 
-mod cuda;
+mod driver;
 mod events;
 mod limit;
 mod lookup;
@@ -15,7 +15,7 @@ mod nvtx;
 mod vulkan;
 
 pub(crate) use call::is_driver_allocating;
-pub(crate) use cuda::{device_at as cuda_device_at, join_late, notice_driver};
+pub(crate) use driver::{device_at, join_late, notice_drivers};
 
 /// Whether this is a GPU's device file, whose mappings take none of the host's memory.
 pub(crate) fn is_device_file(path: &[u8]) -> bool {

@@ -8,11 +8,11 @@ use super::warn_of_missing;
 #[derive(Clone, Copy)]
 pub(super) enum TorchHook {
     HostBlock,
-    CudaBlock,
+    DeviceBlock,
     Shape,
     Operation,
     HostTensor,
-    CudaTensor,
+    DeviceTensor,
 }
 
 /// After this many calls of one hook, its related hook must have fired too.
@@ -34,10 +34,10 @@ pub(super) fn count_call(hook: TorchHook) {
     };
     match hook {
         TorchHook::HostTensor => check(TorchHook::HostBlock, "tensors on the CPU"),
-        TorchHook::CudaTensor => check(TorchHook::CudaBlock, "tensors on CUDA devices"),
+        TorchHook::DeviceTensor => check(TorchHook::DeviceBlock, "tensors on GPUs"),
         TorchHook::Shape => check(TorchHook::Operation, "operations, modules, roles and steps"),
         TorchHook::Operation => check(TorchHook::Shape, "the shapes of tensors"),
-        TorchHook::HostBlock | TorchHook::CudaBlock => {}
+        TorchHook::HostBlock | TorchHook::DeviceBlock => {}
     }
 }
 
@@ -45,7 +45,7 @@ pub(super) fn count_call(hook: TorchHook) {
 pub(super) fn expect_block(keys: usize) {
     match keys & 3 {
         1 => count_call(TorchHook::HostTensor),
-        2 => count_call(TorchHook::CudaTensor),
+        2 => count_call(TorchHook::DeviceTensor),
         _ => {}
     }
 }

@@ -28,7 +28,8 @@ pub(super) enum TensorMemory {
     Host,
     /// Weights that are used where they lie in a mapped file.
     Mapped,
-    Cuda(u8),
+    /// The back end, and the device's number.
+    Device(&'static str, u8),
 }
 
 pub(super) struct TorchBlock {
@@ -67,7 +68,9 @@ impl LiveBlocks {
             let (device, kind, parent) = match place {
                 TensorMemory::Host => (Pool::CPU.to_owned(), MemoryKind::Host, Some(HEAP)),
                 TensorMemory::Mapped => (Pool::CPU.to_owned(), MemoryKind::Mapped, Some(FILE_MAP)),
-                TensorMemory::Cuda(index) => (format!("cuda:{index}"), MemoryKind::Device, None),
+                TensorMemory::Device(back_end, index) => {
+                    (format!("{back_end}:{index}"), MemoryKind::Device, None)
+                }
             };
             let (id, coverage) = (new_pool_id(), Coverage::BLOCKS);
             let (name, device) = (b"torch", device.as_bytes());
@@ -85,7 +88,11 @@ impl LiveBlocks {
         caller: Caller,
     ) {
         let is_host = place == TensorMemory::Host;
-        hook_health::count_call(if is_host { TorchHook::HostBlock } else { TorchHook::CudaBlock });
+        hook_health::count_call(if is_host {
+            TorchHook::HostBlock
+        } else {
+            TorchHook::DeviceBlock
+        });
         if self.blocks.make_room().is_none() {
             return;
         }

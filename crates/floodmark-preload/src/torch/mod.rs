@@ -5,12 +5,12 @@
 //!
 //! | Fact | Source |
 //! |---|---|
-//! | Blocks | the CPU allocator's reporter, and a tracker on the CUDA allocator |
+//! | Blocks | the CPU allocator's reporter, and a tracker on the CUDA or ROCm allocator |
 //! | Shape and dtype | the functions that make empty tensors |
 //! | Operation, backward node and step | a `RecordFunction` callback |
 //! | Module | `self` in the Python frames of module calls |
 
-mod cuda;
+mod device;
 mod hook_health;
 mod live;
 mod modules;
@@ -21,6 +21,7 @@ pub(crate) mod tensor;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use floodmark_format::Pool;
 use floodmark_record::{Caller, LoadedModule};
 
 use crate::heap::rebind::{Binding, rebind};
@@ -29,6 +30,10 @@ use crate::loading::{Progress, warn};
 use crate::observer::Arguments;
 use live::{LIVE, TensorMemory};
 pub(crate) use operations::follow_recording;
+
+/// Each with the back end that its devices are named after. PyTorch itself calls both `cuda`.
+const GPU_LIBRARIES: [(&[u8], &str); 2] =
+    [(b"libtorch_cuda", Pool::CUDA), (b"libtorch_hip", Pool::HIP)];
 
 /// Binds to the module if it is one of PyTorch's. A second copy of PyTorch is left alone.
 pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
@@ -46,8 +51,10 @@ pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
         if operations::install(module).is_none() {
             warn_of_missing("operations, modules, roles and steps");
         }
-    } else if is(2, b"libtorch_cuda") && cuda::install(module, progress).is_none() {
-        warn_of_missing("tensors on CUDA devices");
+    } else if let Some((_, back_end)) = GPU_LIBRARIES.into_iter().find(|(name, _)| is(2, name))
+        && device::install(module, back_end, progress).is_none()
+    {
+        warn_of_missing("tensors on GPUs");
     }
 }
 

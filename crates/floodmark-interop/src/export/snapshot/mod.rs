@@ -43,9 +43,12 @@ pub fn torch_snapshot(
     Ok(devices)
 }
 
-/// Pools keep their CUDA device numbers only if every pool has a distinct one.
+/// Pools keep their CUDA or HIP device numbers only if every pool has a distinct one.
 fn device_indices(selection: &Selection<'_>) -> BTreeMap<u16, PoolId> {
-    let own = |(id, pool): (_, &Pool)| Some((pool.device.strip_prefix("cuda:")?.parse().ok()?, id));
+    let own = |(id, pool): (_, &Pool)| {
+        let number = ["cuda:", "hip:"].iter().find_map(|it| pool.device.strip_prefix(it))?;
+        Some((number.parse().ok()?, id))
+    };
     let kept: BTreeMap<_, _> = selection.pools().filter_map(own).collect();
     if kept.len() == selection.pools().count() {
         kept

@@ -1,11 +1,11 @@
-//! Memory from `cuMemCreate`. It is one block however often it is mapped, and lives until it is
+//! Memory from `cuMemCreate` or `hipMemCreate`. It is one block however often it is mapped, and lives until it is
 //! both released and unmapped.
 
 use std::collections::BTreeMap;
 
-use super::SUCCESS;
 use super::allocation::Request;
-use super::state::{CudaMemory, CudaState, STATE};
+use super::state::{Memory, State};
+use super::{Driver, SUCCESS};
 use crate::gpu::call::Call;
 use crate::memory::Fallible;
 
@@ -34,7 +34,7 @@ impl VirtualMemory {
     }
 }
 
-fn drop_reference(state: &mut CudaState, key: u64) {
+fn drop_reference(state: &mut State, key: u64) {
     let memory = &mut state.virtual_memory;
     let Some(count) = memory.references.get_mut(&key) else { return };
     *count -= 1;
@@ -45,30 +45,21 @@ fn drop_reference(state: &mut CudaState, key: u64) {
     }
 }
 
-/// The start of `CUmemAllocationProp`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Properties {
-    types: [u32; 2],
-    location_type: u32,
-    location: i32,
-}
-
-pub(super) unsafe fn create(call: &Call) -> i32 {
+/// `LOCATION` is how many 32-bit words of the properties lie ahead of the location.
+pub(super) unsafe fn create<const LOCATION: usize>(driver: &'static Driver, call: &Call) -> i32 {
     const ON_DEVICE: u32 = 1;
     /// Its location has the device in its first byte.
     const IN_LOCALITY_DOMAIN: u32 = 6;
-    // SAFETY: as in `cuda.h`.
-    let place = match unsafe { call.read(2) } {
-        Some(Properties { location_type: ON_DEVICE, location, .. }) => CudaMemory::Device(location),
-        Some(Properties { location_type: IN_LOCALITY_DOMAIN, location, .. }) => {
-            CudaMemory::Device(location & 0xff)
-        }
-        Some(_) => CudaMemory::Pinned,
+    // SAFETY: the third argument points to the properties, which have at least four words.
+    let properties = unsafe { call.read::<[u32; 4]>(2) };
+    let place = match properties.as_ref().and_then(|words| words.get(LOCATION..)) {
+        Some(&[ON_DEVICE, id, ..]) => Memory::Device(id as i32),
+        Some(&[IN_LOCALITY_DOMAIN, id, ..]) => Memory::Device(id as i32 & 0xff),
+        Some(_) => Memory::Pinned,
         None => return call.forward(),
     };
-    Request { context: None, ..Request::new(place, call.arguments[1]) }.make(call, |new| {
-        let memory = &mut STATE.lock().virtual_memory;
+    Request { context: None, ..Request::new(driver, place, call.arguments[1]) }.make(call, |new| {
+        let memory = &mut driver.state().virtual_memory;
         memory.created += 1;
         let key = KEY_BIT | memory.created;
         // SAFETY: the first argument points to the handle.
@@ -78,9 +69,9 @@ pub(super) unsafe fn create(call: &Call) -> i32 {
     })
 }
 
-pub(super) unsafe fn retain(call: &Call) -> i32 {
+pub(super) unsafe fn retain(driver: &'static Driver, call: &Call) -> i32 {
     let status = call.forward();
-    let memory = &mut STATE.lock().virtual_memory;
+    let memory = &mut driver.state().virtual_memory;
     if let Some(key) = memory.key_at(call.arguments[1]).filter(|_| status == SUCCESS) {
         // SAFETY: the first argument points to the handle.
         memory.handles.extend(unsafe { call.read::<u64>(0) }.map(|handle| (handle, key)));
@@ -89,9 +80,9 @@ pub(super) unsafe fn retain(call: &Call) -> i32 {
     status
 }
 
-pub(super) unsafe fn map(call: &Call) -> i32 {
+pub(super) unsafe fn map(driver: &'static Driver, call: &Call) -> i32 {
     let (status, [address, size, _, handle, ..]) = (call.forward(), call.arguments);
-    let memory = &mut STATE.lock().virtual_memory;
+    let memory = &mut driver.state().virtual_memory;
     if let Some(&key) = memory.handles.get(&handle).filter(|_| status == SUCCESS) {
         memory.mappings.insert(address, (size, key));
         memory.refer(key);
@@ -100,8 +91,8 @@ pub(super) unsafe fn map(call: &Call) -> i32 {
 }
 
 /// Holds the lock throughout, so that no other thread records the handle's reuse meanwhile.
-pub(super) unsafe fn release(call: &Call) -> i32 {
-    let mut state = STATE.lock();
+pub(super) unsafe fn release(driver: &'static Driver, call: &Call) -> i32 {
+    let mut state = driver.state();
     state.sample_at_peaks();
     let status = call.forward();
     let key = state.virtual_memory.handles.get(&call.arguments[0]).copied();
@@ -112,9 +103,9 @@ pub(super) unsafe fn release(call: &Call) -> i32 {
 }
 
 /// The call may wait for the device, so the mappings are taken out first and the lock let go.
-pub(super) unsafe fn unmap(call: &Call) -> i32 {
+pub(super) unsafe fn unmap(driver: &'static Driver, call: &Call) -> i32 {
     let [address, size, ..] = call.arguments;
-    let mut state = STATE.lock();
+    let mut state = driver.state();
     state.sample_at_peaks();
     let mappings = &mut state.virtual_memory.mappings;
     let range = address..address.saturating_add(size);
@@ -125,7 +116,7 @@ pub(super) unsafe fn unmap(call: &Call) -> i32 {
     drop(state);
 
     let status = call.forward();
-    let mut state = STATE.lock();
+    let mut state = driver.state();
     if status == SUCCESS {
         unmapped.into_iter().for_each(|(_, (_, key))| drop_reference(&mut state, key));
     } else {

@@ -1,9 +1,11 @@
-//! Records every decision of the CUDA caching allocator, through a trace tracker.
+//! Records every decision of the caching allocator for CUDA or ROCm, through a trace tracker.
 //!
 //! Trackers are attached through a virtual function. Its vtable index differs by version, and is
-//! found from `CUDAPluggableAllocator`, a sibling class whose functions are exported.
+//! found from `CUDAPluggableAllocator`, a sibling class whose functions are exported. A ROCm
+//! build is made from the same source, and older ones have `hip` in the allocator's namespace.
 
 use std::ffi::{CStr, c_char};
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -18,11 +20,17 @@ use crate::loading::{Progress, field};
 const SIBLING_TABLE: &CStr = c"_ZTVN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocatorE";
 const SIBLING_INIT: &CStr =
     c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator4initEi";
-const SIBLING_ATTACH: [&CStr; 2] = [
+const SIBLING_ATTACH: [&CStr; 3] = [
     c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator27attachAllocatorTraceTrackerESt8functionIFvRKN3c1022CachingDeviceAllocator10TraceEntryEEE",
     c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator27attachAllocatorTraceTrackerESt8functionIFvRKN3c104cuda20CUDACachingAllocator10TraceEntryEEE",
+    c"_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator27attachAllocatorTraceTrackerESt8functionIFvRKN3c103hip19HIPCachingAllocator10TraceEntryEEE",
 ];
-const ALLOCATOR: &CStr = c"_ZN3c104cuda20CUDACachingAllocator9allocatorE";
+const ALLOCATOR: [&CStr; 2] = [
+    c"_ZN3c104cuda20CUDACachingAllocator9allocatorE",
+    c"_ZN3c103hip19HIPCachingAllocator9allocatorE",
+];
+
+static BACK_END: OnceLock<&str> = OnceLock::new();
 
 /// The allocator's own functions.
 static INIT: AtomicUsize = AtomicUsize::new(0);
@@ -58,7 +66,12 @@ struct Tracker {
 }
 
 /// Arranges to attach once the allocator has its devices.
-pub(super) fn install(module: &LoadedModule, progress: Progress) -> Option<()> {
+pub(super) fn install(
+    module: &LoadedModule,
+    back_end: &'static str,
+    progress: Progress,
+) -> Option<()> {
+    BACK_END.set(back_end).ok()?;
     let table = find_symbol(module, SIBLING_TABLE)?;
     let offset_of = |name| {
         let function = find_symbol(module, name)?.start;
@@ -70,11 +83,12 @@ pub(super) fn install(module: &LoadedModule, progress: Progress) -> Option<()> {
     };
     let (init, attach) =
         (offset_of(SIBLING_INIT)?, SIBLING_ATTACH.into_iter().find_map(offset_of)?);
-    let owner = LoadedModule::find(|module| find_symbol(module, ALLOCATOR).is_some())?;
+    let variable = |module: &LoadedModule| ALLOCATOR.iter().find_map(|it| find_symbol(module, it));
+    let owner = LoadedModule::find(|module| variable(module).is_some())?;
     // SAFETY: the variable is null or an object with a virtual table, whose type has a name. The
     // new function has the old one's signature.
     unsafe {
-        let allocator: usize = field(find_symbol(&owner, ALLOCATOR)?.start as usize, 0);
+        let allocator: usize = field(variable(&owner)?.start as usize, 0);
         let table: usize = (allocator != 0).then(|| field(allocator, 0))?;
         let class = CStr::from_ptr(field::<*const c_char>(field(table - 8, 0), 8));
         class.to_str().ok().filter(|class| class.contains("NativeCachingAllocator"))?;
@@ -130,9 +144,11 @@ unsafe fn add_tracker(allocator: usize, function: usize) {
 
 /// Runs under the allocator's lock, so it must not take the GIL.
 extern "C" fn track(_: usize, entry: &TraceEntry, caller: Caller) {
-    let Some((mut live, mut lane)) = LIVE.lock_to_end() else { return };
+    let Some((back_end, (mut live, mut lane))) = BACK_END.get().zip(LIVE.lock_to_end()) else {
+        return;
+    };
     let &TraceEntry { action, address, size, stream, .. } = entry;
-    let (place, lane) = (TensorMemory::Cuda(entry.device), &mut *lane);
+    let (place, lane) = (TensorMemory::Device(back_end, entry.device), &mut *lane);
     let pool = live.pool(lane, place);
     let event = match action {
         ALLOC => return live.allocate(lane, place, (address, size), Some(stream), caller),

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use floodmark_format::{Coverage, Gauge, MemoryKind, Pool, PoolId};
 
-use super::state::STATE;
-use super::{driver, nvml};
+use super::Driver;
 use crate::gpu::call::Call;
 use crate::gpu::{events, limit};
 
@@ -14,8 +13,8 @@ use crate::gpu::{events, limit};
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 const BACKOFF_FACTOR: u32 = 200;
 
-#[derive(Default)]
 pub(super) struct Device {
+    driver: &'static Driver,
     ordinal: i32,
     pub(super) name: String,
     pub(super) pool: PoolId,
@@ -36,17 +35,30 @@ pub(super) struct Device {
 }
 
 impl Device {
-    pub(super) fn new(ordinal: i32) -> Self {
-        let name = format!("cuda:{ordinal}");
-        let pool = events::pool(Pool::CUDA, &name, MemoryKind::Device, Coverage::BLOCKS, None);
+    pub(super) fn new(driver: &'static Driver, ordinal: i32) -> Self {
+        let name = driver.device_name(ordinal);
+        let pool = events::pool(driver.api.name, &name, MemoryKind::Device, Coverage::BLOCKS, None);
         let limit = limit::of(&name);
-        if let Some(capacity) = driver::total_bytes(ordinal).into_iter().chain(limit).min() {
+        if let Some(capacity) = driver.total_bytes(ordinal).into_iter().chain(limit).min() {
             events::gauge(Gauge::Capacity, pool, capacity);
         }
-        if let Some(model) = driver::device_name(ordinal) {
+        if let Some(model) = driver.model(ordinal) {
             events::property(pool, Pool::MODEL, &model);
         }
-        Self { ordinal, name, pool, limit, ..Self::default() }
+        Self {
+            driver,
+            ordinal,
+            name,
+            pool,
+            limit,
+            held_bytes: 0,
+            requested_bytes: 0,
+            pooled_bytes: 0,
+            memory_pools: BTreeSet::new(),
+            overhead_bytes: 0,
+            max_sampled_bytes: 0,
+            next_sample: None,
+        }
     }
 
     /// What the limit leaves, if there is one.
@@ -67,7 +79,7 @@ impl Device {
     }
 
     pub(super) fn free_bytes(&mut self) -> Option<u64> {
-        driver::free_bytes(self.ordinal).into_iter().chain(self.room()).min()
+        self.driver.free_bytes(self.ordinal).into_iter().chain(self.room()).min()
     }
 
     /// Samples periodically, and whenever the peak has risen by a sixteenth.
@@ -95,11 +107,13 @@ impl Device {
         if self.requested_bytes > 0 {
             return;
         }
-        let start = Instant::now();
-        let pooled: u64 = self.memory_pools.iter().filter_map(|&p| driver::reserved_by(p)).sum();
+        let (driver, start) = (self.driver, Instant::now());
+        let pooled: u64 = self.memory_pools.iter().filter_map(|&p| driver.reserved_by(p)).sum();
         let reserved = self.held_bytes.saturating_add(pooled.saturating_sub(self.pooled_bytes));
-        if let Some(used) = driver::bus_id(self.ordinal).and_then(|id| nvml::own_use(&id)) {
-            self.overhead_bytes = used.saturating_sub(reserved);
+        let used = driver.bus_id(self.ordinal).and_then(|id| (driver.api.own_use)(&id));
+        // A figure below what we hold is another process's, or leaves out this kind of memory.
+        if let Some(used) = used.filter(|&used| used >= reserved) {
+            self.overhead_bytes = used - reserved;
             events::gauge(Gauge::PoolCache, self.pool, reserved - self.held_bytes);
             events::gauge(Gauge::DeviceUse, self.pool, used);
         }
@@ -109,12 +123,12 @@ impl Device {
     }
 }
 
-pub(super) unsafe fn free_and_total(call: &Call) -> i32 {
+pub(super) unsafe fn free_and_total(driver: &'static Driver, call: &Call) -> i32 {
     call.after(|| {
-        let Some(ordinal) = driver::current_device() else { return };
-        let Some(limit) = limit_of(ordinal) else { return };
-        nvml::load();
-        let room = STATE.lock().device(ordinal).room().unwrap_or(limit);
+        let Some(ordinal) = driver.current_device() else { return };
+        let Some(limit) = limit::of(&driver.device_name(ordinal)) else { return };
+        (driver.api.prepare)();
+        let room = driver.state().device(driver, ordinal).room().unwrap_or(limit);
         // SAFETY: both arguments point to sizes.
         unsafe {
             call.update(0, |free: &mut u64| *free = room.min(*free));
@@ -123,18 +137,22 @@ pub(super) unsafe fn free_and_total(call: &Call) -> i32 {
     })
 }
 
-pub(super) unsafe fn total(call: &Call) -> i32 {
-    let limit = limit_of(call.arguments[1] as i32).unwrap_or(u64::MAX);
-    // SAFETY: the argument points to a size.
-    call.after(|| unsafe { call.update(0, |total: &mut u64| *total = limit.min(*total)) })
+/// For calls that take a place for an answer and then a device. The device's size lies `OFFSET`
+/// bytes into the answer.
+pub(super) unsafe fn total<const OFFSET: usize>(driver: &Driver, call: &Call) -> i32 {
+    let [answer, ordinal, ..] = call.arguments;
+    call.after(|| {
+        if let Some(limit) = limit::of(&driver.device_name(ordinal as i32)).filter(|_| answer != 0)
+        {
+            let total = (answer as usize + OFFSET) as *mut u64;
+            // SAFETY: the driver has just stored a size there.
+            unsafe { total.write(limit.min(total.read())) };
+        }
+    })
 }
 
-fn limit_of(ordinal: i32) -> Option<u64> {
-    limit::of(&format!("cuda:{ordinal}"))
-}
-
-pub(super) unsafe fn destroy_pool(call: &Call) -> i32 {
-    for device in STATE.lock().devices.values_mut() {
+pub(super) unsafe fn destroy_pool(driver: &'static Driver, call: &Call) -> i32 {
+    for device in driver.state().devices.values_mut() {
         device.memory_pools.remove(&call.arguments[0]);
     }
     call.forward()
