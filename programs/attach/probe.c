@@ -20,8 +20,12 @@ const char *work(const char *unused) {
         void *volatile block = malloc(size);
         free(block);
     }
+#ifdef __aarch64__
+    __asm__ volatile("movi v7.2d, #0");
+#else
     if (__builtin_cpu_supports("avx")) __asm__ volatile("vzeroall");
     __asm__ volatile("pxor %xmm7, %xmm7; fninit");
+#endif
     fesetround(FE_UPWARD);
     errno = EDOM;
     return NULL;

@@ -3,6 +3,7 @@
 // With `spare`, another thread waits in a safe place.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <limits.h>
 #include <link.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -33,6 +34,8 @@ static int visit(struct dl_phdr_info *module, size_t size, void *data) {
 }
 
 static void *await_and_exit(void *unused) {
+    volatile char used[32 << 10];
+    used[0] = 0;
     await_line();
     exit(0);
 }
@@ -51,9 +54,16 @@ static void on_coroutine(char *stack, size_t size) {
 }
 
 static void from_generated_code(void) {
+#ifdef __aarch64__
+    // str x30, [sp, #-16]!; blr x0; ldr x30, [sp], #16; ret
+    static const unsigned code[] = {0xf81f0ffe, 0xd63f0000, 0xf84107fe, 0xd65f03c0};
+#else
     // push rax; call rdi; pop rax; ret
-    void *page = mmap(NULL, 4096, PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    ((void (*)(void (*)(void)))memcpy(page, "\x50\xff\xd7\x58\xc3", 5))(await_line);
+    static const char code[] = "\x50\xff\xd7\x58\xc3";
+#endif
+    char *page = mmap(NULL, sizeof code, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    __builtin___clear_cache(page, (char *)memcpy(page, code, sizeof code) + sizeof code);
+    ((void (*)(void (*)(void)))page)(await_line);
 }
 
 // The stack is the top of a larger block, so the mappings overstate it.
@@ -61,13 +71,14 @@ static void on_small_stack(void) {
     pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstack(&attributes, (char *)malloc(1 << 20) + (960 << 10), 64 << 10);
+    size_t size = PTHREAD_STACK_MIN > 64 << 10 ? PTHREAD_STACK_MIN : 64 << 10;
+    pthread_attr_setstack(&attributes, (char *)malloc(1 << 20) + (1 << 20) - size, size);
     pthread_create(&thread, &attributes, await_and_exit, NULL);
     pthread_exit(NULL);
 }
 
 static void write_too_much(void) {
-    static char bytes[1 << 20];
+    static char bytes[4 << 20];
     int ends[2];
     pipe(ends);
     write(1, "ready\n", 6);

@@ -26,7 +26,7 @@ static void busy_forks(char **args) {
 
 static void raw_fork(char **args) {
     free(KEEP(malloc(1)));
-    pid_t pid = syscall(SYS_fork);
+    pid_t pid = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
     if (!pid) child_site(args), _exit(0);
     succeeded(pid);
 }

@@ -19,6 +19,8 @@
 /* Keeps a value, and the call that made it, from being optimised away or made a tail call. */
 #define KEEP(value) ({ void *kept = (void *)(value); __asm__ volatile("" : "+r"(kept) : : "memory"); kept; })
 
+#define PAGE ((size_t)getpagesize())
+
 #define CHECK(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), _exit(99)))
 

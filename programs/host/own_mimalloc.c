@@ -14,6 +14,15 @@ char *arena;
 size_t used;
 
 // Its first instruction is relative to its own address, and so must change when it is moved.
+#ifdef __aarch64__
+__asm__(".text\n.p2align 4\n.type mi_malloc, @function\nmi_malloc:\n"
+        "adrp x16, aligned\nldr x16, [x16, :lo12:aligned]\nmov x1, #16\nbr x16\n.size mi_malloc, . - mi_malloc\n"
+        ".p2align 4\n.type mi_free, @function\nmi_free:\n"
+#ifdef LOOPS
+        "lsr x0, x0, #16\ncbnz x0, mi_free\n"
+#endif
+        "cbnz x0, 1f\ncbz x0, 1f\nbrk #0\n1: ret\n.size mi_free, . - mi_free\n.p2align 4\n");
+#else
 __asm__(".text\n.p2align 4\n.type mi_malloc, @function\nmi_malloc:\n"
         "cmpq $0, arena(%rip)\nmov $16, %esi\njmp *aligned(%rip)\n.size mi_malloc, . - mi_malloc\n"
         ".p2align 4\n.type mi_free, @function\nmi_free:\n"
@@ -21,6 +30,7 @@ __asm__(".text\n.p2align 4\n.type mi_malloc, @function\nmi_malloc:\n"
         "xor %eax, %eax\n1: inc %eax\ncmp $3, %eax\njne 1b\n"
 #endif
         "ret\n.size mi_free, . - mi_free\n.p2align 4\n");
+#endif
 void *mi_malloc(size_t), mi_free(void *);
 
 __attribute__((noipa)) void *mi_malloc_aligned(size_t size, size_t alignment) {

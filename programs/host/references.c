@@ -126,11 +126,17 @@ SITE void *produce(void *unused) {
 SITE char **new_array(void) { return calloc(STEPS, sizeof(char *)); }
 SITE void wipe_stack(void) { explicit_bzero(KEEP(__builtin_alloca(1 << 14)), 1 << 14); }
 
+#ifdef __aarch64__
+#define KEPT_REGISTER "x28"
+#else
+#define KEPT_REGISTER "r15"
+#endif
+
 /* The array's only pointer is in a register of a thread that sleeps while another scans. */
 SITE void register_owner(char **arguments) {
     pthread_t thread;
     CHECK(!pthread_create(&thread, NULL, produce, NULL));
-    register char **kept __asm__("r15") = new_array();
+    register char **kept __asm__(KEPT_REGISTER) = new_array();
     wipe_stack();
     for (int step = 0; step < STEPS; step++) {
         while (!parcel) poll(NULL, 0, 5);
@@ -154,12 +160,22 @@ SITE void tagged(char **arguments) {
 
 uintptr_t arena_page;
 
-/* The program finds its mapping by arithmetic, and gives back both ends of it. */
+/* The program finds its mapping by arithmetic, and gives back both ends of it. An inner call makes
+ * it, so that no register keeps its address. */
 SITE void mapping(char **arguments) {
-    char *start = mmap(NULL, 3 << 12, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    munmap(start, 4096), munmap(start + (2 << 12), 4096);
-    arena_page = (uintptr_t)start / 4096 + 1;
-    EACH_STEP ((char **)(arena_page * 4096))[step + 1] = payload(STEP_BYTES);
+    size_t page = PAGE;
+    if (!arguments) {
+        char *start = mmap(NULL, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        munmap(start, page), munmap(start + 2 * page, page);
+        arena_page = (uintptr_t)start / page + 1;
+        return;
+    }
+    mapping(NULL);
+    wipe_stack();
+    EACH_STEP {
+        char *block = payload(STEP_BYTES);
+        ((char **)(*(volatile uintptr_t *)&arena_page * page))[step + 1] = block;
+    }
     finish(arguments);
 }
 
@@ -211,10 +227,10 @@ SITE void *churn(void *unused) {
         for (int i = 0; i < 40; i++) append(&batch, payload(64 + turn % 7 * 30000));
         char *pages = mmap(NULL, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         pages = mremap(pages, 1 << 16, 1 << 17, MREMAP_MAYMOVE);
-        char *guarded = valloc(1 << 13);
-        CHECK(!mprotect(guarded, 4096, PROT_NONE) && !munmap(pages, 1 << 17));
+        char *guarded = valloc(2 * PAGE);
+        CHECK(!mprotect(guarded, PAGE, PROT_NONE) && !munmap(pages, 1 << 17));
         for (int i = 0; i < 40; i++) free(batch.items[i]);
-        CHECK(!mprotect(guarded, 4096, PROT_READ | PROT_WRITE));
+        CHECK(!mprotect(guarded, PAGE, PROT_READ | PROT_WRITE));
         free(guarded), free(batch.items);
         if (turn % 64 == 0 && !fork()) _exit(!payload(4 << 20));
         for (int status; wait(&status) > 0;) CHECK(status == 0);

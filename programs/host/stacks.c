@@ -97,6 +97,17 @@ static void jumps(char **args) {
 /* Calls `function` from code with no unwind information, and from code whose information
  * points into unmapped memory. */
 void undescribed(void (*function)(void)), misdescribed(void (*function)(void));
+#ifdef __aarch64__
+__asm__(".text\n"
+        ".type undescribed, @function\n"
+        "undescribed: stp x29, x30, [sp, #-16]!; blr x0; ldp x29, x30, [sp], #16; ret\n"
+        ".size undescribed, . - undescribed\n"
+        ".type misdescribed, @function\n"
+        "misdescribed: .cfi_startproc; stp x29, x30, [sp, #-16]!; mov x29, #0x7ffffffff000\n"
+        ".cfi_def_cfa x29, 16; .cfi_offset x30, -8\n"
+        "blr x0; ldp x29, x30, [sp], #16; ret; .cfi_endproc\n"
+        ".size misdescribed, . - misdescribed\n");
+#else
 __asm__(".text\n"
         ".type undescribed, @function\n"
         "undescribed: push %rbp; call *%rdi; pop %rbp; ret\n"
@@ -105,6 +116,7 @@ __asm__(".text\n"
         "misdescribed: .cfi_startproc; push %rbp; movabs $0x7ffffffff000, %rbp; .cfi_def_cfa %rbp, 16\n"
         "call *%rdi; pop %rbp; ret; .cfi_endproc\n"
         ".size misdescribed, . - misdescribed\n");
+#endif
 
 static void bad_unwind_info(char **args) {
     undescribed(left);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 enum { CALLS = 60000 };
 
@@ -10,7 +11,7 @@ static void allow(const char *kibibytes) {
     unsigned long pages = 0;
     FILE *statm = fopen("/proc/self/statm", "r");
     if (!statm || fscanf(statm, "%lu", &pages) != 1) exit(2);
-    rlim_t bytes = pages * 4096 + (atol(kibibytes) << 10);
+    rlim_t bytes = pages * getpagesize() + (atol(kibibytes) << 10);
     setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes});
 }
 

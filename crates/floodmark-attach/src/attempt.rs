@@ -7,10 +7,9 @@ use crate::call::Call;
 use crate::image::Memory;
 use crate::process::Process;
 use crate::safe_point::Judge;
-use crate::tracee::{self, Stop, Tracee};
-use crate::{Error, Obstacle, checks, permission};
+use crate::tracee::{self, STOP_TIMEOUT, Stop, Tracee};
+use crate::{Error, Obstacle, arch, checks, permission};
 
-const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 /// The longest timeout of `epoll_wait` that is waited out, rather than restarted midway.
 const MAX_AWAITED_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -74,16 +73,16 @@ fn stop_and_call(
     let Some(stop) = tracee.wait(STOP_TIMEOUT) else {
         return Ok(Err(Obstacle::Unstoppable.into()));
     };
-    let Ok(mut registers) = tracee.registers() else { return Ok(Err(Obstacle::Ended.into())) };
-    // At once, since the program would see the failure if we were killed before this.
-    if stop != Stop::Group && registers.restart_failed_call() {
-        let _ = tracee.set_registers(&registers);
-    }
+    // At once, since the program would see its call fail if we were killed before this.
+    let (stop, registers) = match arch::capture(process, call.memory(), &mut tracee, stop) {
+        Ok(captured) => captured,
+        Err(obstacle) => return Ok(Err(obstacle.into())),
+    };
     match stop {
         Stop::Interrupt => {}
         Stop::Signal(_) => return Ok(Err(Obstacle::Signal.into())),
         Stop::Group => return Err(Error::Stopped(process.pid)),
-        Stop::Ended => return Ok(Err(Obstacle::Ended.into())),
+        Stop::Ended | Stop::Call => return Ok(Err(Obstacle::Ended.into())),
     }
     if let Err(obstacle) = judge.check(&tracee, &registers, call.stack_bytes()) {
         return Ok(Err(Refusal { obstacle, stack_pointer: Some(registers.stack_pointer()) }));
@@ -93,7 +92,7 @@ fn stop_and_call(
         Some(status) if !process.has_ended() => checks::check_thread(process.pid, &status)?,
         _ => return Ok(Err(Obstacle::Ended.into())),
     }
-    call.run(tid, tracee, &registers)?;
+    call.run(tracee, &registers)?;
     Ok(Ok(started.elapsed()))
 }
 

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::arch::{self, Registers, stub};
-use crate::image::{Image, Role};
+use crate::image::{Image, Memory, Role};
 use crate::process::Process;
 use crate::tracee::{Stop, Tracee};
 
@@ -106,20 +106,32 @@ impl<'a> Call<'a> {
         Ok(Self { process, image, request, stub_address, parameters })
     }
 
+    pub fn memory(&self) -> &Memory {
+        &self.image.memory
+    }
+
     pub fn stack_bytes(&self) -> u64 {
         CALL_STACK_BYTES + self.request.strings().iter().map(|it| it.len() as u64).sum::<u64>()
     }
 
     /// Makes the call on a thread that is stopped at a safe point, and lets the thread go.
-    pub fn run(&self, tid: u32, mut tracee: Tracee, own: &Registers) -> Result<(), Error> {
+    pub fn run(&self, mut tracee: Tracee, own: &Registers) -> Result<(), Error> {
         let failed = self.process.failed_to("run a call in");
         let (frame_address, own_mask) = self.start(&tracee, own).map_err(&failed)?;
-        self.await_stub(tid, &mut tracee)?;
+        self.await_stub(&mut tracee, Stop::Signal(DONE_SIGNAL), stub::done_offset())?;
         tracee.discard_signal();
         let outcome = self.outcome(frame_address);
+        if let Some(offset) = stub::last_call_offset(own) {
+            tracee.trace_calls(true);
+            // Into that call, and out of it.
+            for _ in 0..2 {
+                tracee.resume().map_err(&failed)?;
+                self.await_stub(&mut tracee, Stop::Call, offset)?;
+            }
+        }
         // In this order, since the stub would restore the mask but the program would not.
         tracee.set_signal_mask(own_mask).map_err(&failed)?;
-        tracee.set_registers(own).map_err(&failed)?;
+        own.restore(&tracee).map_err(&failed)?;
         outcome
     }
 
@@ -141,24 +153,26 @@ impl<'a> Call<'a> {
         address = (address - size_of_val(&frame) as u64) & !15;
         memory.write(address, object::bytes_of(&frame))?;
 
-        tracee.set_registers(&own.entering_stub(self.stub_address, address))?;
+        own.enter_stub(tracee, self.stub_address, address)?;
         // The stub sets this mask too, but too late for a signal that is already pending.
         tracee.set_signal_mask(parameters.call_signal_mask)?;
         tracee.resume()?;
         Ok((address, parameters.own_signal_mask))
     }
 
-    fn await_stub(&self, tid: u32, tracee: &mut Tracee) -> Result<(), Error> {
-        let (pid, started) = (self.process.pid, Instant::now());
-        let done_address = self.stub_address + stub::done_offset();
-        let is_done = |it: &Tracee| it.registers().is_ok_and(|it| it.pc() == done_address);
+    /// Lets the thread run until it makes the stop `wanted`, at this offset in the stub.
+    fn await_stub(&self, tracee: &mut Tracee, wanted: Stop, offset: u64) -> Result<(), Error> {
+        let (pid, tid, started) = (self.process.pid, tracee.tid(), Instant::now());
+        let is_there = |it: &Tracee| {
+            Registers::current_pc(it).is_ok_and(|pc| pc == self.stub_address + offset)
+        };
         loop {
             match tracee.wait(CALL_TIMEOUT.saturating_sub(started.elapsed())) {
                 None => return Err(Error::Unfinished { pid, tid }),
                 Some(Stop::Ended) => return Err(Error::Ended(pid)),
-                Some(Stop::Signal(DONE_SIGNAL)) if is_done(tracee) => return Ok(()),
+                Some(stop) if stop == wanted && is_there(tracee) => return Ok(()),
                 Some(Stop::Group) => tracee.listen(),
-                Some(Stop::Signal(_) | Stop::Interrupt) => tracee.resume(),
+                Some(Stop::Signal(_) | Stop::Interrupt | Stop::Call) => tracee.resume(),
             }
             .map_err(self.process.failed_to("resume"))?;
         }

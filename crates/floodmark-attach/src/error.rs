@@ -45,7 +45,7 @@ pub enum Error {
          start it with GLIBC_TUNABLES=glibc.cpu.x86_shstk=off, or with `floodmark run`"
     )]
     ShadowStack(u32),
-    #[error("process {0} is a 32-bit program; build it for x86-64")]
+    #[error("process {0} is a 32-bit program; build it as a 64-bit one")]
     Not64Bit(u32),
     #[error(
         "process {0} is statically linked, so it cannot load a library; \
@@ -113,6 +113,8 @@ pub enum Obstacle {
     Signal,
     #[error("was in a restartable sequence")]
     RestartableSequence,
+    #[error("was using SME, SVE vectors of over 768 bits or a shadow stack")]
+    ProcessorState,
     #[error("was in code without unwind information, such as Go's or a JIT compiler's")]
     NoUnwindInformation,
     #[error("was on a coroutine's stack")]

@@ -1,4 +1,4 @@
-//! Makes a running process load a library and call one function, on Linux x86-64.
+//! Makes a running process load a library and call one function, on Linux.
 //!
 //! One thread at a time is stopped with `ptrace` and unwound, until one is at a *safe point*: a
 //! place where it holds none of the locks that `dlopen` and `malloc` take. That thread is sent to
@@ -7,9 +7,10 @@
 //!
 //! This crate is a part of Floodmark's implementation and has no stable API of its own.
 
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
+mod arch;
 mod attempt;
 mod call;
 mod checks;
@@ -23,9 +24,6 @@ mod search;
 mod system_call;
 mod target;
 mod tracee;
-mod x86_64;
-
-use x86_64 as arch;
 
 pub use error::{Error, Obstacle};
 pub use folder::TargetFolder;

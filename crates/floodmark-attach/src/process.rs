@@ -153,6 +153,12 @@ impl Status {
         u64::from_str_radix(self.field(name), 16).unwrap_or(0)
     }
 
+    #[allow(dead_code, reason = "only some processors need it")]
+    pub fn has_handler(&self, signal: i32) -> bool {
+        u64::from_str_radix(self.field("SigCgt"), 16)
+            .is_ok_and(|set| (set >> (signal - 1)) & 1 != 0)
+    }
+
     pub fn is_dead(&self) -> bool {
         self.field("State").starts_with(['Z', 'X'])
     }

@@ -7,12 +7,13 @@ use crate::process::{Process, read_text};
 
 /// The kernel's own results for an interrupted call. It acts on them on the way back to the
 /// program, after any tracer has seen them.
-pub const ERESTARTSYS: i64 = -512;
-pub const ERESTARTNOINTR: i64 = -513;
+const ERESTARTSYS: i64 = -512;
+const ERESTARTNOINTR: i64 = -513;
 /// Restart the call, unless a handler runs: then it fails with `EINTR`.
 pub const ERESTARTNOHAND: i64 = -514;
 /// As `ERESTARTNOHAND`, but through `restart_syscall`, which keeps the deadline.
 pub const ERESTART_RESTARTBLOCK: i64 = -516;
+pub const RESTARTS: [i64; 4] = [ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK];
 pub const EINTR: i64 = -libc::EINTR as i64;
 
 /// Whether this call fails with `EINTR` after a mere stop, having done nothing, and so can be made
@@ -32,12 +33,22 @@ const WRITES: &[i64] = {
     &[SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_sendfile, SYS_splice]
 };
 
+/// Whether a stop would make a call return with only a part of its bytes moved.
+pub fn is_transfer(number: i64, arguments: &[u64]) -> bool {
+    let waits_for_all = |flags: u64| flags & libc::MSG_WAITALL as u64 != 0;
+    match number {
+        libc::SYS_recvfrom => waits_for_all(arguments[3]),
+        libc::SYS_recvmsg => waits_for_all(arguments[2]),
+        number => WRITES.contains(&number),
+    }
+}
+
 /// The call that a thread is blocked in, as seen without stopping it.
 #[derive(PartialEq, Eq)]
 pub struct BlockedCall {
     number: i64,
     /// Six arguments, the stack pointer and the instruction pointer.
-    words: [u64; 8],
+    pub words: [u64; 8],
 }
 
 impl BlockedCall {
@@ -53,14 +64,8 @@ impl BlockedCall {
         self.words[6]
     }
 
-    /// Whether a stop would make it return with only a part of its bytes moved.
     pub fn would_be_cut_short(&self) -> bool {
-        let waits_for_all = |flags: u64| flags & libc::MSG_WAITALL as u64 != 0;
-        match self.number {
-            libc::SYS_recvfrom => waits_for_all(self.words[3]),
-            libc::SYS_recvmsg => waits_for_all(self.words[2]),
-            number => WRITES.contains(&number),
-        }
+        is_transfer(self.number, &self.words)
     }
 
     /// A timeout that starts afresh after a stop, since the kernel keeps no deadline for it.

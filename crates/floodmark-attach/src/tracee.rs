@@ -10,7 +10,12 @@ use std::ptr::{from_mut, from_ref};
 use std::thread::{sleep, yield_now};
 use std::time::{Duration, Instant};
 
-use crate::arch::Registers;
+use object::Pod;
+
+/// How long a thread may take to stop.
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// How `PTRACE_O_TRACESYSGOOD` marks a stop at a system call.
+const CALL_SIGNAL: c_int = libc::SIGTRAP | 0x80;
 
 /// Why a tracee is not running.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,6 +26,8 @@ pub enum Stop {
     Signal(c_int),
     /// Job control has stopped its process.
     Group,
+    /// It is entering or leaving a system call.
+    Call,
     Ended,
 }
 
@@ -30,15 +37,29 @@ pub struct Tracee {
     tid: u32,
     /// What it takes when it goes on.
     signal: c_int,
+    traces_calls: bool,
 }
 
 impl Tracee {
     /// Seizes the thread and asks it to stop.
     pub fn interrupt(tid: u32) -> io::Result<Self> {
-        let tracee = Self { tid, signal: 0 };
-        tracee.command(libc::PTRACE_SEIZE, 0)?;
-        tracee.command(libc::PTRACE_INTERRUPT, 0)?;
+        let tracee = Self { tid, signal: 0, traces_calls: false };
+        tracee.command(libc::PTRACE_SEIZE, libc::PTRACE_O_TRACESYSGOOD as usize)?;
+        tracee.ask_to_stop()?;
         Ok(tracee)
+    }
+
+    pub fn tid(&self) -> u32 {
+        self.tid
+    }
+
+    pub fn ask_to_stop(&self) -> io::Result<()> {
+        self.command(libc::PTRACE_INTERRUPT, 0)
+    }
+
+    /// Says whether it is to stop at each system call, once resumed.
+    pub fn trace_calls(&mut self, traces_calls: bool) {
+        self.traces_calls = traces_calls;
     }
 
     /// `None` if it is still running after `timeout`.
@@ -72,13 +93,15 @@ impl Tracee {
         Some(match (code, status >> 8, status & 0xff) {
             (libc::CLD_TRAPPED, libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupt,
             (libc::CLD_TRAPPED, libc::PTRACE_EVENT_STOP, _) => Stop::Group,
+            (libc::CLD_TRAPPED, _, CALL_SIGNAL) => Stop::Call,
             (libc::CLD_TRAPPED, _, signal) => Stop::Signal(signal),
             _ => Stop::Ended,
         })
     }
 
     pub fn resume(&self) -> io::Result<()> {
-        self.command(libc::PTRACE_CONT, self.signal as usize)
+        let request = if self.traces_calls { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT };
+        self.command(request, self.signal as usize)
     }
 
     /// Leaves it in a group stop, and has the end of that stop reported.
@@ -90,18 +113,24 @@ impl Tracee {
         self.signal = 0;
     }
 
-    pub fn registers(&self) -> io::Result<Registers> {
-        // SAFETY: the registers are integers, and are the structure that this request fills.
-        unsafe {
-            let mut registers: Registers = zeroed();
-            self.request(libc::PTRACE_GETREGS, 0, from_mut(&mut registers) as usize)?;
-            Ok(registers)
-        }
+    /// The start of a set of registers, such as `NT_PRSTATUS`.
+    pub fn register_set<T: Pod>(&self, set: c_int) -> io::Result<T> {
+        // SAFETY: any bytes are a valid `Pod`.
+        let mut registers: T = unsafe { zeroed() };
+        self.read_register_set(set, object::bytes_of_mut(&mut registers)).map(|()| registers)
     }
 
-    pub fn set_registers(&self, registers: &Registers) -> io::Result<()> {
-        // SAFETY: the registers are the structure that this request reads.
-        unsafe { self.request(libc::PTRACE_SETREGS, 0, from_ref(registers) as usize) }
+    pub fn read_register_set(&self, set: c_int, bytes: &mut [u8]) -> io::Result<()> {
+        let mut range = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        // SAFETY: the request writes at most the bytes that it is told of, and their count.
+        unsafe { self.request(libc::PTRACE_GETREGSET, set as usize, from_mut(&mut range) as usize) }
+    }
+
+    pub fn set_register_set(&self, set: c_int, bytes: &[u8]) -> io::Result<()> {
+        let mut range =
+            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        // SAFETY: the request reads the bytes that it is told of, and writes their count.
+        unsafe { self.request(libc::PTRACE_SETREGSET, set as usize, from_mut(&mut range) as usize) }
     }
 
     /// Inside a call such as `ppoll`, this is the mask that the thread has once the call returns.
@@ -163,6 +192,6 @@ impl Drop for Tracee {
 
 /// Whether `ptrace` gets past our own seccomp filter. If it does, it finds no thread 0.
 pub fn is_allowed() -> bool {
-    let result = Tracee { tid: 0, signal: 0 }.command(libc::PTRACE_SEIZE, 0);
+    let result = Tracee { tid: 0, signal: 0, traces_calls: false }.command(libc::PTRACE_SEIZE, 0);
     result.is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
 }

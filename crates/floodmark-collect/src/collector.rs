@@ -4,14 +4,14 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use floodmark_format::wire::{LaneId, NO_PROCESS, spool};
 use floodmark_format::{Definition, Ending, LaneBuffer, Problem, Symbolizer};
 use floodmark_live::SizeLimit;
+use floodmark_record::RECORDING_VARIABLE;
 use floodmark_record::spool::Control;
-use floodmark_record::{RECORDING_VARIABLE, sys};
 
 use crate::file::SpoolFile;
 use crate::naming::Naming;
@@ -176,7 +176,7 @@ impl Collector {
     pub fn run(&mut self) {
         let mut served = 0;
         while !self.control.is_closed() && !self.slots.file().is_overwritten() {
-            let wakeups = self.control.wakeups.load(Acquire);
+            let wakeups = self.control.wakeups();
             // A pass touches every slot, which is too much for each heartbeat of an idle job.
             if std::mem::replace(&mut served, wakeups) == wakeups && self.is_idle() {
                 self.beat();
@@ -186,13 +186,8 @@ impl Collector {
                     self.problems.push(Problem::loss(format!("compaction failed: {error}")));
                 }
             }
-            if !self.control.is_closed() {
-                sys::wait(
-                    &self.control.wakeups,
-                    wakeups,
-                    self.next_heartbeat.saturating_duration_since(Instant::now()),
-                );
-            }
+            let until_beat = self.next_heartbeat.saturating_duration_since(Instant::now());
+            self.control.await_wakeup(wakeups, until_beat);
         }
         self.slots.file().let_go_if_overwritten();
     }
@@ -257,7 +252,7 @@ impl Collector {
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + HEARTBEAT;
             self.slots.file().calibrate();
-            self.control.heartbeat.fetch_add(1, Release);
+            self.control.beat();
         }
     }
 

@@ -10,11 +10,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Instant, SystemTime};
 
-use floodmark_format::wire::spool::PAGE_BYTES;
 use floodmark_format::wire::{Header, TickRate};
 use floodmark_live::BoundedRecording;
 use floodmark_record::spool::Control;
-use floodmark_record::sys;
+use floodmark_record::{arch, sys};
 
 use crate::{Options, bounded};
 
@@ -57,9 +56,10 @@ impl SpoolFile {
             is_spool: true,
             is_bounded: max_size.is_some(),
             marks_teardown: true,
+            page_bytes: sys::page_bytes() as u32,
             ..header
         };
-        let mut page = [0; PAGE_BYTES];
+        let mut page = vec![0; sys::page_bytes()];
         page[..Header::BYTES].copy_from_slice(&header.encode());
         file.write_all_at(&page, 0)?;
 
@@ -74,10 +74,10 @@ impl SpoolFile {
         control.max_bytes.store(max_size.map_or(0, |size| size.bytes()), Relaxed);
         let key = RandomState::new().hash_one(path);
         control.key.store(key, Relaxed);
-        control.end.store(PAGE_BYTES as u64, Relaxed);
+        control.end.store(page.len() as u64, Relaxed);
         control.pid_namespace.store(sys::pid_namespace().unwrap_or(0), Relaxed);
-        control.clock.start(kernel_trusts_tsc());
-        let mut stored = page;
+        control.clock.start(kernel_trusts_counter());
+        let mut stored = page.clone();
         let is_coherent = file.read_exact_at(&mut stored, 0).is_ok() && stored != page;
         let (path, started) = (std::path::absolute(path)?, Instant::now());
         let bounded = max_size.map(|limit| bounded::start(&path, limit)).transpose()?;
@@ -186,10 +186,12 @@ impl Write for SpoolFile {
     }
 }
 
-/// The kernel checks that the TSC agrees across cores, and stops offering it if it does not.
-fn kernel_trusts_tsc() -> bool {
+/// The kernel checks that the processor's counter agrees across cores, and stops offering it if it does not.
+fn kernel_trusts_counter() -> bool {
     let sources =
         fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource");
     std::env::var_os("FLOODMARK_NO_TSC").is_none()
-        && sources.is_ok_and(|sources| sources.split_whitespace().any(|source| source == "tsc"))
+        && sources.is_ok_and(|sources| {
+            sources.split_whitespace().any(|source| source == arch::CLOCK_SOURCE)
+        })
 }

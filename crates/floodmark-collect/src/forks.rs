@@ -4,7 +4,7 @@
 //! that adds nothing to RSS, so those faults say when a scan is due, and stand in between scans.
 
 use crate::pagemap::Scan;
-use crate::proc::PAGE_BYTES;
+use crate::proc::page_bytes;
 
 /// Fewer suspected copies than this are not worth a scan.
 const MIN_SUSPECTED_BYTES: u64 = 4 << 20;
@@ -64,7 +64,7 @@ impl Sharing {
 
     pub fn update(&mut self, minor_faults: u64, anonymous_bytes: u64) {
         let (faults, before) = std::mem::replace(&mut self.last, (minor_faults, anonymous_bytes));
-        let faulted = minor_faults.saturating_sub(faults) * PAGE_BYTES;
+        let faulted = minor_faults.saturating_sub(faults) * page_bytes();
         self.suspected_bytes += faulted.saturating_sub(anonymous_bytes.saturating_sub(before));
         self.freed_bytes += before.saturating_sub(anonymous_bytes);
         self.scanned_bytes = self.scanned_bytes.min(anonymous_bytes);
@@ -96,7 +96,7 @@ impl Sharing {
     /// Without a scan, as when the process may not be inspected, it only drops the doubt.
     pub fn correct(&mut self, scan: Option<&Scan>) {
         let Some(scan) = scan else { return (self.suspected_bytes, self.freed_bytes) = (0, 0) };
-        let later_bytes = self.last.0.saturating_sub(scan.minor_faults) * PAGE_BYTES;
+        let later_bytes = self.last.0.saturating_sub(scan.minor_faults) * page_bytes();
         let later_bytes = later_bytes.min(self.suspected_bytes);
         let unshared = self.scanned_bytes.saturating_sub(scan.shared_bytes);
         let share = unshared as f64 / (self.suspected_bytes - later_bytes).max(1) as f64;

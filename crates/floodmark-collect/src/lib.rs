@@ -5,7 +5,7 @@
 //!
 //! This crate is a part of Floodmark's implementation and has no stable API of its own.
 
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
 mod background;
 mod bounded;

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use floodmark_format::CopiedPages;
 
-use crate::proc::{PAGE_BYTES, Resident, Stat};
+use crate::proc::{Resident, Stat, page_bytes};
 
 const PRESENT: u64 = 1 << 63;
 const FILE_OR_SHARED: u64 = 1 << 61;
@@ -34,15 +34,15 @@ pub(crate) fn scan(pid: u32) -> Option<Scan> {
     let maps = fs::read(format!("/proc/{pid}/maps")).ok()?;
     let pagemap = File::open(format!("/proc/{pid}/pagemap")).ok()?;
     let (mut stretches, mut buffer) = (Vec::new(), vec![0; 64 << 10]);
-    let step = if stride > 1 { width } else { buffer.len() as u64 / 8 * PAGE_BYTES };
+    let step = if stride > 1 { width } else { buffer.len() as u64 / 8 * page_bytes() };
     for mapping in String::from_utf8_lossy(&maps).lines().filter_map(private_mapping) {
         for aligned in (mapping.start / step * step..mapping.end).step_by(step as usize) {
             let part = aligned.max(mapping.start)..(aligned + step).min(mapping.end);
             let read = if stride > 1 { window(&part) } else { part.clone() };
-            let entries = &mut buffer[..((read.end - read.start) / PAGE_BYTES * 8) as usize];
-            pagemap.read_exact_at(entries, read.start / PAGE_BYTES * 8).ok()?;
-            let weight = PAGE_BYTES * (part.end - part.start) / (read.end - read.start);
-            let addresses = (read.start..).step_by(PAGE_BYTES as usize);
+            let entries = &mut buffer[..((read.end - read.start) / page_bytes() * 8) as usize];
+            pagemap.read_exact_at(entries, read.start / page_bytes() * 8).ok()?;
+            let weight = page_bytes() * (part.end - part.start) / (read.end - read.start);
+            let addresses = (read.start..).step_by(page_bytes() as usize);
             for (address, entry) in addresses.zip(entries.as_chunks::<8>().0) {
                 let flags = u64::from_ne_bytes(*entry) & (PRESENT | FILE_OR_SHARED | EXCLUSIVE);
                 if flags == PRESENT | EXCLUSIVE {
@@ -61,7 +61,7 @@ pub(crate) fn scan(pid: u32) -> Option<Scan> {
 /// The sample of a range. Its place is hashed, so that it keeps step with no pattern of the program's.
 fn window(range: &Range<u64>) -> Range<u64> {
     let places = ((range.end - range.start) / WINDOW_BYTES).max(1);
-    let hash = (range.start / PAGE_BYTES).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    let hash = (range.start / page_bytes()).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
     let start = range.start + hash % places * WINDOW_BYTES;
     start..(start + WINDOW_BYTES).min(range.end)
 }
@@ -107,11 +107,11 @@ mod tests {
     #[test]
     fn scattered_pages_become_few_ranges_with_the_same_sum() {
         let found = ranges(
-            (0..100_000).map(|at| (at * 3, PAGE_BYTES * (1 + at % 16))).collect(),
+            (0..100_000).map(|at| (at * 3, page_bytes() * (1 + at % 16))).collect(),
             WINDOW_BYTES,
         );
         assert!(found.len() <= CopiedPages::MAX_RANGES);
-        assert_eq!(found.iter().map(|it| it.1).sum::<u64>(), 850_000 * PAGE_BYTES);
+        assert_eq!(found.iter().map(|it| it.1).sum::<u64>(), 850_000 * page_bytes());
         assert!(found.windows(2).all(|two| two[0].0.end <= two[1].0.start));
     }
 }

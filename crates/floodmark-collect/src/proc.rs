@@ -6,7 +6,9 @@ use std::path::Path;
 
 use floodmark_format::{Charge, ShmUse};
 
-pub(crate) const PAGE_BYTES: u64 = 4096;
+pub(crate) fn page_bytes() -> u64 {
+    floodmark_record::sys::page_bytes() as u64
+}
 /// `PF_EXITING` and `PF_FORKNOEXEC` among a task's flags.
 const EXITING: u64 = 0x4;
 const FORKED: u64 = 0x40;
@@ -38,7 +40,7 @@ impl Resident {
     pub fn of(pid: u32) -> Option<Self> {
         let text = read(format!("/proc/{pid}/statm"))?;
         let mut pages = text.split(' ').skip(1);
-        let mut next = || Some(pages.next()?.parse::<u64>().ok()? * PAGE_BYTES);
+        let mut next = || Some(pages.next()?.parse::<u64>().ok()? * page_bytes());
         Some(Self { bytes: next()?, file_bytes: next()? })
     }
 

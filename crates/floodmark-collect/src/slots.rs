@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use floodmark_format::wire::spool::{PAGE_BYTES, slot};
+use floodmark_format::wire::spool::slot;
 use floodmark_format::{FrameNames, Writer};
 use floodmark_record::spool::{Control, Slot, SlotState};
 
 use crate::file::SpoolFile;
+use crate::proc::page_bytes;
 
 pub(crate) struct Slots {
     pub(crate) writer: Writer<SpoolFile>,
@@ -40,7 +41,7 @@ impl Slots {
             in_use: Vec::new(),
             spare: Vec::new(),
             unmapped: Vec::new(),
-            known_end: PAGE_BYTES as u64,
+            known_end: page_bytes(),
             drained_at: Instant::now(),
         })
     }
@@ -114,7 +115,7 @@ impl Slots {
         let offers = &self.control.offers;
         let any_open = || offers.iter().any(|offer| offer.load(Relaxed) != 0);
         let (mut offered, mut is_refused) = (0, false);
-        for offer in offers.iter().filter(|offer| offer.load(Relaxed) == 0) {
+        for _ in offers.iter().filter(|offer| offer.load(Relaxed) == 0) {
             if self.spare.is_empty() && any_open() && !self.file().has_room(32 * slot::BYTES) {
                 break;
             }
@@ -123,9 +124,9 @@ impl Slots {
                 break;
             };
             // A thread that failed to map a slot may have put that one back in this offer.
-            match offer.compare_exchange(0, offset, Release, Relaxed) {
-                Ok(_) => offered += 1,
-                Err(_) => self.spare.extend(self.in_use.pop()),
+            match self.control.offer(offset) {
+                true => offered += 1,
+                false => self.spare.extend(self.in_use.pop()),
             }
         }
         if offered > 0 {
@@ -139,7 +140,7 @@ impl Slots {
         let end = self.control.end.load(Relaxed);
         let claimed = std::mem::take(&mut self.file().claimed);
         for ours in claimed.into_iter().chain(std::iter::once(end..end)) {
-            let first = self.known_end.next_multiple_of(PAGE_BYTES as u64);
+            let first = self.known_end.next_multiple_of(page_bytes());
             self.unmapped.extend((first..ours.start).step_by(slot::BYTES));
             self.known_end = ours.end;
         }

@@ -9,7 +9,7 @@ use std::io;
 use std::ops::Range;
 
 use floodmark_analysis::Bytes;
-use floodmark_format::wire::spool::{PAGE_BYTES, slot};
+use floodmark_format::wire::spool::{MIN_PAGE_BYTES, slot};
 
 use crate::cells::{Cells, Storage};
 use crate::compactor::{CompactionJob, Compactor};
@@ -45,8 +45,8 @@ impl SizeLimit {
     /// For tests, which write short chunks and need no slots.
     #[doc(hidden)]
     pub fn of_cells(cells: usize, pages_each: usize) -> Self {
-        let cell_bytes = pages_each * PAGE_BYTES;
-        Self { bytes: (PAGE_BYTES + cells * cell_bytes) as u64, cell_bytes }
+        let cell_bytes = pages_each * MIN_PAGE_BYTES;
+        Self { bytes: (MIN_PAGE_BYTES + cells * cell_bytes) as u64, cell_bytes }
     }
 
     /// The size.

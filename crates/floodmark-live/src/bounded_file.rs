@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::time::Instant;
 
-use floodmark_format::wire::spool::{PAGE_BYTES, control};
+use floodmark_format::wire::spool::{MIN_PAGE_BYTES, control};
 use floodmark_format::wire::{Header, chunk_first_tick};
 
 use crate::{BoundedRecording, CompactionWorker, SizeLimit, Storage};
@@ -43,12 +43,12 @@ impl BoundedFile {
     /// `file` is empty, and `reader` is the same file opened again. The worker needs a thread.
     pub fn new(file: File, reader: File, limit: SizeLimit) -> (Self, CompactionWorker) {
         let (bounded, worker) = BoundedRecording::new(limit, reader);
-        let storage = FileStorage { file, end: PAGE_BYTES as u64 };
+        let storage = FileStorage { file, end: MIN_PAGE_BYTES as u64 };
         (Self { storage, bounded, now: 0, stall_ns: 0 }, worker)
     }
 
     fn begin(&mut self, header: Header) -> io::Result<()> {
-        let mut page = [0; PAGE_BYTES];
+        let mut page = [0; MIN_PAGE_BYTES];
         let header = Header { is_spool: true, is_bounded: true, ..header };
         page[..Header::BYTES].copy_from_slice(&header.encode());
         page[control::TICK_RATE..][..8].copy_from_slice(&header.tick_rate.0.to_le_bytes());

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 
-use floodmark_format::wire::spool::{PAGE_BYTES, control};
+use floodmark_format::wire::spool::{MIN_PAGE_BYTES, control};
 use floodmark_format::wire::{CHUNK_HEADER_BYTES, CellHeader, Commit};
 
 /// The file that holds a bounded spool.
@@ -62,7 +62,7 @@ impl Cells {
 
     /// How many cells the size limit allows.
     pub(crate) fn total(&self) -> usize {
-        ((self.max_bytes - PAGE_BYTES as u64) / self.cell_bytes as u64) as usize
+        ((self.max_bytes - MIN_PAGE_BYTES as u64) / self.cell_bytes as u64) as usize
     }
 
     /// How many cells are free, or yet to be added to the file.

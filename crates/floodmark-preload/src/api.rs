@@ -21,8 +21,8 @@ static NEXT_POOL: AtomicU32 = AtomicU32::new(FIRST_POOL);
 static IS_ALLOCATING: OnceLock<extern "C" fn() -> bool> = OnceLock::new();
 
 export! {
-    floodmark_v1_event => event, "rsi", "rdx";
-    floodmark_v1_event_at => event_at, "rdx", "rcx";
+    floodmark_v1_event => event, 1;
+    floodmark_v1_event_at => event_at, 2;
 }
 
 #[unsafe(no_mangle)]

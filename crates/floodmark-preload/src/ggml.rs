@@ -17,10 +17,10 @@ use floodmark_record::{Caller, Lane, LoadedModule};
 
 use crate::adapter::{AdapterState, TagIds};
 use crate::api::new_pool_id;
+use crate::arch::Arguments;
 use crate::heap::rebind::rebind;
 use crate::heap::symbols::find_symbol;
 use crate::loading::{field, warn};
-use crate::observer::Arguments;
 use crate::startup::{FILE_MAP, HEAP};
 
 const PLACE_TENSOR: &CStr = c"ggml_backend_tensor_alloc";

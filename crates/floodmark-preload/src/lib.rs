@@ -4,7 +4,11 @@
 //! the real call and an allocation after it, so that when two threads use one address in turn,
 //! their events are in that order.
 
-#![cfg(all(feature = "interpose", target_os = "linux", target_arch = "x86_64"))]
+#![cfg(all(
+    feature = "interpose",
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
 #![deny(
     clippy::expect_used,
     clippy::indexing_slicing,
@@ -17,11 +21,9 @@
 )]
 
 #[macro_use]
-mod entry;
+mod arch;
 #[macro_use]
 mod observer;
-#[macro_use]
-mod thread_word;
 
 mod adapter;
 mod api;

@@ -14,7 +14,7 @@ use crate::real::{errno, real, set_errno};
 use crate::{late, python};
 
 export! {
-    __gmon_start__ => on_load, "rdi", "rsi";
+    __gmon_start__ => on_load, 0;
 }
 
 /// How far a module had got when it was noticed.

@@ -14,11 +14,11 @@ use crate::references::native;
 use crate::startup::{FILE_MAP, MMAP};
 
 export! {
-    mmap => on_mmap;
-    mmap64 => on_mmap;
-    mremap => on_mremap;
-    munmap => on_munmap, "rdx", "rcx";
-    mprotect => on_mprotect, "rcx", "r8";
+    mmap => on_mmap, 6;
+    mmap64 => on_mmap, 6;
+    mremap => on_mremap, 6;
+    munmap => on_munmap, 2;
+    mprotect => on_mprotect, 3;
 }
 
 /// Skips an allocator's own mappings, whose bytes its pool counts as blocks.

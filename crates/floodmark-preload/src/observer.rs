@@ -1,36 +1,19 @@
 //! Hooks that read a call's arguments and then jump to the real function. They leave no frame on
 //! the stack, so C++ exceptions propagate unchanged.
 
-/// The six registers that carry integer arguments, in order.
-pub(crate) type Arguments = [usize; 6];
-
 /// A [`Binding`](crate::heap::rebind::Binding) that calls `$observer` before the function `$name`,
 /// which must take no floating-point argument.
 macro_rules! observer {
     ($name:expr, $observer:path) => {{
         use std::sync::atomic::AtomicUsize;
         static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
-        extern "C" fn observe(arguments: &$crate::observer::Arguments, caller: floodmark_record::Caller) {
+        extern "C" fn observe(arguments: &$crate::arch::Arguments, caller: floodmark_record::Caller) -> usize {
             let saved_errno = $crate::real::errno();
             $observer(*arguments, caller);
             $crate::real::set_errno(saved_errno);
+            $crate::heap::rebind::original(&ORIGINAL)
         }
-        #[unsafe(naked)]
-        unsafe extern "C" fn hook() {
-            std::arch::naked_asm!(
-                ".cfi_startproc",
-                "push rax", "push r9", "push r8", "push rcx", "push rdx", "push rsi", "push rdi",
-                ".cfi_adjust_cfa_offset 56",
-                "mov rdi, rsp", "lea rsi, [rsp + 56]", "mov rdx, rbp",
-                "call {observe}",
-                "pop rdi", "pop rsi", "pop rdx", "pop rcx", "pop r8", "pop r9", "pop rax",
-                ".cfi_adjust_cfa_offset -56",
-                "jmp [rip + {original}]",
-                ".cfi_endproc",
-                observe = sym observe,
-                original = sym ORIGINAL,
-            )
-        }
+        trampoline!(hook => observe);
         $crate::heap::rebind::Binding { name: $name, original: &ORIGINAL, hook: hook as *const () as usize }
     }};
 }

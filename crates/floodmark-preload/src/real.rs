@@ -11,6 +11,7 @@ use libc::{
     siginfo_t,
 };
 
+use crate::arch::{FIRST_GLIBC, LATER_SPAWN};
 use crate::heap::symbols::find_symbol;
 use crate::late::joins_late;
 
@@ -34,8 +35,11 @@ pub(crate) unsafe fn next<F>(name: &CStr) -> Option<F> {
         let of_version = |tag: &CStr| libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), tag.as_ptr());
         let mut found = libc::dlsym(libc::RTLD_NEXT, name.as_ptr());
         // Before glibc 2.36 `dlsym` gives the oldest version, which runs unknown files in a shell.
-        if name.to_bytes().starts_with(b"posix_spawn") && found == of_version(c"GLIBC_2.2.5") {
-            found = of_version(c"GLIBC_2.15");
+        if let Some(later) = LATER_SPAWN
+            && name.to_bytes().starts_with(b"posix_spawn")
+            && found == of_version(FIRST_GLIBC)
+        {
+            found = of_version(later);
         }
         std::mem::transmute_copy(&found)
     }
@@ -56,10 +60,10 @@ pub(crate) fn dlsym_address() -> usize {
         // SAFETY: this is its type.
         NEXT.store(unsafe { next::<Dlsym>(c"dlsym") }.map_or(0, |it| it as usize), Relaxed);
     } else if NEXT.load(Relaxed) == 0 {
-        // SAFETY: every x86-64 glibc has this version. Asking it again, without a version, finds
+        // SAFETY: every glibc has this version. Asking it again, without a version, finds
         // any other preloaded `dlsym`.
         let next = unsafe {
-            let glibcs = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr());
+            let glibcs = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_GLIBC.as_ptr());
             std::mem::transmute::<Pointer, Dlsym>(glibcs)(libc::RTLD_NEXT, c"dlsym".as_ptr())
         };
         NEXT.store(next as usize, Relaxed);

@@ -3,7 +3,6 @@
 //!
 //! Each thread's block is noted in its own thread-local storage, so nothing here allocates or locks.
 
-use std::arch::{asm, global_asm};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
@@ -14,7 +13,7 @@ use std::time::Duration;
 use floodmark_format::{
     Allocation, Coverage, Definition, EventKind, MemoryKind, Pool, PoolId, TagId,
 };
-use floodmark_record::{Caller, Lane, has_left, process_number, sys};
+use floodmark_record::{Caller, Lane, arch, has_left, process_number, sys};
 use libc::{clockid_t, pthread_attr_t, pthread_key_t, pthread_t, timespec};
 
 use crate::gauges::record_failure;
@@ -37,15 +36,7 @@ struct ThreadRecord {
     routine: AtomicUsize,
 }
 
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".balign 8",
-    ".globl floodmark_thread",
-    ".hidden floodmark_thread",
-    "floodmark_thread: .zero {size}",
-    ".popsection",
-    size = const size_of::<ThreadRecord>(),
-);
+floodmark_record::thread_storage!("floodmark_thread", size_of::<ThreadRecord>());
 
 type ClockJoin = unsafe extern "C" fn(pthread_t, *mut Pointer, clockid_t, *const timespec) -> c_int;
 
@@ -72,12 +63,10 @@ impl ThreadRecord {
     /// # Safety
     /// The thread must keep its stack while the result is in use.
     unsafe fn of<'a>(thread: pthread_t) -> &'a Self {
-        let offset: u64;
-        // SAFETY: a `pthread_t` is the thread pointer, from which the variable has one offset.
+        // SAFETY: the variable has one offset from every thread's pointer.
         unsafe {
-            asm!("mov {0}, [rip + floodmark_thread@GOTTPOFF]",
-                out(reg) offset, options(nostack, pure, readonly, preserves_flags));
-            &*(thread.wrapping_add(offset) as *const Self)
+            let offset = floodmark_record::thread_offset!("floodmark_thread");
+            &*(arch::thread_pointer_of(thread).wrapping_add(offset) as *const Self)
         }
     }
 
@@ -154,7 +143,7 @@ fn requested_stack(attributes: Option<&pthread_attr_t>) -> Option<(usize, u32)> 
 }
 
 export! {
-    pthread_create => on_create, "r8", "r9";
+    pthread_create => on_create, 4;
 }
 
 unsafe extern "C" fn on_create(

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use floodmark_record::{is_own_process, spool};
 use libc::{SA_ONSTACK, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, SIGBUS};
 
-use crate::observer::Arguments;
+use crate::arch::Arguments;
 use crate::real::{REAL, Real, errno, real, set_errno};
 
 static IS_INSTALLED: AtomicBool = AtomicBool::new(false);

@@ -1,8 +1,9 @@
 //! The time that orders events across threads and processes.
 
-use std::arch::x86_64::{_mm_lfence, _rdtsc};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::arch::{COUNTER_IS_FINE, COUNTER_SHIFT, counter};
 
 /// A recording's clock, which lives in memory that all its processes share.
 ///
@@ -11,45 +12,42 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 #[repr(C, align(64))]
 pub struct Clock {
     origin: AtomicU64,
-    uses_tsc: AtomicBool,
-    /// The last tick handed out, when the TSC is not used.
+    uses_counter: AtomicBool,
+    /// The last tick handed out, when the processor's counter is not used.
     latest: AtomicU64,
 }
 
 impl Clock {
-    /// Sets tick 0 to now. The TSC may be used only if it agrees across cores.
-    pub fn start(&self, uses_tsc: bool) {
-        self.uses_tsc.store(uses_tsc, Relaxed);
-        self.origin.store(if uses_tsc { tsc() } else { monotonic_ns() }, Relaxed);
+    /// Sets tick 0 to now. The processor's counter may be used only if it agrees across cores.
+    pub fn start(&self, counter_agrees: bool) {
+        let uses_counter = counter_agrees && counter_is_fine();
+        self.uses_counter.store(uses_counter, Relaxed);
+        self.origin.store(if uses_counter { counter() } else { monotonic_ns() }, Relaxed);
     }
 
     /// The tick now, which is later than that of anything that this thread has seen happen.
     #[inline(always)]
     pub fn now(&self) -> u64 {
-        if self.uses_tsc.load(Relaxed) {
-            tsc().saturating_sub(self.origin.load(Relaxed)) >> 4
+        if self.uses_counter.load(Relaxed) {
+            counter().saturating_sub(self.origin.load(Relaxed)) >> COUNTER_SHIFT
         } else {
-            self.now_without_tsc()
+            self.now_without_counter()
         }
     }
 
-    /// The system's clock may be coarse, so a shared counter keeps ticks distinct.
+    /// The system's clock may be coarse, so a shared count keeps ticks distinct.
     #[inline(never)]
-    fn now_without_tsc(&self) -> u64 {
+    fn now_without_counter(&self) -> u64 {
         self.latest
             .fetch_max(monotonic_ns().saturating_sub(self.origin.load(Relaxed)) >> 3, Relaxed);
         self.latest.fetch_add(1, Relaxed)
     }
 }
 
-#[inline(always)]
-fn tsc() -> u64 {
-    // SAFETY: every x86-64 processor has both. The fence keeps the read from running before the
-    // loads that tell this thread what other threads did.
-    unsafe {
-        _mm_lfence();
-        _rdtsc()
-    }
+/// Whether the counter changes between any two readings in a row. Passing a block to another core
+/// takes longer than that, so its free and its reuse cannot then share a tick.
+fn counter_is_fine() -> bool {
+    COUNTER_IS_FINE || (0..1000).all(|_| counter() != counter())
 }
 
 fn monotonic_ns() -> u64 {

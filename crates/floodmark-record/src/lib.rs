@@ -1,4 +1,4 @@
-//! Records events from inside a running program, on Linux x86-64.
+//! Records events from inside a running program, on Linux.
 //!
 //! Everything here may run inside `malloc`, in a signal handler, in a thread's last destructor
 //! or just after `fork`. So nothing allocates, locks, panics or changes `errno`, and no
@@ -6,7 +6,7 @@
 //!
 //! This crate is a part of Floodmark's implementation and has no stable API of its own.
 
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 #![cfg_attr(
     not(test),
     deny(
@@ -21,6 +21,7 @@
     )
 )]
 
+pub mod arch;
 mod clock;
 mod fork_lock;
 mod lane;
@@ -29,6 +30,7 @@ mod process;
 mod recording;
 pub mod spool;
 mod stack;
+mod sync;
 pub mod sys;
 
 pub use clock::Clock;

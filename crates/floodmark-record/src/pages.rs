@@ -77,7 +77,7 @@ impl<T: Zeroed> Pages<T> {
     #[inline]
     pub(crate) fn note_used(&mut self, bytes: usize) {
         if bytes > self.counted_bytes {
-            let bytes = bytes.next_multiple_of(4096);
+            let bytes = bytes.next_multiple_of(sys::page_bytes());
             note_touched(bytes - std::mem::replace(&mut self.counted_bytes, bytes));
         }
     }
@@ -87,7 +87,10 @@ impl<T: Zeroed> Pages<T> {
     /// # Safety
     /// `values` must have come from `Pages::new` and `leak`, and must not be used again.
     pub unsafe fn from_leaked(values: NonNull<[T]>) -> Self {
-        Self { values, counted_bytes: (values.len() * size_of::<T>()).next_multiple_of(4096) }
+        Self {
+            values,
+            counted_bytes: (values.len() * size_of::<T>()).next_multiple_of(sys::page_bytes()),
+        }
     }
 
     /// Keeps the values for the rest of the process's life.

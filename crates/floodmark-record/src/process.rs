@@ -2,16 +2,18 @@
 
 use std::sync::Once;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
+use crate::arch::PageAligned;
 use crate::lane::ThreadLane;
 use crate::spool::Control;
+use crate::sync::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 use crate::{stack, sys};
 
 /// State that a forked child starts again from zero. It fills a page, so that the kernel can wipe
 /// it even when the program forks with a raw system call.
-#[repr(C, align(4096))]
+#[repr(C)]
 pub(crate) struct ProcessGlobals {
+    alignment: PageAligned,
     /// Changes whenever lanes must take their slow path; 0 until the process has begun.
     pub(crate) epoch: AtomicU32,
     /// Its number in the file, and above that its [`process_number`].

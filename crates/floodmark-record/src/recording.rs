@@ -4,13 +4,13 @@ use std::ffi::CStr;
 use std::ops::Deref;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 
 use floodmark_format::{Definition, Membership};
 
 use crate::process::{PROCESS, has_left};
 use crate::spool::Control;
+use crate::sync::{AtomicBool, AtomicPtr};
 use crate::sys::{self, Descriptor};
 use crate::{Lane, Pages, stack};
 

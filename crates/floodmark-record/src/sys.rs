@@ -1,6 +1,5 @@
 //! System calls made directly, which leave `errno` alone and reach no interposed function.
 
-use std::arch::asm;
 use std::ffi::CStr;
 use std::io::Write;
 use std::mem::MaybeUninit;
@@ -9,13 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
-const PAGE: u64 = 4096;
+use crate::arch::{self, GET_LIMIT_CALL, MIN_PAGE_BYTES, PATH_CALLS, PageAligned};
 
 /// Every system call that a hook may make. `docs/transparency.md` lists them too.
 pub const CALLS: [i64; 23] = {
     use libc::*;
     [
-        SYS_access,
+        PATH_CALLS.access,
         SYS_close,
         SYS_fallocate,
         SYS_flock,
@@ -24,19 +23,19 @@ pub const CALLS: [i64; 23] = {
         SYS_futex,
         SYS_getpid,
         SYS_getppid,
-        SYS_getrlimit,
+        GET_LIMIT_CALL,
         SYS_gettid,
         SYS_madvise,
         SYS_mmap,
         SYS_mprotect,
         SYS_mremap,
         SYS_munmap,
-        SYS_open,
+        PATH_CALLS.open,
         SYS_pwrite64,
         SYS_read,
-        SYS_readlink,
+        PATH_CALLS.read_link,
         SYS_rt_sigprocmask,
-        SYS_stat,
+        PATH_CALLS.stat,
         SYS_tgkill,
     ]
 };
@@ -57,16 +56,31 @@ pub unsafe fn syscall<const N: usize>(number: i64, arguments: [usize; N]) -> Res
     if ARE_FORBIDDEN.load(Relaxed) {
         return Err(libc::EPERM);
     }
-    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
-    let result: isize;
-    // SAFETY: the kernel's calling convention; the caller vouches for the arguments.
-    unsafe {
-        asm!("syscall", inlateout("rax") number as isize => result,
-            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
-            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
-            lateout("rcx") _, lateout("r11") _, options(nostack));
-    }
+    let all = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    // SAFETY: passed on.
+    let result = unsafe { arch::syscall(number, all) };
     if (-4095..0).contains(&result) { Err(-result as i32) } else { Ok(result as usize) }
+}
+
+/// Makes one of the [`PATH_CALLS`].
+///
+/// # Safety
+/// The arguments that follow the path must be valid for the call.
+unsafe fn path_call(number: i64, path: &CStr, [a, b]: [usize; 2]) -> Result<usize, i32> {
+    let (path, folder) = (path.as_ptr() as usize, libc::AT_FDCWD as usize);
+    let arguments = if PATH_CALLS.takes_folder { [folder, path, a, b] } else { [path, a, b, 0] };
+    // SAFETY: passed on, and the path ends in a zero byte.
+    unsafe { syscall(number, arguments) }
+}
+
+/// The size of this kernel's pages.
+#[inline]
+pub fn page_bytes() -> usize {
+    if align_of::<PageAligned>() == MIN_PAGE_BYTES {
+        return MIN_PAGE_BYTES;
+    }
+    // SAFETY: takes no pointer. Every process has this entry, so `errno` stays as it is.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }.max(MIN_PAGE_BYTES)
 }
 
 fn id(call: i64) -> u32 {
@@ -121,6 +135,7 @@ pub fn is_readable(address: u64) -> bool {
 
 /// Whether the page of `address` is known to be unreadable.
 pub fn is_unreadable(address: u64) -> bool {
+    const PAGE: u64 = MIN_PAGE_BYTES as u64;
     address < PAGE || probe(address - address % PAGE) == Some(libc::EFAULT)
 }
 
@@ -136,8 +151,8 @@ pub fn map_file(path: &CStr) -> Option<&'static [u8]> {
 
 /// Whether a program started now could open a file, for `libc::R_OK` or the like.
 pub fn access(path: &CStr, mode: i32) -> Result<(), i32> {
-    // SAFETY: the path ends in a zero byte.
-    unsafe { syscall(libc::SYS_access, [path.as_ptr() as usize, mode as usize]) }.map(drop)
+    // SAFETY: takes no other pointer.
+    unsafe { path_call(PATH_CALLS.access, path, [mode as usize, 0]) }.map(drop)
 }
 
 pub(crate) fn map(len: usize, flags: i32, fd: i32, offset: u64) -> Option<NonNull<u8>> {
@@ -180,20 +195,25 @@ fn query<T>(call: i64, first: usize) -> Option<T> {
 
 /// The soft limit on a resource, if it has one.
 pub fn limit(resource: u32) -> Option<u64> {
-    let limit: libc::rlimit = query(libc::SYS_getrlimit, resource as usize)?;
+    let limit: libc::rlimit = query(GET_LIMIT_CALL, resource as usize)?;
     Some(limit.rlim_cur).filter(|&limit| limit != libc::RLIM_INFINITY)
 }
 
 /// Tells apart the namespaces in which a pid has different meanings.
 pub fn pid_namespace() -> Option<u64> {
-    query::<libc::stat>(libc::SYS_stat, c"/proc/self/ns/pid".as_ptr() as usize).map(|s| s.st_ino)
+    let mut status = MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: the call fills that struct whole.
+    unsafe {
+        path_call(PATH_CALLS.stat, c"/proc/self/ns/pid", [status.as_mut_ptr() as usize, 0]).ok()?;
+        Some(status.assume_init().st_ino)
+    }
 }
 
 /// A symbolic link's target, if it fits in `buffer`.
 pub fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    let arguments = [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()];
+    let arguments = [buffer.as_mut_ptr() as usize, buffer.len()];
     // SAFETY: the kernel writes at most the buffer's length.
-    let len = unsafe { syscall(libc::SYS_readlink, arguments) }.ok()?;
+    let len = unsafe { path_call(PATH_CALLS.read_link, path, arguments) }.ok()?;
     buffer.get(..len).filter(|_| len < buffer.len())
 }
 
@@ -230,8 +250,8 @@ pub(crate) struct Descriptor(pub(crate) i32);
 impl Descriptor {
     pub(crate) fn open(path: &CStr, flags: i32) -> Option<Self> {
         let flags = (flags | libc::O_CLOEXEC | libc::O_NOCTTY | libc::O_NONBLOCK) as usize;
-        // SAFETY: the path ends in a zero byte.
-        Some(Self(unsafe { syscall(libc::SYS_open, [path.as_ptr() as usize, flags]) }.ok()? as i32))
+        // SAFETY: takes no other pointer.
+        Some(Self(unsafe { path_call(PATH_CALLS.open, path, [flags, 0]) }.ok()? as i32))
     }
 
     fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {

@@ -5,11 +5,12 @@ use std::ops::Range;
 use object::NativeEndian;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
+use rustix::param::page_size;
 
 use super::Memory;
 use super::symbols::SymbolTable;
 use super::unwind_table::UnwindTable;
-use crate::arch::{LOADER_NAME, PAGE_BYTES};
+use crate::arch::LOADER_NAME;
 
 pub const LIBC_NAMES: [&str; 3] = ["libc.so.6", "libpthread.so.0", "libdl.so.2"];
 
@@ -46,7 +47,7 @@ impl Module {
             memory.array(table_address, header.e_phnum(endian).into())?;
         let of_type = |kind| segments.iter().filter(move |it| it.p_type(endian) == kind);
         let first = of_type(elf::PT_LOAD).next()?;
-        let bias = address.wrapping_sub(first.p_vaddr(endian) & !(PAGE_BYTES - 1));
+        let bias = address.wrapping_sub(first.p_vaddr(endian) & !(page_size() as u64 - 1));
         let range = |segment: &ProgramHeader64<NativeEndian>| {
             let start = bias.wrapping_add(segment.p_vaddr(endian));
             start..start.saturating_add(segment.p_memsz(endian))
@@ -93,5 +94,5 @@ impl Module {
 }
 
 fn page_end(address: u64) -> u64 {
-    address.checked_next_multiple_of(PAGE_BYTES).unwrap_or(address)
+    address.checked_next_multiple_of(page_size() as u64).unwrap_or(address)
 }

@@ -75,7 +75,9 @@ impl UnwindEntry {
     }
 
     pub fn section(&self) -> EhFrame<Bytes<'_>> {
-        EhFrame::new(&self.bytes, NativeEndian)
+        let mut section = EhFrame::new(&self.bytes, NativeEndian);
+        section.set_vendor(crate::arch::DWARF_VENDOR);
+        section
     }
 
     pub fn parse(&self) -> Option<FrameDescriptionEntry<Bytes<'_>>> {

@@ -8,7 +8,7 @@ use gimli::{
 };
 
 use crate::Obstacle;
-use crate::arch::{DWARF_REGISTERS, DWARF_STACK_POINTER, Registers};
+use crate::arch::{self, DWARF_REGISTERS, DWARF_STACK_POINTER, Registers};
 use crate::image::{Image, Memory, Module, UnwindEntry};
 
 const MAX_FRAMES: usize = 4096;
@@ -33,6 +33,7 @@ struct State {
     registers: [u64; DWARF_REGISTERS],
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly every frame has a caller")]
 enum Caller {
     At(State),
     /// The unwind information says that this frame is the outermost.
@@ -52,8 +53,15 @@ impl<'a> Unwinder<'a> {
         while frames.len() < MAX_FRAMES {
             // A return address may be just past the end of the function that made the call.
             let address = if frames.is_empty() { state.pc } else { state.pc.wrapping_sub(1) };
-            let (frame, caller) =
-                self.step(address, &state).ok_or(Obstacle::NoUnwindInformation)?;
+            let Some((frame, caller)) = self.step(address, &state) else {
+                let is_there = |code| self.image.memory.read(state.pc) == Some(code);
+                let is_signal = arch::UNMARKED_SIGNAL_RETURN.is_some_and(is_there);
+                return Err(if is_signal {
+                    Obstacle::Signal
+                } else {
+                    Obstacle::NoUnwindInformation
+                });
+            };
             frames.push(frame);
             match caller {
                 Caller::At(caller) => state = caller,
@@ -94,10 +102,15 @@ impl<'a> Unwinder<'a> {
             Some(_) => None,
         };
         let return_register = parsed.cie().return_address_register();
-        if matches!(row.register(return_register), None | Some(RegisterRule::Undefined)) {
+        // Without a rule, a link register still holds the address.
+        let is_link_register = usize::from(return_register.0) < DWARF_REGISTERS;
+        if row
+            .register(return_register)
+            .map_or(!is_link_register, |it| it == RegisterRule::Undefined)
+        {
             return Some((frame, Caller::None));
         }
-        let mut caller = State { pc: recover(return_register)?, ..*state };
+        let mut caller = State { pc: arch::without_signature(recover(return_register)?), ..*state };
         for (number, value) in (0..).zip(&mut caller.registers) {
             *value = recover(Register(number))?;
         }

@@ -71,6 +71,7 @@ fn a_musl_program() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_32_bit_program() {
     let sandbox = Sandbox::with("idle.c");
     sandbox.compile_with("gcc", "program", "pause32.s -m32 -nostdlib -static");

@@ -4,7 +4,10 @@ use std::path::Path;
 
 use crate::support::{Report, Sandbox, skip, succeed, text};
 
-pub const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
+pub const JEMALLOC: &str = match cfg!(target_arch = "aarch64") {
+    true => "/usr/lib/aarch64-linux-gnu/libjemalloc.so.2",
+    false => "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2",
+};
 
 fn check_objects(report: &Report) {
     assert_eq!(report.allocations(&["store::operators()"]), 5);

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Report, Sandbox, functions, items, number, pythons, skip, source, succeed, text,
+    Report, Sandbox, functions, items, library, number, pythons, skip, source, succeed, text,
 };
 
 fn pools<'a>(report: &'a Report, name: &str) -> Vec<&'a Value> {
@@ -30,7 +30,7 @@ fn a_static_malloc_is_followed_exactly_in_threads_and_after_a_fork() {
     for (name, archive) in
         [("jemalloc", "libjemalloc_pic.a"), ("tcmalloc", "libtcmalloc_minimal.a")]
     {
-        let archive = format!("/usr/lib/x86_64-linux-gnu/{archive}");
+        let archive = library(archive);
         if !Path::new(&archive).exists() {
             return skip(&archive);
         }

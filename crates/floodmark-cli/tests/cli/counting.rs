@@ -56,22 +56,23 @@ fn a_program_that_closes_all_descriptors_is_recorded_whole() {
 fn mappings_are_split_moved_and_live_only_when_accessible() {
     let sandbox = Sandbox::with("mappings.c");
     let report = sandbox.record(&["./program"]);
-    let pages = |function| report.sum(&[function], "bytes_at_end") / 4096;
+    let page = floodmark_record::sys::page_bytes() as u64;
+    let pages = |function| report.sum(&[function], "bytes_at_end") / page;
     assert_eq!(
         ["holed", "overlay", "reserved", "committed", "grown"].map(pages),
         [4, 3, 0, 5, 100]
     );
-    assert_eq!(report.pool("mmap")["peak_bytes"], 112 * 4096);
+    assert_eq!(report.pool("mmap")["peak_bytes"], 112 * page);
     assert_eq!(report.pool("mmap")["failures"], 1);
 
     let mapped = &report.pool("file-map")["sites"][0];
     assert_eq!(mapped["bytes_at_end"], 5000);
     assert_eq!(mapped["label"], sandbox.path("program").canonicalize().unwrap().to_str().unwrap());
     let total = &report.0["totals"][0];
-    assert_eq!(total["peak_bytes"], 112 * 4096 + 5000);
+    assert_eq!(total["peak_bytes"], 112 * page + 5000);
     assert_eq!(total["lines"][0]["function"], "grown");
     let timeline = total["timeline"]["max_bytes"].as_array().unwrap();
-    assert_eq!(timeline.iter().filter_map(|bytes| bytes.as_u64()).max(), Some(112 * 4096 + 5000));
+    assert_eq!(timeline.iter().filter_map(|bytes| bytes.as_u64()).max(), Some(112 * page + 5000));
 }
 
 #[test]

@@ -91,7 +91,7 @@ fn a_process_whose_filter_forbids_our_calls_is_left_alone() {
     for (how, calls) in [
         (["kill", "allow"], &OWN_CALLS[..]),
         (["errno", "allow"], &OWN_CALLS),
-        (["kill", "deny"], &[libc::SYS_open]),
+        (["kill", "deny"], &[libc::SYS_flock]),
     ] {
         let report = sandboxed(&sandbox, how, calls);
         assert_eq!((&report.0["complete"], items(&report.0["warnings"]).len()), (&false.into(), 1));

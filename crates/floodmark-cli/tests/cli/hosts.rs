@@ -14,7 +14,7 @@ fn line_of(cause: &str) -> Value {
     json!(1 + text.lines().position(|line| line.ends_with(&format!("cause: {cause}"))).unwrap())
 }
 
-/// A recording that `validation/kills` made under a real kernel. Its program's files are gone.
+/// A recording that `validation/guest/kills.py` made under a real kernel. Its program's files are gone.
 fn stored(name: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/stored/kills");

@@ -1,7 +1,7 @@
 //! The command, run as a user would, on programs whose allocations are known.
 //! These need `gcc`, `g++` and `objcopy`.
 
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
 mod allocators;
 mod attaching;

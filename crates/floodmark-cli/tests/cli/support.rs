@@ -34,6 +34,11 @@ pub fn pythons() -> Vec<PathBuf> {
     std::env::split_paths(&listed).collect()
 }
 
+/// A file among Debian's libraries.
+pub fn library(name: &str) -> String {
+    format!("/usr/lib/{}-linux-gnu/{name}", std::env::consts::ARCH)
+}
+
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

@@ -33,6 +33,8 @@ pub struct Catalog {
     /// Whether a process with no teardown event never reached teardown. The preloaded recorder
     /// promises that from format 1.1.
     pub marks_teardown: bool,
+    /// The page size of the machine that was recorded, if the source tells.
+    pub page_bytes: Option<u64>,
     /// The programs that were started but not recorded, and how long each ran if it ended.
     pub unrecorded: BTreeMap<String, Option<u64>>,
     /// The greatest RSS of any process of the run, recorded or not.

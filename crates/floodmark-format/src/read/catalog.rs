@@ -83,6 +83,7 @@ impl CatalogLoader {
         let mut catalog = Catalog::default();
         catalog.start_unix_ns = header.start_unix_ns;
         catalog.marks_teardown = header.marks_teardown;
+        catalog.page_bytes = Some(header.page_bytes.into());
         Self {
             mode,
             rate: header.tick_rate,

@@ -5,10 +5,11 @@ use std::io;
 
 use super::index::Chunk;
 use super::source::{ByteSource, Payload};
-use crate::wire::spool::{ControlFields, PAGE_BYTES, slot};
+use crate::wire::spool::{ControlFields, MIN_PAGE_BYTES, slot};
 use crate::wire::{CellHeader, ChunkHeader, ChunkKind, Commit, Header, LaneId};
 
-const PAGE: u64 = PAGE_BYTES as u64;
+/// Any page size is a multiple of this.
+const PAGE: u64 = MIN_PAGE_BYTES as u64;
 
 #[derive(Default)]
 pub(super) struct Scan {
@@ -38,13 +39,15 @@ impl Scan {
             Some(ControlFields { commit: Some(commit), .. }) => {
                 self.cells(source, *commit, is_locked)
             }
-            Some(control) => self.linear(source, PAGE, is_locked.then_some(control.chunks_end)),
+            Some(&ControlFields { page_bytes, chunks_end, .. }) => {
+                self.linear(source, (page_bytes, page_bytes), is_locked.then_some(chunks_end))
+            }
             None if is_locked => {
                 let start = self.resume_at.max(Header::BYTES as u64);
                 self.resume_at = self.chunks(source, start, source.len(), None)?;
                 Ok(())
             }
-            None => self.linear(source, Header::BYTES as u64, None),
+            None => self.linear(source, (Header::BYTES as u64, PAGE), None),
         }
     }
 
@@ -52,7 +55,7 @@ impl Scan {
     fn linear(
         &mut self,
         source: &ByteSource,
-        start: u64,
+        (start, page): (u64, u64),
         chunks_end: Option<u64>,
     ) -> io::Result<()> {
         let mut offset = self.resume_at.max(start);
@@ -64,12 +67,12 @@ impl Scan {
                 continue;
             }
             source.read(offset, ChunkHeader::BYTES, &mut bytes)?;
-            let is_slot = offset.is_multiple_of(PAGE) && bytes.starts_with(&slot::MAGIC);
+            let is_slot = offset.is_multiple_of(page) && bytes.starts_with(&slot::MAGIC);
             if is_slot || chunks_end.is_some_and(|chunks_end| offset < chunks_end) {
-                self.slots.insert(offset.next_multiple_of(PAGE));
-                offset = offset.next_multiple_of(PAGE) + slot::BYTES as u64;
+                self.slots.insert(offset.next_multiple_of(page));
+                offset = offset.next_multiple_of(page) + slot::BYTES as u64;
             } else if chunks_end.is_some() {
-                offset = (offset + 1).next_multiple_of(PAGE);
+                offset = (offset + 1).next_multiple_of(page);
             } else if ChunkHeader::decode(&bytes).is_some() {
                 // The file ends within this chunk.
                 break;
@@ -166,11 +169,11 @@ impl Scan {
 fn next_magic(source: &ByteSource, mut offset: u64) -> io::Result<u64> {
     let mut bytes = Vec::new();
     loop {
-        source.read(offset, PAGE_BYTES + 3, &mut bytes)?;
+        source.read(offset, MIN_PAGE_BYTES + 3, &mut bytes)?;
         let is_magic = |word: &[u8]| word == ChunkHeader::MAGIC || word == slot::MAGIC;
         match bytes.windows(4).position(is_magic) {
             Some(at) => return Ok(offset + at as u64),
-            None if bytes.len() <= PAGE_BYTES => return Ok(source.len()),
+            None if bytes.len() <= MIN_PAGE_BYTES => return Ok(source.len()),
             None => offset += PAGE,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Mutex, PoisonError};
 
 use crate::wire::{Codec, MAX_SECTION_BYTES, Section};
@@ -49,7 +50,10 @@ impl ByteSource {
             Self::File { file, .. } => {
                 let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
                 file.seek(SeekFrom::Start(offset))?;
-                file.read_exact(out)
+                file.read_exact(out)?;
+                // A spool changes as it is read, and a system call does not keep loads in order.
+                fence(Ordering::Acquire);
+                Ok(())
             }
             Self::Bytes(bytes) => {
                 out.copy_from_slice(&bytes[offset as usize..][..len]);

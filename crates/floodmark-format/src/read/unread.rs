@@ -15,7 +15,7 @@ use super::scan::Scan;
 use super::source::{ByteSource, SectionReader};
 use super::writers::{self, Writing};
 use super::{OpenError, slots};
-use crate::wire::spool::{ControlFields, PAGE_BYTES, SlotHeader};
+use crate::wire::spool::{ControlFields, MIN_PAGE_BYTES, SlotHeader};
 use crate::wire::{CHECKPOINT_LANE, Commit, Header, HeaderError, LaneId, Manifest, NO_PROCESS};
 
 /// A release pending for this long was abandoned, by a `longjmp` from a signal handler.
@@ -75,8 +75,8 @@ impl UnreadChunks {
 
     pub(super) fn read_control(&self, source: &ByteSource) -> io::Result<Option<ControlFields>> {
         let mut page = Vec::new();
-        source.read(0, PAGE_BYTES, &mut page)?;
-        Ok(self.header.is_spool.then(|| ControlFields::decode(&page, self.header.is_bounded)))
+        source.read(0, MIN_PAGE_BYTES, &mut page)?;
+        Ok(self.header.is_spool.then(|| ControlFields::decode(&page, &self.header)))
     }
 
     /// Finds what has been written since the last refresh.

@@ -9,7 +9,7 @@
 //! 20  chunks, up to the first bytes that are none
 //! ```
 
-use super::spool::PAGE_BYTES;
+use super::spool::MIN_PAGE_BYTES;
 use super::{put, u32_at};
 
 /// The start of a cell.
@@ -43,7 +43,7 @@ impl CellHeader {
         let is_valid = bytes.starts_with(&Self::MAGIC)
             && crc32fast::hash(bytes.get(..16)?) == checksum
             && length > 0
-            && (length as usize).is_multiple_of(PAGE_BYTES);
+            && (length as usize).is_multiple_of(MIN_PAGE_BYTES);
         is_valid.then_some(Self { generation, serial, length })
     }
 }

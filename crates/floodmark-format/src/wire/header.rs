@@ -3,12 +3,14 @@
 //! ```text
 //!  0  magic          89 'F' 'M' 'K' 0d 0a 1a 0a
 //!  8  major, minor   u16 each
-//! 12  flags          u32; bit 0: the file is a spool; bit 1: a bounded one; bit 2: teardown is marked
+//! 12  flags          u32; bit 0: the file is a spool; bit 1: a bounded one; bit 2: teardown is marked;
+//!                    bits 8..12: the page size is 4096 shifted left by this
 //! 16  start          u64, nanoseconds since 1970; 0 if unknown
 //! 24  tick rate      u64, nanoseconds per 2^32 ticks
 //! 32  checksum       u32, CRC-32 of the bytes before it
 //! ```
 
+use super::spool::MIN_PAGE_BYTES;
 use super::{put, u32_at, u64_at};
 
 const MAGIC: [u8; 8] = *b"\x89FMK\r\n\x1a\n";
@@ -48,6 +50,8 @@ pub struct Header {
     pub is_bounded: bool,
     /// Whether each process that reached teardown has an event that says so.
     pub marks_teardown: bool,
+    /// The page size of the machine that was recorded, which is a power of two.
+    pub page_bytes: u32,
 }
 
 pub(crate) enum HeaderError {
@@ -68,6 +72,7 @@ impl Header {
             is_spool: false,
             is_bounded: false,
             marks_teardown: false,
+            page_bytes: MIN_PAGE_BYTES as u32,
         }
     }
 
@@ -84,7 +89,8 @@ impl Header {
         put(&mut bytes, 10, MINOR_VERSION.to_le_bytes());
         let flags = u32::from(self.is_spool)
             | (u32::from(self.is_bounded) << 1)
-            | (u32::from(self.marks_teardown) << 2);
+            | (u32::from(self.marks_teardown) << 2)
+            | ((self.page_bytes / MIN_PAGE_BYTES as u32).max(1).ilog2() << 8);
         put(&mut bytes, 12, flags.to_le_bytes());
         put(&mut bytes, 16, self.start_unix_ns.unwrap_or(0).to_le_bytes());
         put(&mut bytes, 24, self.tick_rate.0.to_le_bytes());
@@ -117,6 +123,7 @@ impl Header {
             is_spool: u32_at(bytes, 12) & 1 != 0,
             is_bounded: u32_at(bytes, 12) & 3 == 3,
             marks_teardown: u32_at(bytes, 12) & 4 != 0,
+            page_bytes: (MIN_PAGE_BYTES as u32) << ((u32_at(bytes, 12) >> 8) & 0xf),
         };
         Ok((header, crc32fast::hash(&bytes[..32]) == u32_at(bytes, 32)))
     }

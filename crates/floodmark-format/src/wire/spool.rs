@@ -5,12 +5,15 @@
 //! length covers it, so a kill at any instruction leaves the file readable.
 
 use super::{
-    ChunkHeader, ChunkKind, Codec, Commit, LaneId, Section, SlotChecksum, TickRate, u32_at, u64_at,
+    ChunkHeader, ChunkKind, Codec, Commit, Header, LaneId, Section, SlotChecksum, TickRate, u32_at,
+    u64_at,
 };
 use crate::Problem;
 
-/// Slots start on a multiple of this, and the first chunk or slot starts at it.
-pub const PAGE_BYTES: usize = 4096;
+/// The least [page size](super::Header::page_bytes), and the room that the control block has.
+/// Slots start on a page, and the first chunk or slot starts on the second.
+pub const MIN_PAGE_BYTES: usize = 4096;
+pub(crate) const PAGE_BYTES: usize = MIN_PAGE_BYTES;
 
 /// Where the control block's stored fields lie in the file; each is a `u64`.
 /// The rest of the page is private to one version of the recorder.
@@ -66,6 +69,7 @@ pub mod slot {
 
 #[derive(Clone, Copy)]
 pub(crate) struct ControlFields {
+    pub(crate) page_bytes: u64,
     pub(crate) commit: Option<Commit>,
     pub(crate) chunks_end: u64,
     pub(crate) heartbeat_tick: u64,
@@ -77,8 +81,9 @@ pub(crate) struct ControlFields {
 }
 
 impl ControlFields {
-    pub(crate) fn decode(page: &[u8], is_bounded: bool) -> Self {
+    pub(crate) fn decode(page: &[u8], &Header { is_bounded, page_bytes, .. }: &Header) -> Self {
         Self {
+            page_bytes: page_bytes.into(),
             commit: is_bounded.then(|| Commit::decode(u64_at(page, control::COMMIT))),
             chunks_end: u64_at(page, control::CHUNKS_END),
             heartbeat_tick: u64_at(page, control::HEARTBEAT_TICK),

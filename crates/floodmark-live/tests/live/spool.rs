@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 
-use floodmark_format::wire::spool::{PAGE_BYTES, control};
+use floodmark_format::wire::spool::{MIN_PAGE_BYTES, control};
 use floodmark_format::wire::{Header, LaneId};
 use floodmark_format::{EncodedChunks, LaneBuffer, Writer};
 use floodmark_live::{BoundedRecording, SizeLimit, Storage};
@@ -89,10 +89,10 @@ impl Bounded {
         let (bounded, worker) = BoundedRecording::new(limit, File::open(file.path()).unwrap());
         std::thread::spawn(|| worker.run());
         let header = Header { is_spool: true, is_bounded: true, ..Header::new(None) };
-        let mut page = [0; PAGE_BYTES];
+        let mut page = [0; MIN_PAGE_BYTES];
         page[..Header::BYTES].copy_from_slice(&header.encode());
         page[control::TICK_RATE..][..8].copy_from_slice(&header.tick_rate.0.to_le_bytes());
-        let mut disk = Disk { file, end: PAGE_BYTES as u64, writes: Vec::new(), chunks: 0 };
+        let mut disk = Disk { file, end: MIN_PAGE_BYTES as u64, writes: Vec::new(), chunks: 0 };
         disk.write_at(&page, 0).unwrap();
         Self { disk, bounded, limit }
     }

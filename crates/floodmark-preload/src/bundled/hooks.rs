@@ -2,17 +2,16 @@
 //! of the heap's hooks hold.
 
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_format::EventKind;
 use floodmark_record::{Caller, Lane};
 
 use super::Instance;
 use super::table::Call;
-use crate::heap::{notice_unloading, record_block};
+use crate::heap::{notice_unloading, rebind, record_block};
 use crate::real::Pointer;
 
-thread_word! {
+floodmark_record::thread_word! {
     /// The instance that this thread is in, or `IN_NEW`, or 0.
     current, set_current, "floodmark_bundled"
 }
@@ -34,21 +33,12 @@ pub(super) fn current_instance() -> Option<&'static Instance> {
     Some(current()).filter(|&it| it > IN_NEW).map(|it| unsafe { &*(it as *const Instance) })
 }
 
-/// Every stub jumps here, with its `EntryPoint` in `r11`. No entry point has a fifth argument.
-#[unsafe(naked)]
-pub(super) unsafe extern "C" fn dispatch() {
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        "mov r8, r11", "mov rax, rsp", "sub rsp, 24",
-        ".cfi_adjust_cfa_offset 24",
-        "mov [rsp], rax", "mov [rsp + 8], rbp",
-        "call {on_call}",
-        "add rsp, 24",
-        ".cfi_adjust_cfa_offset -24",
-        "ret",
-        ".cfi_endproc",
-        on_call = sym on_call,
-    )
+impl EntryPoint {
+    /// Code that leads to the hook. No entry point has a fifth argument.
+    pub fn stub(&'static self) -> Vec<u8> {
+        stub_entry!(dispatch => on_call);
+        crate::arch::patch::stub(std::ptr::from_ref(self) as u64, dispatch as *const () as u64)
+    }
 }
 
 extern "C" fn on_call(
@@ -63,7 +53,7 @@ extern "C" fn on_call(
     // SAFETY: it is the program's own call, and arguments that the function lacks are ignored.
     let original = || unsafe {
         let original: unsafe extern "C" fn(usize, usize, usize, usize) -> usize =
-            std::mem::transmute(entry.original.load(Relaxed));
+            std::mem::transmute(rebind::original(&entry.original));
         original(a, b, c, d)
     };
     let (instance, outer) = (entry.instance, current());

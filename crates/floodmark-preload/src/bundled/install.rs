@@ -10,14 +10,13 @@ use foldhash::HashMap;
 
 use super::Instance;
 use super::hooks::EntryPoint;
-use super::patch::{self, FUNCTION_ALIGNMENT, Function, JUMP_BYTES};
 use super::stubs::Stubs;
 use super::symbols::ModuleFile;
 use super::table::{Allocator, Call, STANDARD};
+use crate::arch::Function;
+use crate::arch::patch::{self, FUNCTION_ALIGNMENT, JUMP_BYTES};
 use crate::heap::rebind::{Binding, rebind};
 use crate::heap::symbols::{find_symbol, imports};
-
-const PAGE_BYTES: u64 = 4096;
 
 /// A module's functions by name.
 pub(super) type Functions<'a> = HashMap<&'a str, Range<u64>>;
@@ -71,10 +70,11 @@ pub(super) unsafe fn through_tables(
     instance: &'static Instance,
     names: Vec<(CString, Call)>,
 ) -> Option<()> {
-    let mut stubs = Stubs::near(&instance.code)?;
+    // No jump has to reach them, and a module may be longer than any can.
+    let mut stubs = Stubs::near(&(instance.code.start..instance.code.start))?;
     let binding = |(name, call): (CString, Call)| {
         let entry = entry_point(instance, call, 0);
-        let hook = stubs.add_entry(entry)? as usize;
+        let hook = stubs.add(&entry.stub())? as usize;
         Some(Binding { name: Box::leak(name.into_boxed_c_str()), original: &entry.original, hook })
     };
     let bindings: Vec<_> = names.into_iter().map(binding).collect::<Option<_>>()?;
@@ -100,15 +100,16 @@ pub(super) unsafe fn by_patching(
             padding: padding.map_or(&[], |it| it.bytes),
             cold: cold.map_or(Some(None), |cold| file.text(&cold).map(Some))?,
         };
-        let original = stubs.add(&function.moved_start(stubs.next_address())?)?;
-        let stub = stubs.add_entry(entry_point(instance, call, original))?;
+        let original = stubs.add(&patch::moved_start(&function, stubs.next_address())?)?;
+        let stub = stubs.add(&entry_point(instance, call, original).stub())?;
         Some((body.start, patch::jump(body.start, stub)?))
     };
     let jumps: Vec<_> = functions.into_iter().map(jump).collect::<Option<_>>()?;
     stubs.seal()?;
 
     let (first, last) = (jumps.first()?.0, jumps.last()?.0 + JUMP_BYTES as u64);
-    let pages = first - first % PAGE_BYTES..last.next_multiple_of(PAGE_BYTES);
+    let page_bytes = sys::page_bytes() as u64;
+    let pages = first - first % page_bytes..last.next_multiple_of(page_bytes);
     // SAFETY: the pages are code, which stays executable meanwhile for the sake of its neighbours.
     // Nothing runs the bytes that change.
     unsafe {
@@ -118,7 +119,10 @@ pub(super) unsafe fn by_patching(
             sys::syscall(libc::SYS_mprotect, [range[0], range[1], protection]).ok()
         };
         protect(libc::PROT_WRITE)?;
-        jumps.into_iter().for_each(|(at, jump)| (at as *mut [u8; JUMP_BYTES]).write_volatile(jump));
+        for (at, jump) in jumps {
+            (at as *mut [u8; JUMP_BYTES]).write_volatile(jump);
+            patch::publish(at..at + JUMP_BYTES as u64);
+        }
         protect(0);
     }
     Some(())

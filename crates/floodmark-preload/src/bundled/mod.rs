@@ -3,7 +3,6 @@
 mod arenas;
 mod hooks;
 mod install;
-mod patch;
 mod pool;
 mod stubs;
 mod symbols;

@@ -1,7 +1,7 @@
 //! The pool of one bundled allocator, in each process that uses it.
 
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use floodmark_format::{Coverage, Definition, Hidden, MemoryKind, Pool, PoolId};
 use floodmark_record::{Lane, process_number};
@@ -66,7 +66,7 @@ impl BundledPool {
     /// Its id. It is defined at its first use, so one that is never used is in no report.
     #[inline(always)]
     pub fn id(&self, lane: &mut Lane) -> PoolId {
-        if self.defined_in.load(Relaxed) != process_number() {
+        if self.defined_in.load(Acquire) != process_number() {
             self.define(lane);
         }
         self.id
@@ -81,6 +81,6 @@ impl BundledPool {
         lane.define_property(id, Pool::MODULE, self.module.as_bytes());
         self.hidden.inspect(|it| lane.define_property(id, Pool::HIDDEN, it.name().as_bytes()));
         lane.define(&Definition::Pool { id, parent: self.parent, name, device, kind, coverage });
-        self.defined_in.store(process_number(), Relaxed);
+        self.defined_in.store(process_number(), Release);
     }
 }

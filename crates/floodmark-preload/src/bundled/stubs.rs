@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use floodmark_record::sys;
 
-use super::hooks::{EntryPoint, dispatch};
+use crate::arch::patch::{self, MAX_DISTANCE};
 
 const BYTES: usize = 8 << 10;
-const MAX_DISTANCE: u64 = 1 << 30;
 const ALIGNMENT: usize = 16;
 
 /// Writable until it is sealed, and executable only then.
@@ -17,12 +16,12 @@ pub(super) struct Stubs {
 }
 
 impl Stubs {
-    /// Within the reach of a 32-bit jump from `code`. It lies below, since a program's heap grows
+    /// Within the reach of a jump from `code`. It lies below, since a program's heap grows
     /// upward from its end.
     pub fn near(code: &Range<u64>) -> Option<Self> {
         let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
         let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
-        let below = (16..30).filter_map(|bits| code.start.checked_sub(1 << bits));
+        let below = (16..MAX_DISTANCE.ilog2()).filter_map(|bits| code.start.checked_sub(1 << bits));
         // A hint that is taken is ignored, and the kernel's own choice is often near enough.
         below.map(|hint| hint as usize & !(BYTES - 1)).find_map(|hint| {
             // SAFETY: a new mapping, which replaces nothing and is unmapped only while unused.
@@ -54,19 +53,12 @@ impl Stubs {
         Some(address)
     }
 
-    /// Adds `endbr64; mov r11, entry; jmp [rip]`, and the address of the dispatcher.
-    pub fn add_entry(&mut self, entry: &'static EntryPoint) -> Option<u64> {
-        let [entry, hook] =
-            [std::ptr::from_ref(entry) as u64, dispatch as *const () as u64].map(u64::to_le_bytes);
-        self.add(
-            &[&[0xf3, 0x0f, 0x1e, 0xfa, 0x49, 0xbb], &entry[..], &[0xff, 0x25, 0, 0, 0, 0], &hook]
-                .concat(),
-        )
-    }
-
     pub fn seal(self) -> Option<()> {
         let protection = (libc::PROT_READ | libc::PROT_EXEC) as usize;
         // SAFETY: the mapping is ours, and nothing writes to it again.
-        unsafe { sys::syscall(libc::SYS_mprotect, [self.start, BYTES, protection]) }.ok().map(drop)
+        unsafe {
+            patch::publish(self.start as u64..self.next_address());
+            sys::syscall(libc::SYS_mprotect, [self.start, BYTES, protection]).ok().map(drop)
+        }
     }
 }

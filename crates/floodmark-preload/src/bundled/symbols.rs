@@ -6,7 +6,7 @@ use std::ops::Range;
 use floodmark_record::{LoadedModule, sys};
 use libc::{Elf64_Ehdr, Elf64_Shdr, Elf64_Sym};
 
-use super::patch::Text;
+use crate::arch::Text;
 
 const SHT_SYMTAB: u32 = 2;
 const SHT_DYNSYM: u32 = 11;

@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use floodmark_format::Membership;
@@ -62,7 +62,7 @@ pub(crate) fn follow(setting: &CStr) {
     if SETTINGS.library.get().is_none() {
         preloadable_library().map(|it| SETTINGS.library.set(it));
     }
-    IS_FOLLOWING.store(true, Relaxed);
+    IS_FOLLOWING.store(true, Release);
 }
 
 /// This library or, if it joins late, the copy beside it that does not.
@@ -137,7 +137,7 @@ pub(super) unsafe fn with_recorder<T>(
     start: impl FnOnce(Strings) -> T,
 ) -> T {
     let is_wanted = is_usable && !has_left();
-    let may_change = |_: &&&CStr| IS_FOLLOWING.load(Relaxed) || !(is_wanted || late::joins_late());
+    let may_change = |_: &&&CStr| IS_FOLLOWING.load(Acquire) || !(is_wanted || late::joins_late());
     // The kernel refuses a list that cannot be read.
     let Some(ours) = SETTINGS.library.get().filter(may_change).filter(|_| is_list(list)) else {
         return start(list);

@@ -113,34 +113,10 @@ unsafe extern "C" fn exec_with_trailing_environment(
     }
 }
 
-/// Stable Rust cannot define a variadic function. Pushing the register arguments where the return
-/// address was makes them one array with those on the stack.
-macro_rules! list_forms {
-    ($($name:ident => $array_form:path;)+) => {$(
-        #[unsafe(no_mangle)]
-        #[unsafe(naked)]
-        unsafe extern "C" fn $name() {
-            std::arch::naked_asm!(
-                "pop rax",
-                "push r9", "push r8", "push rcx", "push rdx", "push rsi",
-                "mov rsi, rsp",
-                "push rax",
-                "call {array_form}",
-                "pop rcx",
-                "add rsp, 40",
-                "push rcx",
-                "ret",
-                array_form = sym $array_form,
-            )
-        }
-    )+};
-}
-
-list_forms! {
-    execl => execv;
-    execlp => execvp;
-    execle => exec_with_trailing_environment;
-}
+// Stable Rust cannot define a variadic function.
+list_entry!(#[unsafe(no_mangle)] execl => execv);
+list_entry!(#[unsafe(no_mangle)] execlp => execvp);
+list_entry!(#[unsafe(no_mangle)] execle => exec_with_trailing_environment);
 
 macro_rules! spawns {
     ($($name:ident),+) => {$(

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
+use floodmark_record::arch::MIN_PAGE_BYTES;
 use floodmark_record::sys;
 
 use crate::real::Strings;
@@ -14,7 +15,7 @@ struct CheckedReader {
 
 impl CheckedReader {
     fn read<T>(&mut self, address: *const T) -> Option<T> {
-        let page = Some(address as usize / 4096);
+        let page = Some(address as usize / MIN_PAGE_BYTES);
         (address.is_aligned() && (page == self.page || !sys::is_unreadable(address as u64))).then(
             || {
                 self.page = page;

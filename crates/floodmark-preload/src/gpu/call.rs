@@ -5,13 +5,14 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use crate::arch::SavedArguments;
+use crate::heap::rebind::original;
 use crate::memory::has_room;
 use floodmark_format::{Definition, StackId};
 use floodmark_record::{Caller, Lane};
 
 /// `cuLaunchKernel` has the most.
 const MAX_ARGUMENTS: usize = 11;
-const IN_REGISTERS: usize = 6;
 
 /// A driver function that is intercepted.
 pub(super) struct Hook {
@@ -31,46 +32,19 @@ macro_rules! hooks {
             use $crate::gpu::call::{Hook, dispatch};
             static HOOK: Hook =
                 Hook { name: $name, entry, run: $run, original: std::sync::atomic::AtomicUsize::new(0) };
-            #[unsafe(naked)]
-            unsafe extern "C" fn entry() {
-                std::arch::naked_asm!(
-                    ".cfi_startproc",
-                    "push rbp", "push r9", "push r8", "push rcx", "push rdx", "push rsi", "push rdi",
-                    ".cfi_adjust_cfa_offset 56",
-                    "mov rdi, rsp", "lea rsi, [rip + {hook}]",
-                    "call {dispatch}",
-                    "add rsp, 56",
-                    ".cfi_adjust_cfa_offset -56",
-                    "ret",
-                    ".cfi_endproc",
-                    hook = sym HOOK,
-                    dispatch = sym dispatch,
-                )
-            }
+            entry_with_context!(entry => dispatch, HOOK);
             &HOOK
         },)+)+]
     };
 }
 
-/// The stack as an entry point leaves it.
-#[repr(C)]
-pub(super) struct SavedArguments {
-    registers: [u64; IN_REGISTERS],
-    bp: u64,
-    return_address: u64,
-    /// Words of the caller's frame, which are arguments only if the function has that many.
-    rest: [u64; MAX_ARGUMENTS - IN_REGISTERS],
-}
-
 pub(super) unsafe extern "C" fn dispatch(frame: *const SavedArguments, hook: &'static Hook) -> i32 {
     // SAFETY: the frame is the entry point's, and belongs to a call of this hook's function.
     unsafe {
-        let SavedArguments { registers: [a, b, c, d, e, f], bp, rest: [g, h, i, j, k], .. } =
-            frame.read_volatile();
-        let caller = Caller::new(&raw const (*frame).return_address as u64, bp);
-        let call = Call { hook, arguments: [a, b, c, d, e, f, g, h, i, j, k], caller };
+        let (arguments, caller) = SavedArguments::read(frame);
+        let call = Call { hook, arguments, caller };
         // Vulkan's functions have no one original, so the layer decides for itself.
-        if hook.original.load(Relaxed) != 0 && (crate::late::is_stopped() || !is_following()) {
+        if original(&hook.original) != 0 && (crate::late::is_stopped() || !is_following()) {
             call.forward()
         } else {
             (hook.run)(&call)

@@ -5,27 +5,15 @@
 
 use std::ffi::{CStr, c_char};
 
+use crate::arch::Arguments;
 use crate::late;
 use crate::real::{self, Pointer, errno, set_errno};
 
-#[unsafe(no_mangle)]
-#[unsafe(naked)]
-unsafe extern "C" fn dlsym() {
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        "push rdi", "push rsi", "push rax",
-        ".cfi_adjust_cfa_offset 24",
-        "call {before}",
-        "pop rcx", "pop rsi", "pop rdi",
-        ".cfi_adjust_cfa_offset -24",
-        "jmp rax",
-        ".cfi_endproc",
-        before = sym before_lookup,
-    )
-}
+trampoline!(#[unsafe(no_mangle)] dlsym => before_lookup);
 
 /// Returns the function that is to do the look-up.
-unsafe extern "C" fn before_lookup(handle: Pointer, name: *const c_char) -> usize {
+unsafe extern "C" fn before_lookup(&[handle, name, ..]: &Arguments) -> usize {
+    let (handle, name) = (handle as Pointer, name as *const c_char);
     let names_a_library = ![libc::RTLD_NEXT, libc::RTLD_DEFAULT].contains(&handle);
     // SAFETY: `dlsym` takes a C string.
     if names_a_library || super::driver::is_function_name(unsafe { CStr::from_ptr(name) }) {

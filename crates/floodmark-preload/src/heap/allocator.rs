@@ -16,7 +16,7 @@ const INSIDE: usize = 1;
 /// The thread's calls are made for the recorder, and are not the program's.
 const HIDING: usize = 2;
 
-thread_word! {
+floodmark_record::thread_word! {
     /// One of the above, or 0.
     state, set_state, "floodmark_in_allocator"
 }

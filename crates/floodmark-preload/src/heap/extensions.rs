@@ -7,7 +7,6 @@
 
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_record::{Caller, LoadedModule};
 
@@ -24,7 +23,7 @@ impl Original {
     /// `F` must be its type, and it must have been bound.
     unsafe fn get<F>(&self) -> F {
         // SAFETY: the caller vouches for both.
-        unsafe { std::mem::transmute_copy(&self.0.load(Relaxed)) }
+        unsafe { std::mem::transmute_copy(&super::rebind::original(&self.0)) }
     }
 }
 
@@ -41,23 +40,7 @@ fn binding(
 macro_rules! operator_new {
     ($name:literal, $first_try:path) => {{
         static ORIGINAL: Original = Original(AtomicUsize::new(0));
-        #[unsafe(naked)]
-        unsafe extern "C" fn hook() {
-            std::arch::naked_asm!(
-                ".cfi_startproc",
-                "push rdi", "push rsi", "push rdx",
-                ".cfi_adjust_cfa_offset 24",
-                "lea rdx, [rsp + 24]", "mov rcx, rbp",
-                "call {first_try}",
-                "pop rdx", "pop rsi", "pop rdi",
-                ".cfi_adjust_cfa_offset -24",
-                "test rax, rax", "jz 2f", "ret",
-                "2: jmp [rip + {original}]",
-                ".cfi_endproc",
-                first_try = sym $first_try,
-                original = sym ORIGINAL,
-            )
-        }
+        try_first!(hook => $first_try, ORIGINAL);
         binding($name, &ORIGINAL, hook)
     }};
 }
@@ -72,9 +55,9 @@ unsafe extern "C" fn aligned_new(size: usize, alignment: usize, caller: Caller) 
     unsafe { on_memalign(alignment, size, caller) }
 }
 
-/// Defines a hook of up to four arguments around `$original`, the allocator's own function.
+/// Defines a hook of `$count` arguments around `$original`, the allocator's own function.
 macro_rules! hook {
-    ($name:literal, $sp:literal, $bp:literal, |$original:ident, $caller:ident $(, $argument:ident: $type:ty)+| -> $result:ty $body:block) => {{
+    ($name:literal, $count:tt, |$original:ident, $caller:ident $(, $argument:ident: $type:ty)+| -> $result:ty $body:block) => {{
         static ORIGINAL: Original = Original(AtomicUsize::new(0));
         unsafe extern "C" fn on_call($($argument: $type,)+ $caller: Caller) -> $result {
             // SAFETY: the hook is reached only once bound, and makes the program's own call.
@@ -83,7 +66,7 @@ macro_rules! hook {
             };
             $body
         }
-        entry!(hook => on_call, $sp, $bp);
+        entry!(hook => on_call, $count);
         binding($name, &ORIGINAL, hook)
     }};
 }
@@ -91,7 +74,7 @@ macro_rules! hook {
 /// Every function that frees takes the block first, and at most two words after it.
 macro_rules! frees {
     ($($name:literal),+) => {[$(
-        hook!($name, "rcx", "r8", |original, caller, block: Pointer, a: usize, b: usize| -> () {
+        hook!($name, 3, |original, caller, block: Pointer, a: usize, b: usize| -> () {
             release(block, caller, original);
         })
     ),+]};
@@ -107,23 +90,21 @@ pub(super) fn install(allocator: &LoadedModule) {
         operator_new!(c"_ZnamSt11align_val_t", aligned_new),
         operator_new!(c"_ZnwmSt11align_val_tRKSt9nothrow_t", aligned_new),
         operator_new!(c"_ZnamSt11align_val_tRKSt9nothrow_t", aligned_new),
-        hook!(c"mallocx", "rdx", "rcx", |original, caller, size: usize, flags: c_int| -> Pointer {
+        hook!(c"mallocx", 2, |original, caller, size: usize, flags: c_int| -> Pointer {
             allocate(size, caller, original)
         }),
-        hook!(c"rallocx", "rcx", "r8", |original,
-                                        caller,
-                                        old: Pointer,
-                                        size: usize,
-                                        flags: c_int|
-         -> Pointer {
-            reallocate(old, size, caller, original)
-        }),
-        hook!(c"xallocx", "r8", "r9", |original,
-                                       caller,
-                                       block: Pointer,
-                                       size: usize,
-                                       extra: usize,
-                                       flags: c_int|
+        hook!(c"rallocx", 3, |original,
+                              caller,
+                              old: Pointer,
+                              size: usize,
+                              flags: c_int|
+         -> Pointer { reallocate(old, size, caller, original) }),
+        hook!(c"xallocx", 4, |original,
+                              caller,
+                              block: Pointer,
+                              size: usize,
+                              extra: usize,
+                              flags: c_int|
          -> usize {
             let usable = in_allocator(original);
             if usable >= size {

@@ -11,18 +11,18 @@ use super::{allocate, reallocate, release};
 use crate::real::{Pointer, errno, real, set_errno};
 
 export! {
-    malloc => on_malloc, "rsi", "rdx";
-    free => on_free, "rsi", "rdx";
-    free_sized => on_free, "rsi", "rdx";
-    free_aligned_sized => on_free, "rsi", "rdx";
-    calloc => on_calloc, "rdx", "rcx";
-    realloc => on_realloc, "rdx", "rcx";
-    reallocarray => on_reallocarray, "rcx", "r8";
-    posix_memalign => on_posix_memalign, "rcx", "r8";
-    aligned_alloc => on_aligned_alloc, "rdx", "rcx";
-    memalign => on_memalign, "rdx", "rcx";
-    valloc => on_valloc, "rsi", "rdx";
-    pvalloc => on_pvalloc, "rsi", "rdx";
+    malloc => on_malloc, 1;
+    free => on_free, 1;
+    free_sized => on_free, 1;
+    free_aligned_sized => on_free, 1;
+    calloc => on_calloc, 2;
+    realloc => on_realloc, 2;
+    reallocarray => on_reallocarray, 3;
+    posix_memalign => on_posix_memalign, 3;
+    aligned_alloc => on_aligned_alloc, 2;
+    memalign => on_memalign, 2;
+    valloc => on_valloc, 1;
+    pvalloc => on_pvalloc, 1;
 }
 
 macro_rules! allocating_hooks {

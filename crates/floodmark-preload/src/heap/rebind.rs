@@ -1,8 +1,8 @@
 //! Hooks a module's exported functions by patching its symbol table and every GOT entry.
 
 use std::ffi::CStr;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
 
 use floodmark_record::{ForkLock, LoadedModule, sys};
 
@@ -13,6 +13,14 @@ pub(crate) struct Binding {
     /// Receives the address of the module's own function.
     pub(crate) original: &'static AtomicUsize,
     pub(crate) hook: usize,
+}
+
+/// Reads a [`Binding::original`] in its hook. The program reached the hook by a plain load, so without
+/// the fence this one could be earlier, and find nothing stored yet.
+#[inline(always)]
+pub(crate) fn original(stored: &AtomicUsize) -> usize {
+    fence(Acquire);
+    stored.load(Relaxed)
 }
 
 /// Changes `provider`'s symbol table, for look-ups still to come, and then every reference that
@@ -75,15 +83,15 @@ pub(crate) unsafe fn redirect_references(bindings: &[Binding]) {
 /// # Safety
 /// The program must stay correct with the new value.
 pub(crate) unsafe fn overwrite(module: &LoadedModule, address: u64, value: u64) {
-    const PAGE: u64 = 4096;
+    let page_bytes = sys::page_bytes() as u64;
     let Some(segment) = module.segment_at(address).filter(|_| address.is_multiple_of(8)) else {
         return;
     };
-    let page = address - address % PAGE;
+    let page = address - address % page_bytes;
     let mut relro = module.headers.iter().filter(|header| header.p_type == libc::PT_GNU_RELRO);
     let is_relro = relro.any(|header| {
         let range = module.range(header);
-        (range.start / PAGE..range.end / PAGE).contains(&(page / PAGE))
+        (range.start / page_bytes..range.end / page_bytes).contains(&(page / page_bytes))
     });
     let flag =
         |flag, protection| if segment.p_flags & flag != 0 && !is_relro { protection } else { 0 };
@@ -93,10 +101,11 @@ pub(crate) unsafe fn overwrite(module: &LoadedModule, address: u64, value: u64) 
     static PATCHING: ForkLock<()> = ForkLock::new(());
     // SAFETY: the page is the module's, and loses no permission meanwhile.
     PATCHING.with(|()| unsafe {
-        let protect =
-            |to: i32| sys::syscall(libc::SYS_mprotect, [page as usize, PAGE as usize, to as usize]);
+        let protect = |to: i32| {
+            sys::syscall(libc::SYS_mprotect, [page as usize, page_bytes as usize, to as usize])
+        };
         if protect(before | libc::PROT_WRITE).is_ok() {
-            (address as *mut u64).write_volatile(value);
+            AtomicU64::from_ptr(address as *mut u64).store(value, Release);
             let _ = protect(before);
         }
     });

@@ -6,6 +6,8 @@ use std::ops::Range;
 use floodmark_record::LoadedModule;
 use libc::{Elf64_Rela, Elf64_Sym};
 
+use crate::arch::RELOCATIONS;
+
 const DT_PLTRELSZ: u64 = 2;
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
@@ -16,9 +18,6 @@ const DT_JMPREL: u64 = 23;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const DT_VERSYM: u64 = 0x6fff_fff0;
 const DT_RELACOUNT: u64 = 0x6fff_fff9;
-const R_X86_64_64: u32 = 1;
-const R_X86_64_GLOB_DAT: u32 = 6;
-const R_X86_64_JUMP_SLOT: u32 = 7;
 /// Marks a version of a symbol that is not the default.
 const VERSYM_HIDDEN: u16 = 0x8000;
 const STT_FUNC: u8 = 2;
@@ -79,9 +78,9 @@ pub(crate) fn references(module: &LoadedModule) -> impl Iterator<Item = Referenc
     let (tables, bias) = (symbols.zip(dynamic_table(module, DT_STRTAB)), module.bias);
     all.filter_map(move |relocation: &Elf64_Rela| {
         let (index, kind) = ((relocation.r_info >> 32) as usize, relocation.r_info as u32);
-        let is_word = matches!(kind, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT);
+        let is_word = kind == RELOCATIONS.call || RELOCATIONS.data.contains(&kind);
         let (symbols, strings) = tables.filter(|_| is_word && index != 0)?;
-        let (place, is_call) = (bias.wrapping_add(relocation.r_offset), kind == R_X86_64_JUMP_SLOT);
+        let (place, is_call) = (bias.wrapping_add(relocation.r_offset), kind == RELOCATIONS.call);
         Some(Reference { place, is_call, symbol: symbols.wrapping_add(index), strings })
     })
 }

@@ -7,22 +7,12 @@ use std::sync::OnceLock;
 
 use crate::real::{Pointer, look_up};
 
-thread_word! {
+floodmark_record::thread_word! {
     /// The address of a `&mut dyn FnMut()`, or 0.
     pending, set_pending, "floodmark_locked_work"
 }
 
-#[unsafe(no_mangle)]
-#[unsafe(naked)]
-unsafe extern "C" fn floodmark_under_loader_lock() {
-    std::arch::naked_asm!(
-        ".type floodmark_under_loader_lock, @gnu_indirect_function",
-        ".cfi_startproc",
-        "jmp {resolve}",
-        ".cfi_endproc",
-        resolve = sym resolve,
-    )
-}
+indirect_function!(floodmark_under_loader_lock => resolve);
 
 extern "C" fn resolve() -> usize {
     let work = pending() as *mut &mut dyn FnMut();

@@ -7,9 +7,9 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use floodmark_record::arch::MIN_PAGE_BYTES;
 use floodmark_record::{ForkLock, Pages, own_bytes};
 
-const PAGE_BYTES: usize = 4096;
 /// Sizes up to this are rounded up to a power of two. Only larger ones can be refused.
 const MAX_SMALL_BYTES: usize = 64 << 10;
 const CHUNK_BYTES: usize = 2 * MAX_SMALL_BYTES;
@@ -76,7 +76,7 @@ impl SmallBlocks {
             // SAFETY: `give` stored the next address there.
             return Some(std::mem::replace(first, unsafe { (*first as *const usize).read() }));
         }
-        let start = |it: &Self| it.unused.start.next_multiple_of(size.min(PAGE_BYTES));
+        let start = |it: &Self| it.unused.start.next_multiple_of(size.min(MIN_PAGE_BYTES));
         if start(self) + size > self.unused.end && !self.map_chunk() {
             self.take_reserve()?;
         }
@@ -108,7 +108,7 @@ static ALLOCATOR: OwnHeap = OwnHeap;
 unsafe impl GlobalAlloc for OwnHeap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let block = match small_size(layout) {
-            _ if layout.align() > PAGE_BYTES => None,
+            _ if layout.align() > MIN_PAGE_BYTES => None,
             Some(size) => SMALL.with(|blocks| blocks.take(size)),
             None => map(layout.size()),
         };

@@ -1,4 +1,4 @@
-//! Where each version of CPython keeps what a stack needs, as `offsetof` gives it on x86-64.
+//! Where each version of CPython keeps what a stack needs, as `offsetof` gives it on 64-bit Linux.
 
 /// From 3.12, the loop starts with a frame of its own that has this owner or a greater one.
 const OWNED_BY_LOOP: u8 = 3;

@@ -32,9 +32,9 @@ struct Allocator {
     free: usize,
 }
 
-entry!(allocate => on_allocate, "rdx", "rcx");
-entry!(allocate_zeroed => on_allocate_zeroed, "rcx", "r8");
-entry!(resize => on_resize, "rcx", "r8");
+entry!(allocate => on_allocate, 2);
+entry!(allocate_zeroed => on_allocate_zeroed, 3);
+entry!(resize => on_resize, 3);
 
 /// Wraps the allocators of an interpreter that has not started, if the recording asks for that.
 pub(super) fn install(interpreter: &LoadedModule) -> Option<()> {

@@ -3,7 +3,7 @@
 //! A thread that lets go of the GIL inside such a library publishes its stack. While exactly one
 //! has, threads with no Python frames add that stack to their own, under a frame that marks the guess.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use floodmark_format::wire::StackTop;
@@ -28,7 +28,7 @@ static PROCESS: AtomicU32 = AtomicU32::new(0);
 static RELEASE_GIL: AtomicUsize = AtomicUsize::new(0);
 static TAKE_GIL: AtomicUsize = AtomicUsize::new(0);
 
-thread_word! {
+floodmark_record::thread_word! {
     /// What this thread has added to `WAITERS`.
     share, set_share, "floodmark_waiter"
 }
@@ -80,7 +80,7 @@ extern "C" fn before_waiting<const IS_ASYNCHRONOUS: bool>() -> usize {
             WAITERS.store(0, Relaxed);
         }
         set_share((ONE_WAITER + u64::from(marked.0)) as usize);
-        WAITERS.fetch_add(share() as u64, Relaxed);
+        WAITERS.fetch_add(share() as u64, Release);
     }
     set_errno(saved_errno);
     RELEASE_GIL.load(Relaxed)
@@ -97,7 +97,7 @@ extern "C" fn after_waiting() -> usize {
 /// The stack of a thread that runs no Python, with that of the one thread that is waiting.
 #[inline(always)]
 pub(super) fn with_waiter(lane: &mut Lane, native: StackId) -> StackId {
-    let waiters = WAITERS.load(Relaxed);
+    let waiters = WAITERS.load(Acquire);
     if waiters / ONE_WAITER != 1 || PROCESS.load(Relaxed) != process_number() {
         return native;
     }

@@ -1,9 +1,9 @@
 //! Reads this process's memory at addresses that may be wrong, or that another thread may unmap.
 
+use floodmark_record::arch::{ADDRESS_BITS, MIN_PAGE_BYTES};
 use floodmark_record::sys;
 
-const PAGE_BYTES: usize = 4096;
-const PAGE_WORDS: usize = PAGE_BYTES / WORD;
+const PAGE_WORDS: usize = MIN_PAGE_BYTES / WORD;
 const CACHED_PAGES: usize = 128;
 pub(super) const WORD: usize = size_of::<usize>();
 
@@ -18,7 +18,7 @@ pub(super) struct Memory {
 /// Whether a word could be the address of an aligned value.
 #[inline]
 pub(super) fn may_be_pointer(word: usize) -> bool {
-    word.is_multiple_of(WORD) && (1 << 16..1 << 47).contains(&word)
+    word.is_multiple_of(WORD) && (1 << 16..1 << ADDRESS_BITS).contains(&word)
 }
 
 impl Memory {
@@ -43,18 +43,20 @@ impl Memory {
     /// The words from an aligned address to the end of its page.
     #[inline]
     pub fn rest_of_page(&mut self, address: usize) -> Option<&[usize]> {
-        let page = may_be_pointer(address).then_some(address / PAGE_BYTES)?;
+        let page = may_be_pointer(address).then_some(address / MIN_PAGE_BYTES)?;
         let place = self.places.get_mut(page % CACHED_PAGES)?;
         let words = self.words.chunks_exact_mut(PAGE_WORDS).nth(page % CACHED_PAGES)?;
         if place.0 != page {
-            let (to, from) =
-                ([words.as_mut_ptr() as usize, PAGE_BYTES], [page * PAGE_BYTES, PAGE_BYTES]);
+            let (to, from) = (
+                [words.as_mut_ptr() as usize, MIN_PAGE_BYTES],
+                [page * MIN_PAGE_BYTES, MIN_PAGE_BYTES],
+            );
             let arguments = [self.pid, to.as_ptr() as usize, 1, from.as_ptr() as usize, 1];
             // SAFETY: each array is an `iovec`, and the first names a page's worth of our own.
             let copied = unsafe { sys::syscall(libc::SYS_process_vm_readv, arguments) };
-            *place = (page, copied == Ok(PAGE_BYTES));
+            *place = (page, copied == Ok(MIN_PAGE_BYTES));
         }
-        words.get(address % PAGE_BYTES / WORD..).filter(|_| place.1)
+        words.get(address % MIN_PAGE_BYTES / WORD..).filter(|_| place.1)
     }
 
     /// The word at `offset` from `base`.
@@ -80,7 +82,9 @@ impl Memory {
         let size = header & !7;
         let is_block = if header & IS_MAPPED != 0 {
             let lead = self.word(chunk)?;
-            [chunk.wrapping_sub(lead), chunk + size].iter().all(|it| it.is_multiple_of(PAGE_BYTES))
+            [chunk.wrapping_sub(lead), chunk + size]
+                .iter()
+                .all(|it| it.is_multiple_of(MIN_PAGE_BYTES))
         } else {
             let next = self.field(chunk + size, WORD)?;
             is_size(next) && next & (PREVIOUS_IN_USE | IS_MAPPED) == PREVIOUS_IN_USE

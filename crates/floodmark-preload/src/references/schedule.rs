@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use floodmark_record::{Lane, process_number, sys};
 
 const MILLISECOND: u64 = 1_000_000;
-const PAGE_BYTES: u64 = 4096;
 /// The first search comes after a rise of this much, and each next after a third more in all.
 const FIRST_RISE_BYTES: u64 = 2 << 20;
 /// A slower rise of this much is searched each time that the run is a third older.
@@ -197,7 +196,8 @@ fn size_bytes() -> Option<u64> {
 fn read_statm() -> Option<(u64, u64)> {
     let mut buffer = [0; 128];
     let text = str::from_utf8(sys::read_file(c"/proc/self/statm", &mut buffer)?).ok()?;
-    let mut sizes = text.split(' ').map(|pages| Some(pages.parse::<u64>().ok()? * PAGE_BYTES));
+    let mut sizes =
+        text.split(' ').map(|pages| Some(pages.parse::<u64>().ok()? * sys::page_bytes() as u64));
     sizes.next()?.zip(sizes.nth(4)?)
 }
 

@@ -6,8 +6,7 @@ use libc::{
     BPF_RET, SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ALLOW, SECCOMP_RET_LOG, sock_filter, sock_fprog,
 };
 
-/// `AUDIT_ARCH_X86_64`
-const ARCHITECTURE: u32 = 0xc000_003e;
+use crate::arch::SECCOMP_ARCHITECTURE;
 
 /// False too for a filter that cannot be read, which the kernel will refuse.
 ///
@@ -36,7 +35,7 @@ fn allows(filter: &[sock_filter], call: u32) -> Option<bool> {
         let mut skipped = 0;
         match (u32::from(code) & 7, u32::from(code) & !7) {
             (BPF_LD, BPF_ABS) if k == 0 => value = call,
-            (BPF_LD, BPF_ABS) if k == 4 => value = ARCHITECTURE,
+            (BPF_LD, BPF_ABS) if k == 4 => value = SECCOMP_ARCHITECTURE,
             (BPF_ALU, BPF_AND) => value &= k,
             (BPF_JMP, BPF_JA) => skipped = k,
             (BPF_JMP, BPF_JEQ) => skipped = branch(value == k),

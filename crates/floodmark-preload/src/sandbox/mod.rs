@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use floodmark_format::Definition;
 use floodmark_record::{Lane, Scratch, sys};
 
-use crate::observer::Arguments;
+use crate::arch::Arguments;
 use crate::real::address_of;
 
 /// Whether the program has asked for a seccomp filter. Searches for references then stop, since

@@ -103,22 +103,8 @@ pub(super) fn install(
     Some(())
 }
 
-/// In assembly, so that an exception can pass through it.
-#[unsafe(naked)]
-unsafe extern "C" fn init_and_attach() {
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        "push rdi",
-        ".cfi_adjust_cfa_offset 8",
-        "call [rip + {init}]",
-        "pop rdi",
-        ".cfi_adjust_cfa_offset -8",
-        "jmp {attach}",
-        ".cfi_endproc",
-        init = sym INIT,
-        attach = sym attach,
-    )
-}
+// In assembly, so that an exception can pass through it.
+call_then!(init_and_attach => INIT, attach);
 
 extern "C" fn attach(allocator: usize) {
     if let function @ 1.. = ATTACH.swap(0, Relaxed) {
@@ -133,7 +119,7 @@ unsafe fn add_tracker(allocator: usize, function: usize) {
     extern "C" fn manage() -> bool {
         false
     }
-    entry!(invoke => track, "rdx", "rcx");
+    entry!(invoke => track, 2);
     let mut tracker = Tracker { captures: [0; 2], manage, invoke };
     // SAFETY: C++ passes a `std::function` by its address.
     unsafe {

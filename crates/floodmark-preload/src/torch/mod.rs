@@ -24,10 +24,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use floodmark_format::Pool;
 use floodmark_record::{Caller, LoadedModule};
 
+use crate::arch::Arguments;
 use crate::heap::rebind::{Binding, rebind};
 use crate::heap::symbols::find_symbol;
 use crate::loading::{Progress, warn};
-use crate::observer::Arguments;
 use live::{LIVE, TensorMemory};
 pub(crate) use operations::follow_recording;
 
@@ -101,7 +101,7 @@ fn failed([_, size, ..]: Arguments, caller: Caller) {
 }
 
 /// Storages that map a file report themselves here, with a negative size as they close.
-fn mapped([address, size, _, _, device, _]: Arguments, caller: Caller) {
+fn mapped([address, size, _, _, device, ..]: Arguments, caller: Caller) {
     const CPU: u8 = 0;
     if device as u8 == CPU
         && let Some((mut live, mut lane)) = LIVE.lock_to_end()

@@ -59,7 +59,7 @@ static CALLBACKS: OnceLock<([u64; 3], SwitchApi)> = OnceLock::new();
 /// `at::RecordFunctionCallback`
 #[repr(C)]
 struct Callback {
-    start: extern "C" fn(&mut usize, usize) -> &mut usize,
+    start: unsafe extern "C" fn(),
     end: extern "C" fn(usize),
     probability: f64,
     /// A flag for each kind of scope, and then some for inputs, outputs and ids.
@@ -137,6 +137,9 @@ pub(super) fn install(module: &LoadedModule) -> Option<()> {
     let has_long_strings = find_symbol(module, c"_ZN2at19kParamCommsCallNameB5cxx11E").is_some();
     let node_offset = if has_long_strings { 200 } else { 176 };
     TORCH.set(Torch { api: ProfilerApi::of(module)?, core, node_offset }).ok()?;
+    struct_entry!(start_function => start::<FUNCTION_SCOPE>);
+    struct_entry!(start_backward => start::<BACKWARD_SCOPE>);
+    struct_entry!(start_user => start::<USER_SCOPE>);
     let add = |scope, start, end| {
         let wanted = std::array::from_fn(|index| index == scope);
         // SAFETY: the callback has the layout of PyTorch's, whose registry needs no constructor.
@@ -145,9 +148,9 @@ pub(super) fn install(module: &LoadedModule) -> Option<()> {
         })
     };
     let handles = [
-        add(FUNCTION_SCOPE, start::<FUNCTION_SCOPE>, end_call)?,
-        add(BACKWARD_SCOPE, start::<BACKWARD_SCOPE>, end_nothing)?,
-        add(USER_SCOPE, start::<USER_SCOPE>, end_user_scope)?,
+        add(FUNCTION_SCOPE, start_function, end_call)?,
+        add(BACKWARD_SCOPE, start_backward, end_nothing)?,
+        add(USER_SCOPE, start_user, end_user_scope)?,
     ];
     SwitchApi::of(module).map(|api| CALLBACKS.set((handles, api)));
     Some(())

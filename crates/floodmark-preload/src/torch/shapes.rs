@@ -5,9 +5,9 @@ use floodmark_record::Caller;
 
 use super::hook_health::{self, TorchHook};
 use super::tensor::{self, dtype};
+use crate::arch::{Arguments, argument_beside_result};
 use crate::heap::rebind::Binding;
 use crate::memory::{Fallible, PerThread};
-use crate::observer::Arguments;
 
 #[derive(Default)]
 struct PendingShape {
@@ -25,16 +25,20 @@ pub(super) fn bindings() -> [Binding; 4] {
     ]
 }
 
-/// The first argument of both `empty` functions is the address for the result.
-fn contiguous([_, sizes, rank, _, keys, dtype]: Arguments, _: Caller) {
+fn contiguous(arguments: Arguments, caller: Caller) {
+    // SAFETY: the function has these.
+    let [sizes, rank, keys, dtype] =
+        [0, 1, 3, 4].map(|at| unsafe { argument_beside_result(&arguments, caller, at) });
     if set_pending(sizes, rank, Some(dtype as u8)) {
         hook_health::expect_block(keys);
     }
 }
 
-fn strided([_, sizes, rank, ..]: Arguments, caller: Caller) {
-    // SAFETY: the dtype is the second argument above the return address.
-    set_pending(sizes, rank, Some(unsafe { crate::loading::field(caller.sp() as usize, 16) }));
+fn strided(arguments: Arguments, caller: Caller) {
+    // SAFETY: the function has these.
+    let [sizes, rank, dtype] =
+        [0, 1, 6].map(|at| unsafe { argument_beside_result(&arguments, caller, at) });
+    set_pending(sizes, rank, Some(dtype as u8));
 }
 
 fn resized([tensor, sizes, rank, ..]: Arguments, _: Caller) {

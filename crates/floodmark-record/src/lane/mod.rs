@@ -5,7 +5,7 @@ mod thread;
 
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use floodmark_format::wire::{LaneId, TagFields};
 use floodmark_format::{Definition, EventKind, Gauge, PoolId, StackId, TagId};
@@ -119,8 +119,7 @@ impl Lane {
         self.beat == self.control.heartbeat.load(Relaxed)
     }
 
-    fn refresh(&mut self, thread: u32) {
-        let beat = self.control.heartbeat.load(Acquire);
+    fn refresh(&mut self, thread: u32, beat: u32) {
         self.missed_beat |= std::mem::replace(&mut self.beat, beat) != beat;
         self.is_only_lane = PROCESS.lanes.load(SeqCst) == 1;
         self.tick_uses_left = 0;

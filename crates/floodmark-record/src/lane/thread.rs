@@ -3,18 +3,17 @@
 //! A lane has no destructor: threads free memory after their last destructor has run. A new
 //! thread takes over the lane of one that the kernel says is gone.
 
-use std::arch::{asm, global_asm};
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, compiler_fence};
 
 use super::Lane;
 use crate::process::{PROCESS, process_number};
 use crate::recording::{JoinedRecording, Pinned};
 use crate::stack::StackRecorder;
+use crate::sync::{AtomicBool, AtomicPtr, AtomicU32, compiler_fence};
 use crate::{Pages, sys};
 
 /// Signal handlers that interrupt a hook, or jump out of one, each need one more lane.
@@ -39,33 +38,15 @@ pub(crate) struct ThreadLane {
     lane: UnsafeCell<MaybeUninit<Lane>>,
 }
 
-// Rust's own thread-locals go through `__tls_get_addr` in a library, which may call `malloc`.
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".balign 8",
-    ".globl floodmark_lane",
-    ".hidden floodmark_lane",
-    "floodmark_lane: .zero 8",
-    ".popsection",
-);
+crate::thread_word! {
+    /// The address of this thread's `ThreadLane`, or 0.
+    lane_address, set_lane_address, "floodmark_lane"
+}
 
 #[inline(always)]
 fn thread_lane() -> Option<&'static ThreadLane> {
-    let owned: *const ThreadLane;
-    // SAFETY: reads this thread's copy of the variable above, which is null or a lane.
-    unsafe {
-        asm!("mov {0}, [rip + floodmark_lane@GOTTPOFF]", "mov {0}, fs:[{0}]",
-            out(reg) owned, options(nostack, readonly, preserves_flags));
-        owned.as_ref()
-    }
-}
-
-fn set_thread_lane(owned: &'static ThreadLane) {
-    // SAFETY: writes this thread's copy of the variable above.
-    unsafe {
-        asm!("mov {0}, [rip + floodmark_lane@GOTTPOFF]", "mov fs:[{0}], {1}",
-            out(reg) _, in(reg) ptr::from_ref(owned), options(nostack, preserves_flags));
-    }
+    // SAFETY: lanes are never freed.
+    unsafe { (lane_address() as *const ThreadLane).as_ref() }
 }
 
 fn follow(link: &AtomicPtr<ThreadLane>) -> Option<&'static ThreadLane> {
@@ -148,6 +129,8 @@ pub(super) fn enter() -> Option<LaneGuard> {
 #[cold]
 fn enter_slowly() -> Option<LaneGuard> {
     let recording = Pinned::current()?;
+    // First, since closing makes the last beat: a lane that had seen it would never look again.
+    let beat = recording.control.heartbeat.load(Acquire);
     if recording.is_over() {
         recording.end();
         return None;
@@ -160,7 +143,7 @@ fn enter_slowly() -> Option<LaneGuard> {
         return None;
     };
     lane.0.epoch.store(PROCESS.epoch.load(SeqCst), Relaxed);
-    lane.refresh(thread);
+    lane.refresh(thread, beat);
     if must_describe {
         recording.describe_process(&mut lane);
     }
@@ -216,7 +199,7 @@ fn assign_lane() -> Option<&'static ThreadLane> {
         PROCESS.thread_count.fetch_add(1, Relaxed);
         Some(owned)
     })?;
-    set_thread_lane(owned);
+    set_lane_address(ptr::from_ref(owned) as usize);
     Some(owned)
 }
 
@@ -254,7 +237,7 @@ impl ThreadLane {
     fn new(owner: u32) -> Option<&'static Self> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         let place = sys::map(size_of::<Self>(), flags, -1, 0)?.cast::<Self>();
-        crate::pages::note_touched(size_of::<Self>().next_multiple_of(4096));
+        crate::pages::note_touched(size_of::<Self>().next_multiple_of(sys::page_bytes()));
         // SAFETY: the mapping is new, aligned to a page and never unmapped. Its zeros are the
         // first values of the other fields.
         unsafe {

@@ -3,11 +3,12 @@
 use std::mem::offset_of;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
 
-use floodmark_format::wire::spool::{PAGE_BYTES, control, slot};
+use floodmark_format::wire::spool::{MIN_PAGE_BYTES, control, slot};
 
 use super::mapping::Mapping;
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64};
 use crate::{Clock, sys};
 
 /// What all the processes of a recording share. All zeros is its initial state.
@@ -69,7 +70,7 @@ pub struct Control {
     /// The last process number handed out.
     pub(crate) processes: AtomicU32,
     /// A futex word that wakes the collector before its next heartbeat.
-    pub wakeups: AtomicU32,
+    wakeups: AtomicU32,
     /// A futex word that counts the times that the collector has filled `offers`.
     pub(crate) offers_made: AtomicU32,
     /// The offsets of empty slots that any thread may take; 0 is none.
@@ -78,7 +79,7 @@ pub struct Control {
     pub clock: Clock,
     /// Changes every few milliseconds while the collector lives. Every call reads it, so nothing
     /// that changes more often shares its cache line.
-    pub heartbeat: AtomicU32,
+    pub(crate) heartbeat: AtomicU32,
     /// Set when no more should be recorded.
     closed: AtomicBool,
 }
@@ -92,7 +93,7 @@ const _: () = {
     assert!(offset_of!(Control, length) == control::LENGTH);
     assert!(offset_of!(Control, stopped_at) == control::STOPPED_AT);
     assert!(offset_of!(Control, dropped_events) == control::DROPPED_EVENTS);
-    assert!(size_of::<Control>() <= PAGE_BYTES);
+    assert!(size_of::<Control>() <= MIN_PAGE_BYTES);
 };
 
 impl Control {
@@ -110,14 +111,15 @@ impl Control {
     /// It must not be used again.
     pub(crate) unsafe fn unmap(&'static self) {
         // SAFETY: `map_if` forgot this mapping.
-        drop(unsafe { Mapping::<PAGE_BYTES>::from_forgotten(NonNull::from(self).cast()) });
+        drop(unsafe { Mapping::<MIN_PAGE_BYTES>::from_forgotten(NonNull::from(self).cast()) });
     }
 
     fn map_if(fd: i32, is_wanted: impl FnOnce(&Self) -> bool) -> Option<&'static Self> {
-        if sys::file_status(fd)?.st_size < PAGE_BYTES as i64 {
+        if sys::file_status(fd)?.st_size < MIN_PAGE_BYTES as i64 {
             return None;
         }
-        let page = Mapping::<PAGE_BYTES>::new(sys::map(PAGE_BYTES, libc::MAP_SHARED, fd, 0)?);
+        let page =
+            Mapping::<MIN_PAGE_BYTES>::new(sys::map(MIN_PAGE_BYTES, libc::MAP_SHARED, fd, 0)?);
         // SAFETY: every field is atomic, and the reference is kept only if the page is.
         let control: &Self = unsafe { page.start().cast().as_ref() };
         is_wanted(control).then(|| std::mem::forget(page)).map(|()| control)
@@ -127,7 +129,8 @@ impl Control {
     pub(crate) fn map_slot(&'static self, offset: u64) -> Option<NonNull<u8>> {
         let page = std::ptr::from_ref(self) as usize;
         // Anyone who can write the file can have put any number here.
-        let offset = Some(offset as usize).filter(|offset| offset.is_multiple_of(PAGE_BYTES))?;
+        let offset =
+            Some(offset as usize).filter(|offset| offset.is_multiple_of(sys::page_bytes()))?;
         let arguments = [page, 0, offset.checked_add(slot::BYTES)?, libc::MREMAP_MAYMOVE as usize];
         // SAFETY: with an old size of 0, `mremap` makes a second mapping of the same file, of
         // which all but the slot is given back unused.
@@ -157,12 +160,12 @@ impl Control {
         let end = self.end.load(Relaxed) + len;
         free >= len.saturating_add(self.min_free_bytes.load(Relaxed))
             && sys::limit(libc::RLIMIT_FSIZE)
-                .is_none_or(|limit| end + PAGE_BYTES as u64 <= limit - limit / 8)
+                .is_none_or(|limit| end + sys::page_bytes() as u64 <= limit - limit / 8)
     }
 
     /// As [`Control::claim`], at the start of a page and only if there is room.
     pub fn claim_pages(&self, fd: i32, len: u64) -> Option<u64> {
-        let offset = self.has_room(fd, len).then(|| self.claim(len, PAGE_BYTES as u64))?;
+        let offset = self.has_room(fd, len).then(|| self.claim(len, sys::page_bytes() as u64))?;
         (!self.is_bounded() || offset + len <= self.max_bytes.load(Relaxed)).then_some(offset)
     }
 
@@ -188,6 +191,11 @@ impl Control {
     /// Makes every thread stop recording at its next call.
     pub fn close(&self) {
         self.closed.store(true, Release);
+        self.beat();
+    }
+
+    /// Sends every thread through its slow path once.
+    pub fn beat(&self) {
         self.heartbeat.fetch_add(1, Release);
     }
 
@@ -202,6 +210,23 @@ impl Control {
         sys::wake(&self.wakeups, 1);
     }
 
+    /// How often the collector has been woken. It asks this before it looks for work.
+    pub fn wakeups(&self) -> u32 {
+        self.wakeups.load(Acquire)
+    }
+
+    /// Puts the collector to sleep, unless it has been woken since, or the recording has stopped.
+    pub fn await_wakeup(&self, wakeups: u32, timeout: Duration) {
+        if !self.is_closed() {
+            sys::wait(&self.wakeups, wakeups, timeout);
+        }
+    }
+
+    /// Lets any thread take the empty slot at `offset`, unless all the offers are open.
+    pub fn offer(&self, offset: u64) -> bool {
+        self.offers.iter().any(|offer| offer.compare_exchange(0, offset, Release, Relaxed).is_ok())
+    }
+
     /// Wakes a waiting thread for each slot that has just been offered.
     pub fn announce_offers(&self, count: usize) {
         self.offers_made.fetch_add(1, Release);
@@ -211,19 +236,19 @@ impl Control {
 
 /// Gives a slot real disk blocks, so that a full disk is an error now and not a SIGBUS later.
 fn allocate_slot(fd: i32, offset: u64) -> bool {
-    static ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
+    static ZEROS: [u8; MIN_PAGE_BYTES] = [0; MIN_PAGE_BYTES];
     let (fd, offset) = (fd as usize, offset as usize);
     let write_page = |at| {
         // SAFETY: the kernel only reads the page of zeros.
         unsafe {
-            sys::syscall(libc::SYS_pwrite64, [fd, ZEROS.as_ptr() as usize, PAGE_BYTES, at])
-                == Ok(PAGE_BYTES)
+            sys::syscall(libc::SYS_pwrite64, [fd, ZEROS.as_ptr() as usize, MIN_PAGE_BYTES, at])
+                == Ok(MIN_PAGE_BYTES)
         }
     };
     // SAFETY: the call takes no pointer.
     match unsafe { sys::syscall(libc::SYS_fallocate, [fd, 0, offset, slot::BYTES]) } {
         Ok(_) => true,
         Err(libc::ENOSPC | libc::EDQUOT) => false,
-        Err(_) => (offset..offset + slot::BYTES).step_by(PAGE_BYTES).all(write_page),
+        Err(_) => (offset..offset + slot::BYTES).step_by(MIN_PAGE_BYTES).all(write_page),
     }
 }

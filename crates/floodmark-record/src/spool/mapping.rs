@@ -5,11 +5,11 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use floodmark_format::wire::spool::PAGE_BYTES;
+use floodmark_format::wire::spool::MIN_PAGE_BYTES;
 
 use crate::sys;
 
-/// Each entry is a mapping's address plus its number of pages, or 0. Any further ones go unlisted.
+/// Each entry is a mapping's address plus its length in the smallest pages, or 0. Any further ones go unlisted.
 static LISTED: [AtomicUsize; 1 << 16] = [const { AtomicUsize::new(0) }; 1 << 16];
 
 /// One of whole pages.
@@ -40,7 +40,7 @@ impl<const BYTES: usize> Mapping<BYTES> {
     }
 
     fn entry(&self) -> usize {
-        self.0.as_ptr() as usize + BYTES / PAGE_BYTES
+        self.0.as_ptr() as usize + BYTES / MIN_PAGE_BYTES
     }
 
     #[inline(always)]
@@ -60,7 +60,8 @@ impl<const BYTES: usize> Drop for Mapping<BYTES> {
 /// For a SIGBUS handler. If the address is the spool's, puts private zeros there, [leaves](crate::leave)
 /// the recording and returns true.
 pub fn survive_fault(address: usize) -> bool {
-    let range = |entry: usize| (entry - entry % PAGE_BYTES, entry % PAGE_BYTES * PAGE_BYTES);
+    let range =
+        |entry: usize| (entry - entry % MIN_PAGE_BYTES, entry % MIN_PAGE_BYTES * MIN_PAGE_BYTES);
     let mut listed = LISTED.iter().map(|entry| range(entry.load(Relaxed)));
     listed.find(|&(start, len)| address.wrapping_sub(start) < len).is_some_and(|(start, len)| {
         crate::leave();

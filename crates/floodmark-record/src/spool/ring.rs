@@ -1,8 +1,7 @@
 //! The slots of one lane. A lane that the collector keeps up with goes round the same few, so
 //! it makes no system call and takes no page fault.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use floodmark_format::wire::LaneId;
 use floodmark_format::{Definition, EventKind};
@@ -155,9 +154,7 @@ impl Ring {
             Some(_) => by_path().or_else(by_address),
         };
         if slot.is_none() {
-            let put_back =
-                |offer: &&AtomicU64| offer.compare_exchange(0, offset, Release, Relaxed).is_ok();
-            control.offers.iter().find(put_back);
+            control.offer(offset);
         }
         slot
     }

@@ -2,7 +2,6 @@
 
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use floodmark_format::wire::spool::slot::{BYTES, DEFINITIONS, EVENTS, MAGIC};
@@ -11,6 +10,7 @@ use floodmark_format::{Definition, EventKind};
 
 use super::mapping::Mapping;
 use super::state::{SlotState, StateWord};
+use crate::sync::{AtomicU32, AtomicU64, fence};
 use crate::sys;
 
 /// The layout is drawn in [`floodmark_format::wire::spool::slot`].
@@ -128,18 +128,22 @@ impl Slot {
         pid: Option<u32>,
     ) -> SlotWriter {
         let header = self.header();
+        // A follower reads the header before and after it copies records. The fences keep it from
+        // taking the old lengths for the new filling's, and the new records for the old one's.
+        header.definitions_len.store(0, Relaxed);
+        header.progress.store(0, Relaxed);
+        header.releasing_since.store(0, Relaxed);
+        fence(Release); // Lengths, then identity.
         header.magic.store(u32::from_le_bytes(MAGIC), Relaxed);
         header.process.store(lane.process, Relaxed);
         header.lane.store(lane.lane, Relaxed);
         header.sequence.store(sequence, Relaxed);
-        header.definitions_len.store(0, Relaxed);
         header.first_tick.store(first_tick, Relaxed);
-        header.progress.store(0, Relaxed);
         header.pid.store(pid.unwrap_or(0), Relaxed);
-        header.releasing_since.store(0, Relaxed);
         let checksum = SlotChecksum::new(lane, sequence, first_tick);
         header.checksum.store(checksum.0, Relaxed);
         header.state.begin();
+        fence(Release); // Identity, then records.
         SlotWriter {
             slot: self,
             encoder: EventEncoder::new(first_tick),

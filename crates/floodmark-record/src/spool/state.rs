@@ -1,9 +1,10 @@
 //! The word by which a slot passes between its one writer and the collector.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use floodmark_format::wire::spool::slot::{FULL, HAS_CHECKSUM, HOLDS_RECORDS};
+
+use crate::sync::AtomicU32;
 
 const OWNED: u32 = 1 << 2;
 const RELEASED: u32 = 1 << 3;
@@ -25,39 +26,10 @@ pub enum SlotState {
     Released,
 }
 
-/// An atomic word, so that the model checker can supply its own.
-pub(super) trait Word {
-    fn load(&self, order: Ordering) -> u32;
-    fn store(&self, value: u32, order: Ordering);
-    fn fetch_or(&self, bits: u32, order: Ordering) -> u32;
-    fn fetch_and(&self, bits: u32, order: Ordering) -> u32;
-}
-
-macro_rules! word {
-    ($type:ty) => {
-        impl Word for $type {
-            fn load(&self, order: Ordering) -> u32 {
-                <$type>::load(self, order)
-            }
-            fn store(&self, value: u32, order: Ordering) {
-                <$type>::store(self, value, order)
-            }
-            fn fetch_or(&self, bits: u32, order: Ordering) -> u32 {
-                <$type>::fetch_or(self, bits, order)
-            }
-            fn fetch_and(&self, bits: u32, order: Ordering) -> u32 {
-                <$type>::fetch_and(self, bits, order)
-            }
-        }
-    };
-}
-
-word!(AtomicU32);
-
 #[repr(transparent)]
-pub(super) struct StateWord<W = AtomicU32>(pub(super) W);
+pub(super) struct StateWord(pub(super) AtomicU32);
 
-impl<W: Word> StateWord<W> {
+impl StateWord {
     pub(super) fn get(&self) -> SlotState {
         match self.0.load(Acquire) {
             state if state & FULL != 0 => SlotState::Full,
@@ -94,6 +66,3 @@ impl<W: Word> StateWord<W> {
         self.0.store(0, Release);
     }
 }
-
-#[cfg(test)]
-mod model;

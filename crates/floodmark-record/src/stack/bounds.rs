@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::arch::MIN_PAGE_BYTES;
+use crate::arch::unwind::without_signature;
 use crate::sys;
 
-const PAGE: u64 = 4096;
+const PAGE: u64 = MIN_PAGE_BYTES as u64;
 /// A stack pointer further than this below the known stack is on some other stack.
 const MAX_GROWTH: u64 = 64 << 20;
 
@@ -93,6 +95,6 @@ impl CheckedReader {
             self.checked_page = sys::is_readable(address).then_some(address / PAGE)?;
         }
         // SAFETY: the word is aligned and in a page that was found readable.
-        Some(unsafe { (address as *const u64).read_volatile() })
+        Some(without_signature(unsafe { (address as *const u64).read_volatile() }))
     }
 }

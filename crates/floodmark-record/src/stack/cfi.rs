@@ -6,8 +6,9 @@ mod reader;
 
 use super::LoadedModule;
 use super::rule::{CfaBase, Rule};
+use crate::arch::unwind::{RETURN_ADDRESS, UNMARKED_SIGNAL_RETURN};
 use program::Program;
-use reader::Reader;
+pub(crate) use reader::Reader;
 
 /// Pairs of 32-bit offsets from the index's start, which is the only table that linkers write.
 const TABLE_ENCODING: u8 = 0x3b;
@@ -15,7 +16,15 @@ const TABLE_ENCODING: u8 = 0x3b;
 /// The rule at an instruction, or `None` if it lies in no module.
 #[cold]
 pub(super) fn rule_at(pc: u64) -> Option<Rule> {
-    Some(read_rule(&LoadedModule::containing(pc)?, pc).unwrap_or(Rule::UNKNOWN))
+    let module = LoadedModule::containing(pc)?;
+    Some(read_rule(&module, pc).or_else(|| signal_return(&module, pc)).unwrap_or(Rule::UNKNOWN))
+}
+
+/// Recognises the code that a signal handler returns to, which begins just after `pc`.
+fn signal_return(module: &LoadedModule, pc: u64) -> Option<Rule> {
+    let (code, start) = (UNMARKED_SIGNAL_RETURN?, (pc + 1) & !3);
+    module.segment_at(start).filter(|segment| segment.p_flags & libc::PF_R != 0)?;
+    module.bytes_from(start)?.starts_with(&code).then_some(Rule::of(CfaBase::Signal))
 }
 
 /// The address of the last description (FDE) that begins at or before `pc`.
@@ -57,15 +66,17 @@ fn read_rule(module: &LoadedModule, pc: u64) -> Option<Rule> {
                 b'L' => _ = data.byte()?,
                 b'P' => _ = data.byte().and_then(|encoding| data.pointer(encoding))?,
                 b'S' => is_signal = true,
+                // Which key signs return addresses, and whether the frame's memory is tagged.
+                b'B' | b'G' => {}
                 _ => return None,
             }
         }
     }
     let (start, len) = (own.pointer(encoding)?, own.pointer(encoding & 0x0f)?);
-    if pc.checked_sub(start)? >= len || return_register != program::RETURN_ADDRESS {
+    if pc.checked_sub(start)? >= len || return_register != RETURN_ADDRESS {
         return None;
     } else if is_signal {
-        return Some(Rule::new(CfaBase::Signal, 0, 0));
+        return Some(Rule::of(CfaBase::Signal));
     } else if !augmentation.is_empty() {
         own.counted()?;
     }

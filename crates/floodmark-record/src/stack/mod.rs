@@ -18,10 +18,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use floodmark_format::StackId;
 
+pub(crate) use cfi::Reader;
 pub(crate) use module::loader_is_unloading;
 pub use module::{LoadedModule, loader_is_busy};
+pub(crate) use rule::CfaBase;
 
 use crate::Pages;
+use crate::arch::unwind::without_signature;
 use crate::spool::{Control, Ring};
 use bounds::{CheckedReader, StackBounds};
 use nodes::{Node, StackTable};
@@ -36,19 +39,20 @@ static UNLOADS: AtomicU32 = AtomicU32::new(0);
 
 /// The registers on entry to a function that is still running on this thread, from which its
 /// callers can be found. An entry point written in assembly passes one as an argument.
+/// Where a call does not push its return address, the entry point does.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Caller<'call> {
-    /// `rsp`, which points at the return address.
+    /// Points at the return address, which lies just below the caller's frame.
     sp: u64,
-    /// `rbp`.
+    /// The frame pointer.
     bp: u64,
     call: PhantomData<&'call Cell<()>>,
 }
 
 impl Caller<'_> {
     /// # Safety
-    /// These must be `rsp` and `rbp` on entry to a call of this thread's that outlasts the result.
+    /// These must be those of a call of this thread's that outlasts the result.
     pub unsafe fn new(sp: u64, bp: u64) -> Self {
         Self { sp, bp, call: PhantomData }
     }
@@ -99,7 +103,7 @@ impl StackAccess for ThisThread<'_> {
     #[inline(always)]
     fn load(&self, address: u64) -> u64 {
         // SAFETY: the walk stays between a live frame and the top of this thread's stack.
-        unsafe { (address as *const u64).read_unaligned() }
+        without_signature(unsafe { (address as *const u64).read_unaligned() })
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use floodmark_format::StackId;
 use super::Caller;
 use super::shadow::{StackAccess, StackWord};
 use crate::Pages;
+use crate::arch::ADDRESS_BITS;
 use crate::pages::Zeroed;
 
 const ENTRY_BITS: u32 = 11;
@@ -20,8 +21,8 @@ const MAX_CANDIDATES: u32 = 8;
 /// How many words a root hashes, and how many candidates must fail before it begins to.
 const SWITCH_WORDS: usize = 8;
 const SWITCH_CANDIDATES: u32 = 3;
-/// A stored word is a 47-bit value above its distance from the stack's start, in words.
-const DISTANCE_BITS: u32 = 17;
+/// A stored word is an address above its distance from the stack's start, in words.
+const DISTANCE_BITS: u32 = u64::BITS - ADDRESS_BITS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -38,7 +39,7 @@ struct RecentEntry {
     key: u32,
     stack: StackId,
     sp: u64,
-    /// The `rbp` that the stack must start with, or 0 if that does not matter.
+    /// The frame pointer that the stack must start with, or 0 if that does not matter.
     bp: u64,
     words: (u16, u16),
     kind: EntryKind,
@@ -144,7 +145,7 @@ impl RecentStacks {
             } else {
                 words.iter().find_map(|&word| {
                     let found = load(word);
-                    (found != word >> DISTANCE_BITS).then_some(found ^ (word << 47))
+                    (found != word >> DISTANCE_BITS).then_some(found ^ (word << ADDRESS_BITS))
                 })
             };
             match difference {
@@ -177,11 +178,7 @@ impl RecentStacks {
         let mut end = self.words_used;
         for StackWord { address, value } in checks {
             let distance = address.wrapping_sub(sp);
-            if (distance % 8)
-                | ((distance / 8) >> DISTANCE_BITS)
-                | (value >> (u64::BITS - DISTANCE_BITS))
-                != 0
-            {
+            if (distance % 8) | ((distance / 8) >> DISTANCE_BITS) | (value >> ADDRESS_BITS) != 0 {
                 return None;
             }
             *tables.words.get_mut(end)? = (value << DISTANCE_BITS) | (distance / 8);

@@ -10,19 +10,20 @@ use floodmark_format::StackId;
 use super::recent::{CacheMiss, RecentStacks};
 use super::rule::{CfaBase, Rule};
 use super::{Caller, MAX_FRAMES, Node};
-use crate::Pages;
 use crate::pages::Zeroed;
+use crate::{Pages, sys};
 
 /// What a walk needs from the process, so that tests can run it on an array.
 pub(super) trait StackAccess {
-    /// The word at an address between the walk's first stack pointer and its `top`.
+    /// The word at an address between the walk's first stack pointer and its `top`, without any
+    /// signature.
     fn load(&self, address: u64) -> u64;
     fn rule(&self, return_address: u64) -> Rule;
     fn push(&mut self, callers: Node, return_address: u64) -> Node;
     fn cut(&mut self) -> Node;
 }
 
-/// A frame, by where its return address is stored.
+/// A frame, by the word just below it. That is where a call pushes its return address, if it does.
 #[derive(Clone, Copy)]
 struct UnwoundFrame {
     sp: u64,
@@ -103,7 +104,7 @@ impl ShadowStack {
         let stack = self.walk(caller, top, access)?.id;
         // Each of the three tables has a page that is partly used.
         let frame_bytes = size_of::<ShadowFrame>() + 2 * size_of::<StackWord>();
-        self.tables.note_used(3 * 4096 + self.depth * frame_bytes);
+        self.tables.note_used(3 * sys::page_bytes() + self.depth * frame_bytes);
         let tables = self.tables.first()?;
         let innermost = tables.remembered.get(self.depth.checked_sub(1)?)?;
         let own = StackWord { address: innermost.sp, value: innermost.return_address };
@@ -118,9 +119,9 @@ impl ShadowStack {
         let tables = self.tables.first_mut()?;
         let Caller { mut sp, mut bp, .. } = caller;
         let mut kept = self.depth.min(MAX_FRAMES);
-        let mut fresh = 0;
+        let (mut fresh, mut return_at) = (0, sp);
         let mut node = loop {
-            let return_address = access.load(sp);
+            let return_address = access.load(return_at);
             while kept > 0 && tables.remembered.get(kept - 1)?.sp < sp {
                 kept -= 1;
             }
@@ -147,8 +148,10 @@ impl ShadowStack {
                 kept = 0;
                 break root(rule, return_address, access)?;
             };
-            let saved_bp_at = rule.saved_bp_at(caller_sp);
-            if caller_sp <= sp
+            return_at = rule.return_address_at(caller_sp);
+            let saved_bp_at = rule.saved_bp_at(return_at);
+            if return_at <= sp
+                || return_at > caller_sp
                 || caller_sp > top - 8
                 || saved_bp_at.is_some_and(|at| at <= sp || at > caller_sp)
             {
@@ -187,10 +190,11 @@ impl ShadowTables {
                 checks += 1;
                 Some(())
             };
-            check(outer.sp, outer.return_address)?;
+            let return_at = rule.return_address_at(outer.sp);
+            check(return_at, outer.return_address)?;
             needs_bp = rule.is(CfaBase::Bp);
             if outer.needs_bp {
-                match rule.saved_bp_at(outer.sp) {
+                match rule.saved_bp_at(return_at) {
                     Some(at) => check(at, outer.bp)?,
                     None => needs_bp = true,
                 }

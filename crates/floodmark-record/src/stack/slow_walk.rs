@@ -3,11 +3,7 @@
 use super::Caller;
 use super::rule::CfaBase;
 use super::rule_cache::rule_for;
-
-/// Where the kernel's `ucontext_t` holds a register.
-const fn saved(register: i32) -> u64 {
-    (std::mem::offset_of!(libc::ucontext_t, uc_mcontext) + 8 * register as usize) as u64
-}
+use crate::arch::unwind::SIGNAL_FRAME;
 
 /// Fills `addresses`, innermost first. Returns how many, and whether that is the whole stack.
 pub(super) fn walk(
@@ -18,6 +14,8 @@ pub(super) fn walk(
     let mut count = 0;
     let mut run = || {
         let (mut address, mut sp, mut bp) = (load(caller.sp)?, caller.sp + 8, caller.bp);
+        // Known only in a frame that a signal interrupted.
+        let mut link = None;
         while address != 0 {
             *addresses.get_mut(count)? = address as usize;
             count += 1;
@@ -26,12 +24,14 @@ pub(super) fn walk(
                 break;
             }
             if rule.is(CfaBase::Signal) {
+                let mut saved = |offset: usize| load(sp.checked_add(offset as u64)?);
+                link = SIGNAL_FRAME.link.and_then(&mut saved);
                 // One past the interrupted instruction's start, as a return address would be.
-                address = load(sp + saved(libc::REG_RIP))?.wrapping_add(1);
-                (sp, bp) = (load(sp + saved(libc::REG_RSP))?, load(sp + saved(libc::REG_RBP))?);
+                address = saved(SIGNAL_FRAME.pc)?.wrapping_add(1);
+                (sp, bp) = (saved(SIGNAL_FRAME.sp)?, saved(SIGNAL_FRAME.bp)?);
                 continue;
             }
-            let cfa = if rule.is(CfaBase::Sp) {
+            let cfa = if rule.is(CfaBase::Sp) || rule.is(CfaBase::Leaf) {
                 sp.checked_add(rule.offset())?
             } else if rule.is(CfaBase::Bp) {
                 bp.checked_add(rule.offset())?
@@ -42,8 +42,12 @@ pub(super) fn walk(
             } else {
                 return None;
             };
-            let return_at = cfa.checked_sub(8).filter(|_| cfa > sp)?;
-            (address, sp) = (load(return_at)?, cfa);
+            let (return_at, link) = (rule.return_address_at(cfa.checked_sub(8)?), link.take());
+            address = match rule.is(CfaBase::Leaf) {
+                true => link?,
+                false => load(Some(return_at).filter(|_| cfa > sp)?)?,
+            };
+            sp = cfa;
             if let Some(at) = rule.saved_bp_at(return_at) {
                 bp = load(at)?;
             }

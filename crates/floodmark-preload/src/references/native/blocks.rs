@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_format::StackId;
 
-use super::reader::PAGE_BYTES;
 use super::shadow::{Order, Shadow};
 use crate::heap::is_glibc;
 
@@ -68,6 +67,10 @@ impl Block {
     }
 }
 
+pub(super) fn page_bytes() -> u64 {
+    floodmark_record::sys::page_bytes() as u64
+}
+
 pub(super) fn begin_generation() {
     GENERATION.store(GENERATION.load(Relaxed) % 7 + 1, Relaxed);
 }
@@ -104,15 +107,15 @@ pub(super) fn for_each_in_heap(mut visit: impl FnMut(Block)) {
 }
 
 pub(super) fn insert_mapping(address: u64, size: u64, site: StackId) -> Option<()> {
-    let entry = Entry::new(0, size.div_ceil(PAGE_BYTES), site);
-    MAPPINGS.get_or_add(address / PAGE_BYTES)?.store(entry.0, Relaxed);
+    let entry = Entry::new(0, size.div_ceil(page_bytes()), site);
+    MAPPINGS.get_or_add(address / page_bytes())?.store(entry.0, Relaxed);
     Some(())
 }
 
 /// Cuts a range out of the mappings, and returns it if any had a part of it.
 pub(super) fn remove_mappings(address: u64, size: u64) -> Option<Block> {
-    let first = address / PAGE_BYTES;
-    let (cut, mut removed) = (first..first + size.div_ceil(PAGE_BYTES), None);
+    let first = address / page_bytes();
+    let (cut, mut removed) = (first..first + size.div_ceil(page_bytes()), None);
     MAPPINGS.visit(0..cut.end, Order::Descending, &mut |start, value| {
         let (entry, end) = (Entry(value), start + Entry(value).size());
         if end <= cut.start {
@@ -133,6 +136,6 @@ pub(super) fn remove_mappings(address: u64, size: u64) -> Option<Block> {
 /// In order of address.
 pub(super) fn for_each_mapping(mut visit: impl FnMut(Block)) {
     MAPPINGS.for_each(|page, value| {
-        visit(Entry(value).block(page * PAGE_BYTES, Entry(value).size() * PAGE_BYTES, true));
+        visit(Entry(value).block(page * page_bytes(), Entry(value).size() * page_bytes(), true));
     });
 }

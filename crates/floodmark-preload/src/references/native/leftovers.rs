@@ -34,12 +34,8 @@ pub(super) unsafe fn note(range: Range<u64>) -> Option<()> {
     while address < end {
         let (line, mut new, mut mask) = (address / LINE_BYTES, 0, 0);
         while address < end && address / LINE_BYTES == line {
-            let value: u64;
-            // SAFETY: the word is in the block. Rust's own loads may not read uninitialised memory.
-            unsafe {
-                std::arch::asm!("mov {}, [{}]", out(reg) value, in(reg) address,
-                    options(nostack, readonly, preserves_flags));
-            }
+            // SAFETY: the word is in the block.
+            let value = unsafe { crate::arch::load_uninitialised(address) };
             new |= fingerprint(value) << (address % LINE_BYTES);
             mask |= 0xff << (address % LINE_BYTES);
             address += 8;

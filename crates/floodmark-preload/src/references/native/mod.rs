@@ -33,7 +33,6 @@ use crate::loading::warn;
 use crate::real::Pointer;
 use blocks::Block;
 use leftovers::CHECKED_BYTES;
-use reader::PAGE_BYTES;
 use search::MOVING_BLOCKS;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
@@ -193,7 +192,8 @@ pub(crate) fn on_unmap(address: Pointer, size: usize) {
 /// The call may have been given a range that the kernel will refuse.
 fn remove_mappings(address: Pointer, size: usize) -> Option<Block> {
     let (address, size) = (address as u64, size as u64);
-    let is_valid = address.is_multiple_of(PAGE_BYTES) && size > 0 && size < reader::ADDRESSES.end;
+    let is_valid =
+        address.is_multiple_of(blocks::page_bytes()) && size > 0 && size < reader::ADDRESSES.end;
     is_valid.then(|| blocks::remove_mappings(address, size))?
 }
 

@@ -63,11 +63,10 @@ impl Module {
         self.loaded().filter(|it| it.is_writable).map(|it| it.range.clone())
     }
 
-    /// For the executable, how far below a thread pointer its thread-local variables begin.
-    pub fn storage_offset(&self) -> Option<u64> {
-        let Segment { range, alignment, .. } =
-            self.segments.iter().find(|it| it.kind == libc::PT_TLS)?;
-        range.end.checked_next_multiple_of(*alignment)?.checked_sub(range.start)
+    /// For the executable, where its thread-local variables are in the thread with this descriptor.
+    pub fn storage_of(&self, thread: u64) -> Option<Range<u64>> {
+        let segment = self.segments.iter().find(|it| it.kind == libc::PT_TLS)?;
+        crate::arch::executable_storage(thread, &segment.range, segment.alignment)
     }
 }
 

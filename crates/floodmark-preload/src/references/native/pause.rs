@@ -64,30 +64,13 @@ pub(super) fn on_own_stack(work: &mut dyn FnMut(u64)) {
 }
 
 fn save_registers(stack: Option<&mut [u8]>, mut work: &mut dyn FnMut(u64)) {
-    type Work<'a> = &'a mut dyn FnMut(u64);
-    extern "C" fn run(work: &mut Work<'_>, sp: u64) {
-        work(sp);
-    }
-    #[unsafe(naked)]
-    unsafe extern "C" fn switch(work: &mut Work<'_>, top: usize) {
-        std::arch::naked_asm!(
-            ".cfi_startproc",
-            "push rbp", ".cfi_adjust_cfa_offset 8", ".cfi_offset rbp, -16",
-            "mov rbp, rsp", ".cfi_def_cfa_register rbp",
-            "push rbx", "push r12", "push r13", "push r14", "push r15",
-            "mov rax, rsi", "mov rsi, rsp",
-            "test rax, rax", "cmovnz rsp, rax", "and rsp, -16",
-            "call {run}",
-            "leave", ".cfi_def_cfa rsp, 8",
-            "ret",
-            ".cfi_endproc",
-            run = sym run,
-        )
+    unsafe extern "C" fn run(work: usize, sp: u64) {
+        // SAFETY: it is the closure below, which outlives the call.
+        unsafe { (*(work as *mut &mut dyn FnMut(u64)))(sp) }
     }
     let top = stack.map_or(0, |stack| stack.as_mut_ptr_range().end as usize);
-    // SAFETY: the top is 0 or the end of memory that nothing else uses. `run` keeps the pushed
-    // registers as they were, so they need not be popped.
-    unsafe { switch(&mut work, top) }
+    // SAFETY: the top is 0 or the end of memory that nothing else uses.
+    unsafe { crate::arch::call_with_saved_registers(&raw mut work as usize, top, run) }
 }
 
 /// Holds the thread's earlier mask.

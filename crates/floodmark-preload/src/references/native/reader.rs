@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use floodmark_record::arch::{ADDRESS_BITS, MIN_PAGE_BYTES};
+
 use crate::references::memory::Memory;
 
-pub(super) const PAGE_BYTES: u64 = 4096;
 /// Where a block can be.
-pub(super) const ADDRESSES: Range<u64> = 1 << 20..1 << 47;
+pub(super) const ADDRESSES: Range<u64> = 1 << 20..1 << ADDRESS_BITS;
 const PAGES_PER_CLOCK_READING: u32 = 64;
 
 pub(super) struct Reader {
@@ -48,7 +49,7 @@ impl Reader {
             for (index, &word) in (0..(range.end - address) / 8).zip(words) {
                 visit(address + 8 * index, word as u64)?;
             }
-            address = (address | (PAGE_BYTES - 1)).checked_add(1)?;
+            address = (address | (MIN_PAGE_BYTES as u64 - 1)).checked_add(1)?;
         }
         Some(())
     }

@@ -81,8 +81,8 @@ impl<'a> Scan<'a> {
     }
 
     fn storage(&mut self, thread: &Thread, executable: Option<&Module>) -> Option<()> {
-        let offset = executable.and_then(Module::storage_offset).unwrap_or(0);
-        let own = thread.pointer.saturating_sub(offset)..thread.pointer;
+        let own = executable.and_then(|it| it.storage_of(thread.descriptor));
+        let own = own.unwrap_or(thread.descriptor..thread.descriptor);
         let path = self.marks.paths.start(Root::ThreadLocal)?;
         self.root(own.clone(), Evidence::Interior, |at| Source { path, origin: at - own.start })?;
 

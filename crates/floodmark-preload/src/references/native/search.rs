@@ -124,6 +124,8 @@ fn search(sp: u64, caller_sp: Option<u64>, allowance: Allowance) -> Option<Searc
     let count = Snapshot::count(&regions);
     announce(Some(count * BYTES_PER_BLOCK).filter(|&bytes| bytes <= allowance.bytes)?);
     let snapshot = Snapshot::take(&regions, count)?;
+    // Keeps the reads of the table ahead of the next load.
+    std::sync::atomic::fence(Acquire);
     let is_still = !was_moving && MOVING_BLOCKS.load(SeqCst) == 0;
     let is_unseen = |state| matches!(state, State::Blocked(_) | State::Running);
     let unseen_threads = threads.iter().filter(|it| is_unseen(it.state)).count();

@@ -8,26 +8,26 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use floodmark_record::arch::thread_pointer_of;
 use floodmark_record::sys;
 
 use super::pause;
 use super::reader::Reader;
 use super::regions::WritableRegions;
 use super::shadow::Shadow;
+use crate::arch::{self, DYNAMIC_STORAGE_OFFSET, RED_ZONE_BYTES};
 use crate::memory::Fallible;
 use crate::real::next;
 
-/// glibc aligns a thread's descriptor to this.
-const POINTER_ALIGNMENT: u64 = 64;
+/// glibc aligns a thread's descriptor to at least this.
+const DESCRIPTOR_ALIGNMENT: u64 = 16;
 /// `sizeof(struct pthread)` before glibc 2.34, which began to export it.
 const OLD_DESCRIPTOR_BYTES: u32 = 2304;
-/// A function may keep its variables this far below the stack pointer.
-const RED_ZONE_BYTES: u64 = 128;
 /// How long running threads are given to reach the pause.
 const WAITS: u32 = 8;
 const WAIT: Duration = Duration::from_micros(250);
 
-/// The id of the thread that last had each thread pointer. glibc reuses stacks, so it stays small.
+/// The id of the thread that last had each descriptor. glibc reuses stacks, so it stays small.
 static THREADS: Shadow = Shadow::new();
 static LAYOUT: OnceLock<Layout> = OnceLock::new();
 
@@ -36,16 +36,16 @@ unsafe extern "C" {
 }
 
 struct Layout {
-    /// The thread pointer of the thread that runs on the kernel's stack.
+    /// The descriptor of the thread that runs on the kernel's stack.
     first_thread: u64,
-    /// Static thread-local storage lies below a thread pointer, and the descriptor above.
-    storage_bytes: u64,
+    static_bytes: u64,
     descriptor_bytes: u64,
 }
 
 pub(super) struct Thread {
     pub id: u32,
-    pub pointer: u64,
+    /// Its `pthread_t`.
+    pub descriptor: u64,
     pub state: State,
 }
 
@@ -76,8 +76,7 @@ pub(super) fn prepare() -> Option<()> {
         libc::dlerror();
         u64::from(size.map_or(OLD_DESCRIPTOR_BYTES, |size| *size))
     };
-    let storage_bytes = bytes.checked_sub(descriptor_bytes)?;
-    LAYOUT.set(Layout { first_thread: this_thread(), storage_bytes, descriptor_bytes }).ok()
+    LAYOUT.set(Layout { first_thread: this_thread(), static_bytes: bytes, descriptor_bytes }).ok()
 }
 
 pub(super) fn is_prepared() -> bool {
@@ -86,7 +85,7 @@ pub(super) fn is_prepared() -> bool {
 
 /// Without memory the thread stays unknown, which [`are_all`] notices.
 pub(super) fn register() {
-    let slot = THREADS.get_or_add(this_thread() / POINTER_ALIGNMENT);
+    let slot = THREADS.get_or_add(this_thread() / DESCRIPTOR_ALIGNMENT);
     slot.inspect(|slot| slot.store(sys::thread_id().into(), Relaxed));
 }
 
@@ -95,11 +94,11 @@ pub(super) fn find(sp: u64, reader: &mut Reader) -> Option<Vec<Thread>> {
     register();
     let (mut threads, mut has_room) = (Vec::new(), true);
     THREADS.for_each(|key, id| {
-        let (id, pointer) = (id as u32, key * POINTER_ALIGNMENT);
-        let state = if pointer == this_thread() { State::Paused(sp) } else { state_of(id) };
-        // A descriptor begins with its own address, until its stack is unmapped.
-        if state != State::Finished || reader.word(pointer) == Some(pointer) {
-            has_room &= threads.try_add(Thread { id, pointer, state }).is_some();
+        let (id, descriptor) = (id as u32, key * DESCRIPTOR_ALIGNMENT);
+        let state = if descriptor == this_thread() { State::Paused(sp) } else { state_of(id) };
+        // A descriptor lasts until its stack is unmapped.
+        if state != State::Finished || arch::is_descriptor(descriptor, |at| reader.word(at)) {
+            has_room &= threads.try_add(Thread { id, descriptor, state }).is_some();
         }
     });
     for _ in 0..WAITS {
@@ -145,30 +144,31 @@ fn state_of(id: u32) -> State {
 
 impl Thread {
     pub fn is_caller(&self) -> bool {
-        self.pointer == this_thread()
+        self.descriptor == this_thread()
     }
 
     /// Its static thread-local variables and its descriptor, which has the values of its keys.
     pub fn storage(&self) -> Range<u64> {
-        let (below, above) =
-            LAYOUT.get().map_or((0, 0), |it| (it.storage_bytes, it.descriptor_bytes));
-        self.pointer.saturating_sub(below)..self.pointer + above
+        let of = |it: &Layout| {
+            arch::thread_storage(self.descriptor, it.static_bytes, it.descriptor_bytes)
+        };
+        LAYOUT.get().map(of).unwrap_or_default()
     }
 
     /// The table of the storage of libraries that were loaded later. The first thread's is not a
     /// heap block. Its entries have 16 bytes, and their count lies before them.
     pub fn dynamic_storage(&self, reader: &mut Reader) -> Option<Range<u64>> {
-        let table = reader.word(self.pointer + 8)?;
+        let table = reader.word(thread_pointer_of(self.descriptor) + DYNAMIC_STORAGE_OFFSET)?;
         let count = reader.word(table.checked_sub(16)?).filter(|&count| count < 1 << 16)?;
         Some(table..table + 16 * (count + 1))
     }
 
     /// All of its stack, in use or not.
     pub fn stack(&self, regions: &WritableRegions) -> Option<Range<u64>> {
-        if self.pointer == LAYOUT.get()?.first_thread {
+        if self.descriptor == LAYOUT.get()?.first_thread {
             // SAFETY: the loader sets it before any other code runs.
             return regions.around(unsafe { __libc_stack_end });
         }
-        Some(regions.around(self.pointer)?.start..self.storage().start)
+        Some(regions.around(self.descriptor)?.start..self.storage().start)
     }
 }

@@ -1,4 +1,4 @@
-//! Where each version of CPython keeps what a search needs, as `offsetof` gives it on x86-64.
+//! Where each version of CPython keeps what a search needs, as `offsetof` gives it on 64-bit Linux.
 
 /// Offsets in bytes that differ between versions.
 #[derive(Clone, Copy)]

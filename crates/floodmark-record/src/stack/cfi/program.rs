@@ -2,10 +2,8 @@
 
 use super::reader::Reader;
 use super::{CfaBase, Rule};
+use crate::arch::unwind::{BP, HAS_LINK_REGISTER, RETURN_ADDRESS, SP, known_expression};
 
-const RBP: u64 = 6;
-const RSP: u64 = 7;
-pub(super) const RETURN_ADDRESS: u64 = 16;
 /// Compilers nest saved rows at most two deep.
 const MAX_SAVED_ROWS: usize = 3;
 
@@ -31,7 +29,7 @@ struct Row {
 impl Row {
     fn register(&mut self, number: u64) -> Option<&mut Saved> {
         match number {
-            RBP => Some(&mut self.bp),
+            BP => Some(&mut self.bp),
             RETURN_ADDRESS => Some(&mut self.return_address),
             _ => None,
         }
@@ -46,24 +44,27 @@ impl Row {
     }
 
     fn rule(self) -> Option<Rule> {
+        let (base, return_below_cfa) = match (self.base, self.return_address) {
+            (_, Saved::Undefined) => return Some(Rule::of(CfaBase::Outermost)),
+            (CfaBase::Unknown, _) => return None,
+            (base, Saved::At(offset)) => (base, -i64::from(offset)),
+            (CfaBase::Sp, Saved::Unchanged) if HAS_LINK_REGISTER => (CfaBase::Leaf, 8),
+            _ => return None,
+        };
         let bp_below_cfa = match self.bp {
-            _ if self.return_address == Saved::Undefined => {
-                return Some(Rule::new(CfaBase::Outermost, 0, 0));
-            }
-            Saved::Unchanged | Saved::Undefined => 0,
-            Saved::At(offset) => -i64::from(offset),
-            Saved::ByExpression if self.base == CfaBase::Realigned => 0,
+            Saved::Unchanged | Saved::Undefined => None,
+            Saved::At(offset) => Some(-i64::from(offset)),
+            Saved::ByExpression if base == CfaBase::Realigned => None,
             Saved::ByExpression | Saved::Elsewhere => return None,
         };
-        (self.return_address == Saved::At(-8) && self.base != CfaBase::Unknown)
-            .then(|| Rule::new(self.base, self.offset.into(), bp_below_cfa))
+        Some(Rule::new(base, self.offset.into(), return_below_cfa, bp_below_cfa))
     }
 }
 
 fn base_of(register: u64) -> CfaBase {
     match register {
-        RSP => CfaBase::Sp,
-        RBP => CfaBase::Bp,
+        SP => CfaBase::Sp,
+        BP => CfaBase::Bp,
         _ => CfaBase::Unknown,
     }
 }
@@ -123,9 +124,11 @@ impl Program {
                     0x0e => row.offset = code.unsigned()?.try_into().ok()?,
                     0x13 => row.offset = scaled(code.signed()?)?,
                     0x0f => {
-                        (row.base, row.offset) =
-                            self.known_expression(code.counted()?).unwrap_or((CfaBase::Unknown, 0))
+                        (row.base, row.offset) = known_expression(code.counted()?, self.pc)
+                            .unwrap_or((CfaBase::Unknown, 0))
                     }
+                    // Whether the return address is signed. A walk strips every one.
+                    0x2c | 0x2d => {}
                     // The size of the arguments, which only a landing pad needs.
                     0x2e => _ = code.unsigned()?,
                     _ => return None,
@@ -134,23 +137,5 @@ impl Program {
             }
         }
         row.rule()
-    }
-
-    /// Compilers and linkers emit two expressions: for a realigned stack, and for PLT entries.
-    fn known_expression(&self, mut code: Reader) -> Option<(CfaBase, i32)> {
-        const FROM_RBP: u8 = 0x76;
-        const FROM_RSP: u8 = 0x77;
-        const LITERAL_0: u8 = 0x30;
-        match (code.byte()?, code.signed()?, code.0) {
-            (FROM_RBP, offset, [0x06]) => {
-                Some((CfaBase::Realigned, offset.checked_neg()?.try_into().ok()?))
-            }
-            // rsp + 8, and 8 more once the entry has pushed its index: (rip & 15) >= threshold.
-            (FROM_RSP, 8, &[0x80, 0, 0x3f, 0x1a, threshold, ..]) => {
-                let has_pushed = self.pc & 15 >= threshold.checked_sub(LITERAL_0)?.into();
-                Some((CfaBase::Sp, if has_pushed { 16 } else { 8 }))
-            }
-            _ => None,
-        }
     }
 }

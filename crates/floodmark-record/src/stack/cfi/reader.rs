@@ -1,7 +1,7 @@
 //! Reads DWARF's numbers from a loaded segment.
 
 #[derive(Clone, Copy)]
-pub(super) struct Reader(pub(super) &'static [u8]);
+pub(crate) struct Reader(pub(crate) &'static [u8]);
 
 impl Reader {
     pub(super) fn address(&self) -> u64 {
@@ -16,7 +16,7 @@ impl Reader {
         self.take(N as u64)?.0.first_chunk().copied()
     }
 
-    pub(super) fn byte(&mut self) -> Option<u8> {
+    pub(crate) fn byte(&mut self) -> Option<u8> {
         self.0.split_off_first().copied()
     }
 
@@ -48,7 +48,7 @@ impl Reader {
         Some(self.variable()?.0)
     }
 
-    pub(super) fn signed(&mut self) -> Option<i64> {
+    pub(crate) fn signed(&mut self) -> Option<i64> {
         let (value, bits) = self.variable()?;
         let unused = u64::BITS.saturating_sub(bits);
         Some((value as i64) << unused >> unused)

@@ -1,8 +1,14 @@
 //! A stopped thread's general registers.
 
+use std::io;
+
+use crate::Obstacle;
+use crate::image::Memory;
+use crate::process::Process;
 use crate::system_call::{
-    EINTR, ERESTART_RESTARTBLOCK, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, fails_when_stopped,
+    EINTR, ERESTART_RESTARTBLOCK, ERESTARTNOHAND, RESTARTS, fails_when_stopped,
 };
+use crate::tracee::{Stop, Tracee};
 
 /// How many registers the unwinder follows, and which is the stack pointer.
 pub const DWARF_REGISTERS: usize = 16;
@@ -16,7 +22,41 @@ const PLAIN_FLAGS: u64 = 0x202;
 #[derive(Clone, Copy)]
 pub struct Registers(pub(super) libc::user_regs_struct);
 
+// SAFETY: it is made of `u64`s alone, so it has no padding or invalid values.
+unsafe impl object::Pod for Registers {}
+
+/// Has a call that our stop made fail be restarted. Returns why the thread is now stopped, and its
+/// registers.
+pub fn capture(
+    _: &Process,
+    _: &Memory,
+    tracee: &mut Tracee,
+    stop: Stop,
+) -> Result<(Stop, Registers), Obstacle> {
+    let mut registers = Registers::read(tracee).map_err(|_| Obstacle::Ended)?;
+    let has_failed =
+        matches!(registers.system_call(), Some((call, EINTR)) if fails_when_stopped(call));
+    if has_failed && stop != Stop::Group {
+        registers.0.rax = ERESTARTNOHAND as u64;
+        let _ = registers.restore(tracee);
+    }
+    Ok((stop, registers))
+}
+
 impl Registers {
+    fn read(tracee: &Tracee) -> io::Result<Self> {
+        tracee.register_set(libc::NT_PRSTATUS)
+    }
+
+    /// Gives the thread these registers.
+    pub fn restore(&self, tracee: &Tracee) -> io::Result<()> {
+        tracee.set_register_set(libc::NT_PRSTATUS, object::bytes_of(self))
+    }
+
+    pub fn current_pc(tracee: &Tracee) -> io::Result<u64> {
+        Ok(Self::read(tracee)?.pc())
+    }
+
     pub fn pc(&self) -> u64 {
         self.0.rip
     }
@@ -49,17 +89,7 @@ impl Registers {
 
     /// The system call that the thread was blocked in.
     pub fn interrupted_call(&self) -> Option<i64> {
-        let restarts = [ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK];
-        self.system_call().filter(|(_, result)| restarts.contains(result)).map(|it| it.0)
-    }
-
-    /// Has the kernel restart a call that our stop made fail. Returns whether there was one.
-    pub fn restart_failed_call(&mut self) -> bool {
-        let failed = matches!(self.system_call(), Some((call, EINTR)) if fails_when_stopped(call));
-        if failed {
-            self.0.rax = ERESTARTNOHAND as u64;
-        }
-        failed
+        self.system_call().filter(|(_, result)| RESTARTS.contains(result)).map(|it| it.0)
     }
 
     /// As the kernel would leave them if no signal handler ran.
@@ -80,12 +110,17 @@ impl Registers {
         self.restarted()
     }
 
-    pub fn entering_stub(mut self, stub_address: u64, frame_address: u64) -> Self {
-        let r = &mut self.0;
+    pub fn enter_stub(
+        &self,
+        tracee: &Tracee,
+        stub_address: u64,
+        frame_address: u64,
+    ) -> io::Result<()> {
+        let mut r = self.0;
         (r.rip, r.rsp, r.rbx, r.rbp) = (stub_address, frame_address, frame_address, 0);
         r.eflags = PLAIN_FLAGS;
         // Or the kernel would restart the system call, two bytes before the stub.
         r.orig_rax = u64::MAX;
-        self
+        Self(r).restore(tracee)
     }
 }

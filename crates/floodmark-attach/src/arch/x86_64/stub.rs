@@ -228,3 +228,8 @@ pub fn code() -> &'static [u8] {
 pub fn done_offset() -> u64 {
     ((&raw const floodmark_stub_done).addr() - code().as_ptr().addr()) as u64
 }
+
+/// Where it is in a later system call, if it can be restored only as it leaves that. It never is.
+pub fn last_call_offset(_: &Registers) -> Option<u64> {
+    None
+}

@@ -1,29 +1,29 @@
-//! All that depends on the processor.
+//! x86-64.
 
 mod registers;
 pub mod stub;
 
-pub use registers::{DWARF_REGISTERS, DWARF_STACK_POINTER, Registers};
+pub use registers::{DWARF_REGISTERS, DWARF_STACK_POINTER, Registers, capture};
 
+use super::Reference;
 use crate::process::Status;
 
-pub const PAGE_BYTES: u64 = 4096;
 /// What a function may use below the stack pointer.
 pub const RED_ZONE_BYTES: u64 = 128;
 pub const LOADER_NAME: &str = "ld-linux-x86-64.so.2";
 /// The calls whose fourth argument is a timeout in milliseconds.
 pub const EPOLL_WAITS: &[i64] = &[libc::SYS_epoll_wait, libc::SYS_epoll_pwait];
+pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
+/// The code that a handler returns to has unwind information that marks it.
+pub const UNMARKED_SIGNAL_RETURN: Option<u64> = None;
 
 pub fn has_shadow_stack(status: &Status) -> bool {
     status.field("x86_Thread_features").contains("shstk")
 }
 
-/// How code refers to other code.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reference {
-    Call,
-    Jump,
-    Address,
+/// Return addresses are never signed.
+pub fn without_signature(address: u64) -> u64 {
+    address
 }
 
 /// All that might be a relative reference in `code`, which lies at `address`.
