@@ -52,8 +52,17 @@ export function duration(ns: number, grain = ns / 200, scale = ns): string {
   return `${(ns / 1000 ** power).toFixed(Math.max(0, digits))} ${["ns", "µs", "ms", "s"][power]}`;
 }
 
+export function capitalised(words: string): string {
+  return words.charAt(0).toUpperCase() + words.slice(1);
+}
+
 export function sentence(clause: string): string {
-  return `${clause.charAt(0).toUpperCase()}${clause.slice(1)}${clause.endsWith(".") ? "" : "."}`;
+  return `${capitalised(clause)}${clause.endsWith(".") ? "" : "."}`;
+}
+
+/** As people count: 2 comes before 10. */
+export function naturalOrder(a: string, b: string): number {
+  return a.localeCompare(b, "en", { numeric: true });
 }
 
 export function subjectName({ pool, device }: PoolSetInfo): string {
@@ -61,8 +70,13 @@ export function subjectName({ pool, device }: PoolSetInfo): string {
 }
 
 export function processName(process: ProcessInfo): string {
-  const { rank, program, pid } = process;
-  const parts = [rank !== null && `rank ${rank}`, program, pid !== null && `pid ${pid}`];
+  const { rank, helper_of_rank: helped, program, pid } = process;
+  const role = rank !== null ? `rank ${rank}` : helped !== null && `worker of rank ${helped}`;
+  const parts = [
+    role,
+    pid !== null && `pid ${pid}`,
+    process.is_fork && !role ? `fork of ${program}` : program,
+  ];
   return parts.filter(Boolean).join(" · ") || "process";
 }
 
@@ -83,12 +97,4 @@ export function title(name: Name | undefined): string {
 
 export function tensor(name: Name): string | null {
   return name.shape ? `${name.dtype ?? ""}[${name.shape.join(", ")}]` : (name.dtype ?? null);
-}
-
-/** Everything that names a site, starting with its title. */
-export function words(name: Name | undefined): string {
-  const { label, scope, location, within, role, operation } = name ?? {};
-  return [label, scope, name?.function, location, within, role, operation]
-    .filter(Boolean)
-    .join(" ");
 }

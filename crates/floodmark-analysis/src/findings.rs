@@ -1,10 +1,11 @@
-//! Puts the findings of several processes into one list.
+//! Places findings in their process, and puts those of several processes into one list.
 
 use std::collections::BTreeMap;
 
-use floodmark_format::{Catalog, Process};
+use floodmark_format::{Catalog, PoolId, Process};
 
-use crate::{Count, Finding, Kind};
+use crate::replay::Moment;
+use crate::{Count, Finding, Kind, Occasion, ProcessProfile};
 
 /// Programs that build code, without a target's prefix or a version's suffix.
 const TOOLCHAIN: &[&str] = &[
@@ -20,6 +21,29 @@ pub fn is_toolchain(catalog: &Catalog, process: &Process) -> bool {
             .is_some_and(|name| name.split(['-', '.']).any(|word| TOOLCHAIN.contains(&word)))
     };
     builds(process) && !builds(&catalog.processes[0])
+}
+
+impl ProcessProfile {
+    /// The pool that one of its findings is about.
+    pub fn pool_of(&self, catalog: &Catalog, finding: &Finding) -> Option<PoolId> {
+        let evidence = finding.evidence.as_ref()?;
+        let mut pools = catalog.pools_of(self.state.process);
+        let own = pools.find(|(_, it)| it.name == evidence.pool && it.device == evidence.device);
+        own.map(|(id, _)| id)
+    }
+
+    /// The instant that one of its findings describes.
+    pub fn moment_of(&self, catalog: &Catalog, finding: &Finding) -> Option<Moment> {
+        let (state, pool) = (&self.state, self.pool_of(catalog, finding));
+        match finding.occasion {
+            Occasion::Unspecified | Occasion::Run => None,
+            Occasion::After(events, time_ns) => Some(Moment { events, time_ns }),
+            Occasion::Peak => Some(state.shared_level(state.pool(pool?)).peak_at),
+            Occasion::Failure => Some(self.last_failure(pool?)?.at),
+            Occasion::WidestRssGap => self.residency.widest_gap_at(),
+            Occasion::End => Some(state.now),
+        }
+    }
 }
 
 /// One cause, and the processes that it shows in. The worst of them is first.

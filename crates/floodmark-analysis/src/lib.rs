@@ -33,6 +33,6 @@ pub mod timeline;
 pub mod window;
 
 pub use floodmark_diagnosis::rules::Kind;
-pub use floodmark_diagnosis::stable::{Evidence, Finding, Severity};
+pub use floodmark_diagnosis::stable::{Evidence, Finding, Occasion, Severity};
 pub use floodmark_diagnosis::{Bytes, Count, Nanos, counted, printable};
 pub use profile::{PoolProfile, ProcessProfile, Profile};

@@ -185,6 +185,12 @@ impl ProcessProfile {
             .map(|bytes| if self.teardown.is_some() { sites.sum::<Amount>().bytes } else { bytes })
     }
 
+    /// Its phases, if it has several and its pools can show them.
+    pub fn told_phases(&self) -> &[Phase] {
+        let is_visible = self.state.pools.iter().all(|pool| growth::is_visible(pool.coverage));
+        if is_visible && self.phases.len() > 1 { &self.phases } else { &[] }
+    }
+
     /// Whether it repeated often enough for growth to have shown.
     pub fn has_repeated(&self) -> Known<()> {
         let is_loop = |phase: &Phase| matches!(phase.kind, PhaseKind::Loop { steps, .. } if steps >= MIN_RISES as u64);
@@ -195,6 +201,12 @@ impl ProcessProfile {
             None if self.phases.iter().any(is_loop) => Ok(()),
             None => Err(Unknown("no loop was seen to repeat three times")),
         }
+    }
+
+    /// A pool's last failure before teardown, which is the one that its finding describes.
+    pub fn last_failure(&self, pool: PoolId) -> Option<&Oom> {
+        let is_early = |oom: &Oom| self.teardown.as_ref().is_none_or(|it| oom.at < it.at);
+        self.ooms.iter().rfind(|oom| oom.pool == pool && is_early(oom))
     }
 
     /// Whether memory ran out and the program was not seen to recover.

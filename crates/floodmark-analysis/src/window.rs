@@ -1,6 +1,7 @@
 //! A part of a run as a trace of its own. What was live when it began is older than that trace.
 
-use std::ops::ControlFlow;
+use std::collections::BTreeSet;
+use std::ops::{ControlFlow, RangeInclusive};
 
 use floodmark_format::{
     Allocation, Catalog, Coverage, Event, EventKind, EventSink, Gauge, Problem, ProcessId, Trace,
@@ -18,28 +19,30 @@ pub enum Bound {
     Step(u64),
 }
 
-/// The events of a trace after one time and up to another.
-pub struct Window {
-    whole: Box<dyn Trace>,
+/// The events of a trace from one time to another, both included.
+pub struct Window<'a> {
+    whole: Box<dyn Trace + 'a>,
     catalog: Catalog,
     from_ns: Option<u64>,
     until_ns: u64,
 }
 
-impl Window {
+impl<'a> Window<'a> {
     /// The error says why the trace cannot be cut there.
     pub fn new(
-        whole: Box<dyn Trace>,
+        whole: Box<dyn Trace + 'a>,
         from: Option<Bound>,
         until: Option<Bound>,
     ) -> Result<Self, String> {
         let time_of = |bound: Option<Bound>| bound.map(|bound| time_of(&*whole, bound)).transpose();
-        let (from_ns, until_ns) =
-            (time_of(from)?.filter(|&it| it > 0), time_of(until)?.unwrap_or(u64::MAX));
+        // A step's mark belongs to the step that it ends.
+        let after_mark = u64::from(matches!(from, Some(Bound::Step(1..))));
+        let from_ns = time_of(from)?.map(|it| it + after_mark).filter(|&it| it > 0);
+        let until_ns = time_of(until)?.unwrap_or(u64::MAX);
         let mut catalog = whole.catalog().clone();
         let whole_from_ns = catalog.uncompacted_from_ns();
         let end_ns = catalog.processes.iter().map(|it| it.end_ns.unwrap_or(u64::MAX)).max();
-        if from_ns >= Some(until_ns) {
+        if from_ns > Some(until_ns) {
             return Err("--from must be before --until".to_owned());
         } else if let Some(end_ns) = end_ns.filter(|&it| Some(it) < from_ns) {
             return Err(format!("--from is after its end, at {}", Nanos(end_ns)));
@@ -51,7 +54,7 @@ impl Window {
         }
         catalog.checkpoints.retain(|_, _| from_ns.is_none());
         let is_cut = catalog.host_samples.last().is_some_and(|last| last.time_ns > until_ns);
-        let is_within = |time_ns| from_ns < Some(time_ns) && time_ns <= until_ns;
+        let is_within = |time_ns| from_ns <= Some(time_ns) && time_ns <= until_ns;
         catalog.host_samples.retain(|sample| is_within(sample.time_ns));
         for process in &mut catalog.processes {
             if process.end_ns.map_or(is_cut, |end_ns| end_ns > until_ns) {
@@ -67,6 +70,39 @@ impl Window {
             .push(Problem::warning(format!("this covers only the time from {from} until {until}")));
         Ok(Self { whole, catalog, from_ns, until_ns })
     }
+
+    /// Its first and its last time.
+    pub fn times_ns(&self) -> RangeInclusive<u64> {
+        self.from_ns.unwrap_or(0)..=self.until_ns
+    }
+
+    /// How many steps a process had marked before it.
+    pub fn earlier_steps(&self, process: ProcessId) -> u64 {
+        let Some(from_ns) = self.from_ns else { return 0 };
+        let mut marks = 0;
+        let is_unfinished = |mark: &Event| {
+            marks += u64::from(mark.time_ns < from_ns);
+            mark.time_ns < from_ns
+        };
+        each_mark(&*self.whole, process, is_unfinished);
+        compacted_steps(&*self.whole, process).saturating_add(marks)
+    }
+}
+
+fn compacted_steps(trace: &dyn Trace, process: ProcessId) -> u64 {
+    trace.catalog().checkpoints.get(&process).map_or(0, |it| it.steps)
+}
+
+/// Calls `goes_on` with each step's mark, until it returns false.
+fn each_mark(trace: &dyn Trace, process: ProcessId, mut goes_on: impl FnMut(&Event) -> bool) {
+    trace.read(process, &mut |events| match events
+        .iter()
+        .filter(|event| event.kind == EventKind::Step)
+        .all(&mut goes_on)
+    {
+        true => ControlFlow::Continue(()),
+        false => ControlFlow::Break(()),
+    });
 }
 
 /// A step is taken from the first process that marks it.
@@ -80,14 +116,14 @@ fn time_of(trace: &dyn Trace, bound: Bound) -> Result<u64, String> {
         Bound::Step(0) => Ok(0),
         Bound::Step(step) => {
             let find = |process| {
-                let mut steps = catalog.checkpoints.get(&process).map_or(0, |it| it.steps);
-                let mut found = (steps >= step).then_some(1);
-                trace.read(process, &mut |events| {
-                    for mark in events.iter().filter(|event| event.kind == EventKind::Step) {
-                        steps = steps.saturating_add(1);
-                        found = found.or((steps == step).then_some(mark.time_ns));
-                    }
-                    if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                let (mut found, mut steps) = (None, compacted_steps(trace, process));
+                if steps >= step {
+                    return Some(1);
+                }
+                each_mark(trace, process, |mark| {
+                    steps += 1;
+                    found = (steps == step).then_some(mark.time_ns);
+                    found.is_none()
                 });
                 found
             };
@@ -98,7 +134,7 @@ fn time_of(trace: &dyn Trace, bound: Bound) -> Result<u64, String> {
     }
 }
 
-impl Trace for Window {
+impl Trace for Window<'_> {
     fn catalog(&self) -> &Catalog {
         &self.catalog
     }
@@ -113,12 +149,9 @@ impl Trace for Window {
         let mut teardown = None;
         let problems = self.whole.read(process, &mut |events| {
             for event in events.iter().take_while(|event| event.time_ns <= self.until_ns) {
-                if let Some(time_ns) = waiting.take_if(|from_ns| event.time_ns > *from_ns) {
-                    out.0.extend(existing(&state).chain(teardown).map(|kind| Event {
-                        time_ns,
-                        thread: 0,
-                        kind,
-                    }));
+                if let Some(time_ns) = waiting.take_if(|from_ns| event.time_ns >= *from_ns) {
+                    out.0.extend(restated(&state, time_ns));
+                    out.0.extend(teardown.map(|kind| Event { time_ns, thread: 0, kind }));
                 }
                 match event.kind {
                     _ if self.from_ns.is_none() => out.0.push(*event),
@@ -141,11 +174,7 @@ impl Trace for Window {
             }
         });
         if let Some(time_ns) = waiting {
-            let _ = sink(&Vec::from_iter(existing(&state).map(|kind| Event {
-                time_ns,
-                thread: 0,
-                kind,
-            })));
+            let _ = sink(&restated(&state, time_ns));
         }
         problems
     }
@@ -155,61 +184,38 @@ impl Trace for Window {
     }
 }
 
-fn allocation(
-    state: &ProcessState,
-    &Block { pool, address, size, padding, site, .. }: &Block,
-) -> Allocation {
-    Allocation {
-        pool,
-        address,
-        size,
-        padding,
-        stack: state.site(site).stack,
-        tag: state.site(site).tag,
-    }
-}
-
 /// The events that restate a process as it is.
-fn existing(state: &ProcessState) -> impl Iterator<Item = EventKind> {
-    let pools = state.pools.iter().flat_map(move |pool| {
-        let gauge = |gauge, value| EventKind::Gauge { gauge, pool: Some(pool.id), value };
-        let reserved = pool
-            .reserved
-            .filter(|_| !pool.has_segments())
-            .map(|it| gauge(Gauge::Reserved, it.bytes));
-        let segments = pool.segments.iter().map(|Segment { range, stack, tag }| {
+fn restated(state: &ProcessState, time_ns: u64) -> Vec<Event> {
+    let mut events = Vec::new();
+    let mut push = |thread, kind| events.push(Event { time_ns, thread, kind });
+    for own in &state.pools {
+        let pool = own.id;
+        for Segment { range, stack, tag } in own.segments.iter() {
             let (address, size) = (range.start, range.end - range.start);
-
-            EventKind::ExistingSegment(Allocation {
-                pool: pool.id,
-                address,
-                size,
-                padding: 0,
-                stack,
-                tag,
-            })
-        });
-        let blocks = pool
-            .blocks_by_address()
-            .into_iter()
-            .map(move |it| EventKind::Existing(allocation(state, it)));
-        let pending = pool
-            .pending_blocks()
-            .map(|it| EventKind::FreeRequested { pool: it.pool, address: it.address });
-        let evictable = pool.evictable_blocks().map(|it| EventKind::Evictable {
-            pool: it.pool,
-            address: it.address,
-            is_evictable: true,
-        });
-        let capacity = pool.capacity_bytes.map(|bytes| gauge(Gauge::Capacity, bytes));
-        segments.chain(blocks).chain(pending).chain(evictable).chain(reserved).chain(capacity)
-    });
-    let gauges = state.gauges.iter().rev().filter(|(gauge, _)| **gauge != Gauge::PeakRss);
-    pools.chain(gauges.map(|(&gauge, level)| EventKind::Gauge {
-        gauge,
-        pool: None,
-        value: level.bytes,
-    }))
+            let segment = Allocation { pool, address, size, padding: 0, stack, tag };
+            push(0, EventKind::ExistingSegment(segment));
+        }
+        for block in own.blocks_by_address() {
+            push(block.thread, EventKind::Existing(state.allocation(block)));
+        }
+        let in_order = |blocks: &mut dyn Iterator<Item = &Block>| {
+            BTreeSet::from_iter(blocks.map(|block| block.address))
+        };
+        for address in in_order(&mut own.pending_blocks()) {
+            push(0, EventKind::FreeRequested { pool, address });
+        }
+        for address in in_order(&mut own.evictable_blocks()) {
+            push(0, EventKind::Evictable { pool, address, is_evictable: true });
+        }
+        let reserved = own.reserved.filter(|_| !own.has_segments()).map(|level| level.bytes);
+        for (gauge, value) in [(Gauge::Reserved, reserved), (Gauge::Capacity, own.capacity_bytes)] {
+            value.inspect(|&value| push(0, EventKind::Gauge { gauge, pool: Some(pool), value }));
+        }
+    }
+    for (&gauge, level) in state.gauges.iter().rev().filter(|(it, _)| **it != Gauge::PeakRss) {
+        push(0, EventKind::Gauge { gauge, pool: None, value: level.bytes });
+    }
+    events
 }
 
 /// Turns changes of the address space into events of blocks.
@@ -221,7 +227,7 @@ impl Observer for Mappings {
         self.0.push(Event {
             time_ns: state.now.time_ns,
             thread: state.thread,
-            kind: kind(allocation(state, block)),
+            kind: kind(state.allocation(block)),
         });
     }
 

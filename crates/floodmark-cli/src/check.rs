@@ -6,7 +6,7 @@ use std::slice;
 
 use anyhow::{Context, Result, bail, ensure};
 use floodmark_analysis::budget::{self, Tolerance};
-use floodmark_analysis::diff::{Change, Comparison, Target};
+use floodmark_analysis::diff::{Basis, Change, Comparison, Target};
 use floodmark_analysis::growth::total;
 use floodmark_analysis::replay::Measure;
 use floodmark_analysis::{Bytes, Count, Profile};
@@ -169,7 +169,11 @@ impl Verdicts {
             target,
             format!("peak {} is over {} by {}", Bytes(peak), Bytes(limit), exactly(peak - limit)),
         );
-        changes::lines(&mut self.page, &Comparison::new(None, Some(target)).by_line(), SITES_SHOWN);
+        changes::lines(
+            &mut self.page,
+            &Comparison::new(None, Some(target)).by_line(Basis::Peak),
+            SITES_SHOWN,
+        );
         Ok(())
     }
 
@@ -244,7 +248,7 @@ impl Verdicts {
             return Ok(());
         }
         self.fail(new, format!("{facts}, {} more than is allowed", exactly(change.new - limit)));
-        let mut grown = Comparison::new(old, Some(new)).by_line();
+        let mut grown = Comparison::new(old, Some(new)).by_line(Basis::Peak);
         grown.retain(|(_, change)| change.new > change.old);
         changes::sites(&mut self.page, "site that grew", &grown, SITES_SHOWN);
         Ok(())

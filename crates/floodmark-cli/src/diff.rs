@@ -6,7 +6,7 @@ use std::slice;
 
 use anyhow::Result;
 use floodmark_analysis::Profile;
-use floodmark_analysis::diff::Diff;
+use floodmark_analysis::diff::{Basis, Diff};
 use floodmark_analysis::json::DiffReport;
 
 use crate::input::Input;
@@ -22,9 +22,25 @@ pub struct Args {
     /// Write JSON, with whole stacks
     #[arg(long)]
     json: bool,
+    /// The figure to list sites by [default: for each pool, the one that changed most]
+    #[arg(long, value_name = "FIGURE", conflicts_with = "json")]
+    by: Option<Figure>,
     /// How many sites to list for each pool, or 0 for all [default: 8 in text, all in JSON]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
+}
+
+/// In the order of [`Basis::ALL`].
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Figure {
+    /// What was live at the peak
+    Peak,
+    /// The bytes that growth adds in a step
+    Growth,
+    /// What was live at the end, before teardown
+    End,
+    /// All that was allocated
+    Allocated,
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
@@ -50,12 +66,14 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     }
     let names_processes =
         [&old, &new].iter().any(|run| run.iter().flat_map(|p| &p.processes).count() > 1);
-    let mut used = pools.iter().filter(|pool| pool.change() != Some(Default::default())).peekable();
+    let mut used = pools.iter().filter(|pool| pool.is_used()).peekable();
     if used.peek().is_none() {
         page.section().line(PLAIN, "Neither run holds any memory.");
     }
+    let basis = args.by.map(|figure| Basis::ALL[figure as usize]);
     for pool in used {
-        changes::comparison(&mut page, pool, names_processes, top.unwrap_or(Detail::FULL.top));
+        let top = top.unwrap_or(Detail::FULL.top);
+        changes::comparison(&mut page, (pool, basis), names_processes, top);
     }
     output::print(&page)?;
     Ok(ExitCode::SUCCESS)

@@ -1,7 +1,7 @@
 //! As much HTTP as the viewer and the metrics need: one request to a connection.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -21,6 +21,9 @@ pub struct Request {
     pub host: Option<String>,
     pub origin: Option<String>,
     pub body: Vec<u8>,
+    /// The two ends of its connection.
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
 }
 
 pub struct Response {
@@ -79,6 +82,7 @@ fn serve_connection(mut stream: TcpStream, respond: &Respond<'_>) -> io::Result<
          Content-Length: {}\r\n\
          Content-Security-Policy: {POLICY}\r\n\
          Cross-Origin-Resource-Policy: same-origin\r\n\
+         Referrer-Policy: same-origin\r\n\
          X-Content-Type-Options: nosniff\r\n\
          Cache-Control: no-store\r\n\
          Connection: close\r\n\r\n{body}",
@@ -94,14 +98,14 @@ fn read(stream: &mut TcpStream) -> io::Result<Request> {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => bytes.extend(&more[..count]),
         }
-        if let Some(request) = parse(&bytes)? {
+        if let Some(request) = parse(&bytes, stream.peer_addr()?, stream.local_addr()?)? {
             return Ok(request);
         }
     }
 }
 
 /// `None` until the request's head is complete.
-fn parse(bytes: &[u8]) -> io::Result<Option<Request>> {
+fn parse(bytes: &[u8], peer: SocketAddr, local: SocketAddr) -> io::Result<Option<Request>> {
     let invalid = |reason: &str| io::Error::new(io::ErrorKind::InvalidData, reason);
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut head = httparse::Request::new(&mut headers);
@@ -122,5 +126,7 @@ fn parse(bytes: &[u8]) -> io::Result<Option<Request>> {
         host: header("host"),
         origin: header("origin"),
         body: body.to_vec(),
+        peer,
+        local,
     }))
 }

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use floodmark_analysis::Profile;
 use floodmark_analysis::ranks::RankSet;
 use floodmark_format::wire::Header;
-use floodmark_format::{OpenError, Process, Recording, Trace};
+use floodmark_format::{OpenError, Problem, Process, Recording, Trace};
 use floodmark_interop::{ImportError, Source};
 use itertools::Itertools;
 
@@ -47,25 +47,29 @@ impl Input {
     /// Opens each file, and what each folder holds.
     pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
         let mut inputs = Vec::new();
-        let unreadable = Self::each(paths, &mut |input, _| {
+        let problems = Self::each(paths, &mut |input, _| {
             inputs.push(input);
             Ok(())
         })?;
-        unreadable.into_iter().next().map_or(Ok(inputs), Err)
+        for Problem { message, lost_events } in problems {
+            ensure!(!lost_events, message);
+            output::warning(message);
+        }
+        Ok(inputs)
     }
 
-    /// As [`Input::open_all`], one at a time. Returns why some of a folder's recordings could not
-    /// be read, since one lost node should not hide the others.
-    pub fn each(paths: &[PathBuf], visit: &mut Visit<'_>) -> Result<Vec<anyhow::Error>> {
+    /// As [`Input::open_all`], one at a time. Returns why some of a folder's files were not opened,
+    /// since one lost node should not hide the others.
+    pub fn each(paths: &[PathBuf], visit: &mut Visit<'_>) -> Result<Vec<Problem>> {
         let mut visit = |input, is_alone| visit(input, is_alone && paths.len() == 1);
-        let mut unreadable = Vec::new();
+        let mut problems = Vec::new();
         for path in paths {
             match path.is_dir() {
-                true => unreadable.extend(visit_folder(path, &mut visit)?),
+                true => problems.extend(visit_folder(path, &mut visit)?),
                 false => visit(Self::open(path)?, true)?,
             }
         }
-        Ok(unreadable)
+        Ok(problems)
     }
 
     /// The rank in a name such as `snapshot_rank3.pickle`, for a lone process that tells none.
@@ -155,42 +159,44 @@ pub fn list_folder(folder: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
 }
 
 /// A folder's recordings or, where it has none, its other profiles, such as one for each rank.
-fn visit_folder(folder: &Path, visit: &mut Visit<'_>) -> Result<Vec<anyhow::Error>> {
+fn visit_folder(folder: &Path, visit: &mut Visit<'_>) -> Result<Vec<Problem>> {
     let (files, recordings) = list_folder(folder)?;
-    let mut unreadable = Vec::new();
-    for path in &recordings {
+    let wanted = if recordings.is_empty() { &files } else { &recordings };
+    let is_other_file = |error: &anyhow::Error| {
+        use ImportError::{NotAProfile, PickledCode};
+        recordings.is_empty()
+            && matches!(error.downcast_ref(), Some(NotAProfile(_) | PickledCode(_)))
+    };
+    let (mut unreadable, mut skipped) = (Vec::new(), Vec::new());
+    for path in wanted {
         match Input::open(path) {
-            Ok(input) => visit(input, recordings.len() == 1)?,
+            Ok(input) => visit(input, wanted.len() == 1)?,
+            Err(error) if is_other_file(&error) => skipped.push(path),
             Err(error) => unreadable.push(error),
         }
     }
-    match recordings.len() {
-        0 => visit_others(folder, &files, visit).map(|()| unreadable),
-        count if count == unreadable.len() => Err(unreadable.remove(0)),
-        _ => Ok(unreadable),
+    if unreadable.len() + skipped.len() == wanted.len() {
+        return Err(unreadable.into_iter().next().unwrap_or_else(|| {
+            anyhow!(
+                "{} holds no recording; make one with `floodmark run -- COMMAND`",
+                folder.display()
+            )
+        }));
     }
-}
-
-fn visit_others(folder: &Path, files: &[PathBuf], visit: &mut Visit<'_>) -> Result<()> {
-    let is_other_file = |error: &anyhow::Error| {
-        use ImportError::{NotAProfile, PickledCode};
-        matches!(error.downcast_ref(), Some(NotAProfile(_) | PickledCode(_)))
+    let named = |paths: &[&PathBuf]| {
+        Some(format!("{} in all, {} first", paths.len(), paths.first()?.display()))
     };
-    let mut skipped = Vec::new();
-    for path in files {
-        match Input::open(path) {
-            Err(error) if is_other_file(&error) => skipped.push(path),
-            opened => visit(opened?, files.len() == 1)?,
-        }
+    if let Some(skipped) = named(&skipped) {
+        output::warning(format!("skipped files that are not profiles: {skipped}"));
     }
-    if skipped.len() == files.len() {
-        bail!("{} holds no recording; make one with `floodmark run -- COMMAND`", folder.display());
-    }
-    if let [first, ..] = skipped[..] {
-        let (count, first) = (skipped.len(), first.display());
-        output::warning(format!(
-            "skipped files that are not profiles: {count} in all, {first} first"
-        ));
-    }
-    Ok(())
+    // They may be exports of the recordings, which would then count twice.
+    let others = files.iter().filter(|path| wanted.binary_search(path).is_err());
+    let others = others.filter(|path| Source::open(path).is_ok_and(|it| it.seems_a_profile()));
+    let others = named(&others.collect_vec()).map(|others| {
+        Problem::warning(format!(
+            "only the recordings in {} were opened; name its other profiles to open them: {others}",
+            folder.display()
+        ))
+    });
+    Ok(unreadable.iter().map(|error| Problem::loss(format!("{error:#}"))).chain(others).collect())
 }

@@ -4,8 +4,8 @@
 //! in JSON without another pass. [`page`] gives the page that asks a server for those answers,
 //! and [`Viewer::offline_page`] gives a page that embeds a selection of answers.
 //!
-//! Nothing here knows of HTTP, and no path from a trace is ever opened. This crate is a part of
-//! Floodmark's implementation and has no stable API of its own.
+//! Nothing here knows of HTTP, and a path from a trace is opened only within [`SourceFolders`].
+//! This crate is a part of Floodmark's implementation and has no stable API of its own.
 
 #![forbid(unsafe_code)]
 
@@ -13,23 +13,28 @@
 mod schema;
 
 mod answer;
+mod contents;
 mod index;
+mod key;
 mod offline;
 pub mod page;
 mod query;
+mod source_text;
+mod summary;
 mod viewer;
 
-pub use index::Cache;
+pub use index::{Cache, Progress};
+pub use offline::OfflinePage;
 pub use query::Query;
-pub use schema::Progress;
-pub use viewer::{Options, Source, Viewer};
+pub use source_text::SourceFolders;
+pub use viewer::{Options, Run, Source, Viewer};
 
 /// Why a query has no answer.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The query names something that is missing, as a URL from another recording may.
-    #[error("this recording has no such {0}; go back to the overview")]
+    #[error("this recording has no such {0}")]
     NoSuch(&'static str),
     /// The stored index fails its checksum.
     #[error("the cached index is damaged and has been dropped; reload the recording to rebuild it")]

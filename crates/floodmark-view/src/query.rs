@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::key::Key;
+
 /// One question, as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -12,16 +14,98 @@ pub struct Query(pub(crate) Ask);
 #[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Query"))]
 pub(crate) enum Ask {
     Contents,
-    Overview { process: usize },
-    Timeline { process: usize, subject: usize, by: Stacking, range: Range, columns: usize },
-    Lifetimes { process: usize, subject: usize, range: Range, limit: usize },
-    Flame { process: usize, subject: usize, when: When, frames: Frames },
-    Sites { process: usize, subject: usize, when: When, group: Group, rows: Rows },
-    Blocks { process: usize, subject: usize, when: When, rows: Rows },
-    Map { process: usize, subject: usize, when: When },
-    Stacks { process: usize, sites: Vec<u32> },
-    WhatIf { file: usize },
-    Diff { old: usize, new: usize },
+    Job,
+    Overview {
+        process: usize,
+    },
+    Timeline {
+        process: usize,
+        subject: usize,
+        by: Stacking,
+        range: Range,
+        columns: usize,
+    },
+    Lifetimes {
+        process: usize,
+        subject: usize,
+        range: Range,
+        limit: usize,
+    },
+    Flame {
+        process: usize,
+        subject: usize,
+        when: When,
+        frames: Frames,
+        #[cfg_attr(test, ts(optional))]
+        search: Option<String>,
+        #[cfg_attr(test, ts(optional))]
+        lists_sites: Option<bool>,
+    },
+    Sites {
+        process: usize,
+        subject: usize,
+        when: When,
+        group: Group,
+        rows: Rows,
+    },
+    Details {
+        process: usize,
+        subject: usize,
+        when: When,
+        choice: Choice,
+        search: String,
+    },
+    Blocks {
+        process: usize,
+        subject: usize,
+        when: When,
+        rows: Rows,
+    },
+    Block {
+        process: usize,
+        subject: usize,
+        handle: String,
+        event: u64,
+    },
+    Map {
+        process: usize,
+        subject: usize,
+        when: When,
+        #[cfg_attr(test, ts(optional))]
+        order: Option<SegmentOrder>,
+        #[cfg_attr(test, ts(optional))]
+        limit: Option<usize>,
+    },
+    Stacks {
+        process: usize,
+        sites: Vec<u32>,
+    },
+    Source {
+        process: usize,
+        subject: usize,
+        when: When,
+        key: Key,
+    },
+    SiteList {
+        process: usize,
+        subject: usize,
+    },
+    SiteAmounts {
+        process: usize,
+        subject: usize,
+        when: When,
+    },
+    WhatIf {
+        file: usize,
+    },
+    Fit {
+        file: usize,
+    },
+    /// Of two of the contents' runs.
+    Diff {
+        old: usize,
+        new: usize,
+    },
 }
 
 json_structs! {
@@ -98,4 +182,35 @@ pub(crate) enum Sort {
     Born,
     Lifetime,
     Address,
+}
+
+/// Some sites, by their identity.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub(crate) enum Choice {
+    /// Those of the line with most bytes.
+    Largest,
+    /// Those of a row, or of a line of source.
+    Site(Key),
+    /// Those under a frame of a flame graph.
+    Frame(Frames, Key),
+}
+
+/// What comes first in a list of segments.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub(crate) enum SegmentOrder {
+    /// The most free bytes that blocks keep from being given back.
+    Pinned,
+    #[default]
+    Free,
+    Hole,
+    Size,
+    Address,
+}
+
+impl SegmentOrder {
+    pub const ALL: [Self; 5] = [Self::Pinned, Self::Free, Self::Hole, Self::Size, Self::Address];
 }

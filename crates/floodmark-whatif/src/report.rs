@@ -39,6 +39,7 @@ pub struct PoolStudy {
     pub scenarios: Vec<Scenario>,
     pub recommended_conf: Option<String>,
     pub saving_bytes: Option<u64>,
+    pub conclusion: Option<String>,
     pub smallest_card: Option<Card>,
     #[cfg_attr(feature = "typescript", ts(skip))]
     pub early_blocks: Vec<EarlyBlocks>,
@@ -52,6 +53,7 @@ pub struct Scenario {
     pub conf: String,
     pub recorded: bool,
     pub peak_reserved_bytes: u64,
+    pub afresh_reserved_bytes: Option<u64>,
     pub driver_calls: u64,
     pub retries: u64,
     pub fits: Option<bool>,

@@ -2,7 +2,7 @@ import type { JSX } from "preact";
 import { useContext, useRef } from "preact/hooks";
 
 import type { PoolSetInfo } from "../data/types";
-import { processName, size } from "../format";
+import { naturalOrder, processName, size } from "../format";
 import { Picker } from "../ui/controls";
 import { Link } from "../ui/Link";
 import { useKeys } from "./keys";
@@ -17,10 +17,11 @@ const NAMES: Record<View, string> = {
   growth: "Growth",
   whatif: "What if",
   diff: "Diff",
+  job: "Whole job",
 };
 
 const KEYS: [string[], string][] = [
-  [["1", "…", "6"], "Switch views"],
+  [["1", "…", "7"], "Switch views"],
   [["P"], "Zoom to the peak"],
   [["W", "S"], "Zoom in and out; or scroll, or drag across a plot"],
   [["A", "D"], "Pan; or drag with Shift"],
@@ -35,7 +36,8 @@ const KEYS: [string[], string][] = [
 
 interface Props {
   session: Session;
-  process: number;
+  /** Absent in a view of all that is open. */
+  process: number | undefined;
   model: ViewModel | undefined;
 }
 
@@ -66,8 +68,8 @@ export function Header({ session, process, model }: Props): JSX.Element {
         ))}
       </nav>
       <div class="pickers">
-        {session.state.view !== "diff" && <ProcessPicker session={session} process={process} />}
-        {session.state.view !== "diff" && model && <SubjectPickers model={model} />}
+        {process !== undefined && <ProcessPicker session={session} process={process} />}
+        {model && <SubjectPickers model={model} />}
         <button class="icon" aria-label="Switch theme" title="Switch theme" onClick={theme.toggle}>
           <svg viewBox="0 0 16 16" width="16" aria-hidden="true">
             <circle cx="8" cy="8" r="6" fill="none" stroke="currentColor" stroke-width="1.5" />
@@ -93,22 +95,25 @@ export function Header({ session, process, model }: Props): JSX.Element {
   );
 }
 
-function ProcessPicker({ session, process }: Omit<Props, "model">) {
+function ProcessPicker({ session, process }: { session: Session; process: number }) {
   const { files, processes, order } = session.contents;
   if (processes.length < 2) return null;
+  // A closed picker shows only the start of an entry, so what tells entries apart comes first.
+  const names = processes.map((own) => processName({ ...own, pid: null }));
+  const needsFile = files.length > 1 && new Set(names).size < names.length;
   const options = order.flatMap((number): [number, string][] => {
     const own = processes[number];
     if (!own) return [];
     const parts = [
-      files.length > 1 && files[own.file]?.name,
+      needsFile && files[own.file]?.name,
       processName(own),
       own.peak_bytes !== null && size(own.peak_bytes),
-      own.ran_out && "ran out",
+      own.problem?.replaceAll("-", " "),
     ];
     return [[number, parts.filter(Boolean).join(" · ")]];
   });
-  const choose = (process: number) =>
-    session.update({ ...NO_SELECTION, process, subject: undefined, range: undefined });
+  const choose = (number: number) =>
+    session.update({ ...NO_SELECTION, process: processes[number]?.id, range: undefined });
   return <Picker label="Process" value={process} options={options} onChange={choose} />;
 }
 
@@ -118,7 +123,7 @@ function SubjectPickers({ model }: { model: ViewModel }) {
     const own = subjects.filter((subject) => subject.device === device);
     return own.toSorted((a, b) => Number(a.pool !== null) - Number(b.pool !== null));
   };
-  const choose = (subject?: number) => model.update({ ...NO_SELECTION, subject });
+  const choose = (subject?: PoolSetInfo) => subject && model.update(model.choosing(subject));
   // On another device, the pool of the same name is the likeliest to be wanted.
   const counterpart = (own: PoolSetInfo[]) =>
     own.find((s) => s.pool === model.subject.pool) ?? own[0];
@@ -126,20 +131,20 @@ function SubjectPickers({ model }: { model: ViewModel }) {
     const isAmbiguous = on(device).filter((other) => other.pool === pool).length > 1;
     return isAmbiguous && within ? `${pool} in ${within}` : (pool ?? "all pools");
   };
-  const devices = [...new Set(subjects.map((subject) => subject.device))];
+  const devices = [...new Set(subjects.map((subject) => subject.device))].sort(naturalOrder);
   return (
     <>
       <Picker
         label="Device"
         value={model.subject.device}
         options={devices}
-        onChange={(device) => choose(counterpart(on(device))?.id)}
+        onChange={(device) => choose(counterpart(on(device)))}
       />
       <Picker
         label="Pool"
         value={model.subject.id}
         options={on(model.subject.device).map((subject) => [subject.id, poolName(subject)])}
-        onChange={choose}
+        onChange={(id) => choose(subjects.find((subject) => subject.id === id))}
       />
     </>
   );

@@ -1,50 +1,63 @@
 // Everything that the user has chosen. It lives in the URL's fragment, so a link restores it.
+// It holds identities and never positions, which shift as a recording grows or is compacted.
 
 import { useEffect, useRef, useState } from "preact/hooks";
 
-import type { Stacking } from "../data/types";
+import type { SegmentOrder, Stacking } from "../data/types";
 
-export const VIEWS = ["overview", "timeline", "map", "growth", "whatif", "diff"] as const;
+export const VIEWS = ["overview", "timeline", "map", "growth", "whatif", "diff", "job"] as const;
 export type View = (typeof VIEWS)[number];
 export type Tab = "sites" | "blocks" | "flame";
 
 /** What is absent has its default. */
 export type State = { [Key in keyof typeof PARSERS]?: ReturnType<(typeof PARSERS)[Key]> };
 
-const natural = (text: string) => (/^\d{1,16}$/.test(text) ? Number(text) : undefined);
 const oneOf =
   <T extends string>(...choices: readonly T[]) =>
   (text: string) =>
     choices.find((choice) => choice === text);
-
-function pair<T>(text: string, make: (first: number, second: number) => T): T | undefined {
-  const [first, second] = text.split("-").map(natural);
-  return first === undefined || second === undefined ? undefined : make(first, second);
-}
+const matching = (pattern: RegExp) => (text: string) => (pattern.test(text) ? text : undefined);
+const anyText = (text: string) => text;
+const key = matching(/^[\da-f]{1,16}$/);
 
 const PARSERS = {
   view: oneOf(...VIEWS),
-  process: natural,
-  subject: natural,
+  process: key,
+  device: anyText,
+  pool: anyText,
   by: oneOf<Stacking>("pool", "role", "scope", "site"),
-  range: (text: string) => pair(text, (from, to) => (from < to ? { from, to } : undefined)),
-  at: (text: string) => oneOf("peak", "end")(text) ?? pair(text, (event, ns) => ({ event, ns })),
+  range: (text: string) => {
+    const [, from = NaN, to = NaN] = /^(\d+)-(\d+)$/.exec(text)?.map(Number) ?? [];
+    return from < to ? { from, to } : undefined;
+  },
+  /** A name, or an event's lasting number and a time. */
+  at: matching(/^(peak|failure|teardown|end|\d+(c\d+)?-\d+)$/),
   /** Whether the tables describe the visible range, and not the instant. */
   over: oneOf("range"),
+  /** The lines of a plot that were switched on or, after a minus, off. */
+  lines: anyText,
   tab: oneOf<Tab>("sites", "blocks", "flame"),
   frames: oneOf("yours", "libraries", "all", "scopes"),
   group: oneOf("line", "stack"),
-  search: (text: string) => text,
+  search: anyText,
   sort: oneOf("bytes", "blocks", "allocations", "change", "name", "born", "lifetime", "address"),
   order: oneOf("ascending"),
-  site: natural,
-  block: (text: string) => text,
-  old: natural,
-  new: natural,
+  segments: oneOf<SegmentOrder>("pinned", "free", "hole", "size", "address"),
+  site: key,
+  /** The widened frame of the flame graph. */
+  frame: key,
+  /** A block's handle, and the lasting number of an event after which it is live. */
+  block: matching(/^[\da-f]{1,16}-\d+(c\d+)?$/),
+  old: key,
+  new: key,
+  basis: oneOf("peak", "growth", "end", "allocated"),
 };
 
-function read(): State {
-  const fields = new URLSearchParams(location.hash.slice(1));
+/** Unsets everything. */
+export const BLANK = read("");
+
+function read(hash = location.hash): State {
+  const fields = new URLSearchParams(hash.slice(1));
   const entries = Object.entries(PARSERS).map(([key, parse]) => {
     const text = fields.get(key);
     return [key, text === null ? undefined : parse(text)];
@@ -55,23 +68,33 @@ function read(): State {
 export function href(state: State): string {
   const fields = new URLSearchParams();
   for (const [key, value] of Object.entries(state) as [string, State[keyof State]][]) {
-    if (value === undefined || value === "") continue;
-    if (typeof value !== "object") fields.set(key, String(value));
-    else if ("from" in value) fields.set(key, `${value.from}-${value.to}`);
-    else fields.set(key, `${value.event}-${value.ns}`);
+    if (value) fields.set(key, typeof value === "object" ? `${value.from}-${value.to}` : value);
   }
   return `#${fields}`;
 }
 
 /** Browsers limit how often a page may change its address. */
-const ADDRESS_DELAY_MS = 150;
+const ADDRESS_DELAY_MS = 350;
 
-/** Another view, process or subject is a new entry in the history; the rest amend the last. */
-export function useUrlState(): [State, (change: State) => void] {
+export interface UrlState {
+  state: State;
+  /** Another view, process or pool is a new entry in the history; the rest amend the last. */
+  update: (change: State) => void;
+  /** For what the page settles by itself, which Back should not return from. */
+  amend: (change: State) => void;
+}
+
+export function useUrlState(): UrlState {
   const [state, setState] = useState(read);
   const latest = useRef(state);
-  const timer = useRef(0);
+  const [timer, written] = [useRef(0), useRef(-Infinity)];
 
+  const write = () => {
+    clearTimeout(timer.current);
+    written.current = performance.now();
+    if (location.hash !== href(latest.current))
+      history.replaceState(null, "", href(latest.current));
+  };
   useEffect(() => {
     const follow = () => {
       clearTimeout(timer.current);
@@ -81,17 +104,20 @@ export function useUrlState(): [State, (change: State) => void] {
     return () => removeEventListener("hashchange", follow);
   }, []);
 
+  const amend = (change: State) => {
+    setState((latest.current = { ...latest.current, ...change }));
+    const wait = written.current + ADDRESS_DELAY_MS - performance.now();
+    clearTimeout(timer.current);
+    if (wait > 0) timer.current = setTimeout(write, wait);
+    else write();
+  };
   const update = (change: State) => {
     const [before, after] = [latest.current, { ...latest.current, ...change }];
-    const amend = (to: State) => history.replaceState(null, "", href(to));
-    clearTimeout(timer.current);
-    if ((["view", "process", "subject"] as const).some((key) => before[key] !== after[key])) {
-      amend(before);
+    if ((["view", "process", "device", "pool"] as const).some((it) => before[it] !== after[it])) {
+      write();
       history.pushState(null, "", href(after));
-    } else {
-      timer.current = setTimeout(() => amend(after), ADDRESS_DELAY_MS);
     }
-    setState((latest.current = after));
+    amend(change);
   };
-  return [state, update];
+  return { state, update, amend };
 }

@@ -1,66 +1,182 @@
-// The chosen block or site: its properties, its use and its stack.
+// The chosen block or sites: their properties, their parts, their source and their stack.
 
 import type { ComponentChildren, JSX } from "preact";
-import { useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 
+import { eventOf } from "../app/identities";
 import { useKeys } from "../app/keys";
-import { useViewModel } from "../app/model";
-import type { Block, Frame, Name } from "../data/types";
+import { NO_CHOICE, useViewModel } from "../app/model";
+import type * as Data from "../data/types";
 import { useAnswer } from "../data/useAnswer";
 import { count, counted, size, tensor, title } from "../format";
+import { Size } from "../ui/figures";
 import { Empty, Loaded } from "../ui/states";
+import { Table } from "../ui/Table";
+import { Source } from "./Source";
+import { Stack } from "./Stack";
+
+const FIRST_PARTS = 6;
 
 interface Props {
-  /** The blocks on the page, among which the chosen one may be. */
-  blocks?: Block[];
   /** What to show while nothing is chosen. */
-  fallback?: { site: number | undefined; heading: string };
+  fallback: { choice: Data.Choice | undefined; heading: string };
+  /** The search of the table beside it, whose rows count only what matches. */
+  search?: string;
 }
 
-export function Details({ blocks = [], fallback }: Props): JSX.Element {
+export function Details({ fallback, search = "" }: Props): JSX.Element {
   const model = useViewModel();
-  const { state } = model;
-  // A block stays described when the view moves away from it.
-  const seen = useRef<Block>();
-  seen.current = [...blocks, seen.current].find((block) => block && block.id === state.block);
-  const block = seen.current;
-  const site = state.site ?? fallback?.site;
-  const { process } = model.about;
-  const answer = useAnswer(site === undefined ? null : { ask: "stacks", process, sites: [site] });
-  const clear = () => model.update({ site: undefined, block: undefined });
+  const { site, frame, block } = model.state;
+  const clear = () => model.update(NO_CHOICE);
   useKeys({ Escape: clear });
-
+  const chosen: Data.Choice | undefined = frame
+    ? { frame: [model.frames, frame] }
+    : site
+      ? { site }
+      : undefined;
+  const choice = chosen ?? fallback.choice;
   return (
     <aside class="card details" aria-label="Details">
-      {site === undefined ? (
-        <Empty title="Nothing chosen">Click a block or a site to see its stack.</Empty>
+      <div class="kicker">
+        {block ? "Block" : frame ? "Frame" : site ? "Site" : choice && fallback.heading}
+        {(block ?? chosen) && (
+          <button class="icon" aria-label="Clear" onClick={clear}>
+            ×
+          </button>
+        )}
+      </div>
+      {block ? (
+        <ChosenBlock address={block} />
+      ) : choice ? (
+        <Sites choice={choice} search={search} />
       ) : (
-        <Loaded answer={answer}>
-          {({ frames, stacks }) => {
-            const own = stacks[site] ?? Object.values(stacks)[0];
-            if (!own) return null;
-            return (
-              <>
-                <div class="kicker">
-                  {block ? "Block" : state.site === undefined ? fallback?.heading : "Site"}
-                  {state.site !== undefined && (
-                    <button class="icon" aria-label="Clear" onClick={clear}>
-                      ×
-                    </button>
-                  )}
-                </div>
-                <h2>{title(own.name)}</h2>
-                <dl class="properties">
-                  {block && <BlockProperties block={block} />}
-                  <SiteProperties name={own.name} />
-                </dl>
-                <Stack key={site} frames={own.frames.flatMap((number) => frames[number] ?? [])} />
-              </>
-            );
-          }}
-        </Loaded>
+        <Empty title="Nothing chosen">Click a block or a site to see its stack.</Empty>
       )}
     </aside>
+  );
+}
+
+function ChosenBlock({ address }: { address: string }) {
+  const model = useViewModel();
+  const [handle = "", lasting = ""] = address.split("-");
+  const event = eventOf(model.overview, lasting);
+  const answer = useAnswer(
+    event === undefined ? null : { ask: "block", ...model.about, handle, event },
+  );
+  // A block that is still live has a later last event after a refresh, and the tables go by that.
+  const [found] = answer.isLoading ? [] : (answer.value?.rows ?? []);
+  useLayoutEffect(() => {
+    if (found && model.blockAddress(found) !== address)
+      model.amend({ block: model.blockAddress(found) });
+  }, [found]);
+  if (event === undefined) return <Empty title="The chosen block has been compacted" />;
+  return (
+    <Loaded answer={answer}>
+      {({ rows: [block], names }) => {
+        const name = block && names[block.site];
+        return (
+          name && (
+            <>
+              <h2>{title(name)}</h2>
+              <dl class="properties">
+                <BlockProperties block={block} />
+                <SiteProperties name={name} />
+              </dl>
+              {name.source && <Source line={name.source} />}
+              <Stack site={block.site} heading="Stack" />
+            </>
+          )
+        );
+      }}
+    </Loaded>
+  );
+}
+
+function Sites({ choice, search }: { choice: Data.Choice; search: string }) {
+  const model = useViewModel();
+  const answer = useAnswer({ ask: "details", ...model.about, when: model.when, choice, search });
+  return (
+    <Loaded answer={answer}>
+      {(details) =>
+        details ? (
+          <Described key={JSON.stringify(choice)} details={details} />
+        ) : choice === "largest" ? (
+          <Empty title="Nothing here" />
+        ) : (
+          <Empty title="Not here">It is not in this pool, or not {model.whenWords}.</Empty>
+        )
+      }
+    </Loaded>
+  );
+}
+
+function Described({ details }: { details: Data.Details }) {
+  const model = useViewModel();
+  const { name, whole, parts } = details;
+  const [picked, pick] = useState<number>();
+  const part = parts.find(({ site }) => site === picked) ?? parts[0];
+  const line = (part ? details.names[part.site] : name)?.source;
+  const stacks = parts.reduce((sum, part) => sum + part.sites, 0);
+  const largest = part === parts[0] ? "The largest stack" : "This part's largest stack";
+  return (
+    <>
+      <h2>{details.frame ?? title(name)}</h2>
+      <p data-figure="chosen">
+        <b>
+          <Size bytes={whole.bytes} />
+        </b>{" "}
+        <span class="dim">
+          {model.subject.counts_blocks && `in ${counted(whole.blocks, "block")} `}
+          {model.whenWords}
+        </span>
+      </p>
+      <dl class="properties">
+        <SiteProperties name={name} />
+      </dl>
+      {details.count > 1 && <Parts details={details} chosen={part} onChoose={pick} />}
+      {line && <Source line={line} />}
+      <Stack site={part?.site ?? details.site} heading={stacks > 1 ? largest : "Stack"} />
+    </>
+  );
+}
+
+interface PartsProps {
+  details: Data.Details;
+  chosen: Data.Part | undefined;
+  onChoose: (site: number) => void;
+}
+
+function Parts({ details, chosen, onChoose }: PartsProps) {
+  const [showsAll, setShowsAll] = useState(false);
+  const rows = showsAll ? details.parts : details.parts.slice(0, FIRST_PARTS);
+  const words = (name: Data.Name) => {
+    const { label, scope, location, operation, role, within, pool } = name;
+    return [label, scope, location, operation ?? within, tensor(name), role, pool];
+  };
+  const common = words(details.name);
+  const own = ({ site }: Data.Part) => {
+    const all = words(details.names[site] ?? details.name);
+    return all.filter((word) => word && !common.includes(word)).join(" · ") || "the rest";
+  };
+  return (
+    <div class="parts-of">
+      <Table<Data.Part>
+        label="Parts"
+        rows={rows}
+        isChosen={(part) => part === chosen}
+        onChoose={(part) => onChoose(part.site)}
+        columns={[
+          { title: "Size", cell: (part) => <Size bytes={part.bytes} /> },
+          { title: `${count(details.count)} parts`, kind: "wide", cell: own },
+        ]}
+      />
+      {details.count > rows.length && (
+        <p class="summary">
+          {count(details.count - rows.length)} smaller
+          {!showsAll && <button onClick={() => setShowsAll(true)}>Show more</button>}
+        </p>
+      )}
+    </div>
   );
 }
 
@@ -75,9 +191,9 @@ function properties(all: Record<string, ComponentChildren>) {
   ));
 }
 
-function BlockProperties({ block }: { block: Block }) {
+function BlockProperties({ block }: { block: Data.Block }) {
   const model = useViewModel();
-  const { bytes, born, died, usage } = block;
+  const { bytes, born, died, usage, origin } = block;
   const fine = (ns: number) => model.time(ns, Math.min(1e6, ((died ?? Infinity) - born) / 10));
   const uses = usage && [
     usage.reads > 0 && counted(usage.reads, "read"),
@@ -85,22 +201,26 @@ function BlockProperties({ block }: { block: Block }) {
     usage.copies > 0 && `${count(usage.copies)} ${usage.copies === 1 ? "copy" : "copies"}`,
   ];
   const { has_timeline: isTimed, sees_accesses: seesAccesses } = model.subject;
-  const freed =
-    died === null ? "not by the end" : `${fine(died)}, after ${model.span(died - born)}`;
+  const began = {
+    allocated: fine(born),
+    older: "before the trace began",
+    remainder: `left by a partial unmap at ${fine(born)}`,
+  }[origin];
+  const after = origin === "older" ? "" : `, after ${model.span(block.lived)}`;
   const unused = <span class="dim">{seesAccesses ? "none seen" : "not recorded"}</span>;
   return properties({
     Size: [<b>{size(bytes)}</b>, " ", <span class="dim">{counted(bytes, "byte")}</span>],
     Padding: block.padding ? size(block.padding) : null,
     Address: block.address && <code>{block.address}</code>,
-    Allocated: isTimed && fine(born),
-    Freed: isTimed && freed,
+    Allocated: isTimed && began,
+    Freed: isTimed && (died === null ? "not by the end" : fine(died) + after),
     Thread: block.thread,
     Accesses: usage ? `${uses?.filter(Boolean).join(", ")} of ${size(usage.bytes)} in all` : unused,
     Used: usage && `${fine(usage.first_ns)} to ${fine(usage.last_ns)}`,
   });
 }
 
-function SiteProperties({ name }: { name: Name }) {
+function SiteProperties({ name }: { name: Data.Name }) {
   const shape = tensor(name);
   return properties({
     Pool: name.pool,
@@ -110,49 +230,4 @@ function SiteProperties({ name }: { name: Name }) {
     Tensor: shape && <code>{shape}</code>,
     Stream: name.stream && name.stream !== "0x0" && <code>{name.stream}</code>,
   });
-}
-
-/** Shows the user's frames, or the libraries' if there are none, and collapses the other runs. */
-function Stack({ frames }: { frames: Frame[] }) {
-  const [opened, setOpened] = useState<number[]>([]);
-  if (frames.length === 0) return <p class="dim">No stack was recorded.</p>;
-  const closest = ["user", "library"].find((owner) =>
-    frames.some((frame) => frame.owner === owner),
-  );
-  const runs: { isCollapsed: boolean; frames: Frame[] }[] = [];
-  for (const frame of frames) {
-    const [last, isCollapsed] = [runs.at(-1), closest !== undefined && frame.owner !== closest];
-    if (last?.isCollapsed === isCollapsed) last.frames.push(frame);
-    else runs.push({ isCollapsed, frames: [frame] });
-  }
-  return (
-    <>
-      <h3>Stack, innermost first</h3>
-      <ol class="stack">
-        {runs.map((run, index) =>
-          run.isCollapsed && run.frames.length > 1 && !opened.includes(index) ? (
-            <li>
-              <button onClick={() => setOpened([...opened, index])}>
-                {run.frames.length} {closest === "user" ? "library" : "runtime"} frames
-              </button>
-            </li>
-          ) : (
-            run.frames.map((frame) => <FrameLine frame={frame} isMinor={run.isCollapsed} />)
-          ),
-        )}
-      </ol>
-    </>
-  );
-}
-
-function FrameLine({ frame, isMinor }: { frame: Frame; isMinor: boolean }) {
-  const path = frame.file ?? frame.module;
-  const line = frame.file && frame.line ? `:${frame.line}` : "";
-  const parts = path?.split(/[/\\]/).slice(frame.file ? -2 : -1) ?? [];
-  return (
-    <li class={isMinor ? "frame dim" : "frame"}>
-      <span>{frame.function}</span>
-      {path && <code title={path + line}>{parts.join("/") + line}</code>}
-    </li>
-  );
 }

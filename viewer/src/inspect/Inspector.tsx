@@ -6,11 +6,10 @@ import { useRef } from "preact/hooks";
 import { useKeys } from "../app/keys";
 import { type ViewModel, useViewModel } from "../app/model";
 import type { Tab } from "../app/state";
-import type { Block, Frames, Group, Table } from "../data/types";
-import type { Answer } from "../data/useAnswer";
+import type { Frames, Group } from "../data/types";
 import { Picker, Segmented } from "../ui/controls";
 import { FlameGraph } from "./FlameGraph";
-import { Blocks, Sites, type Paging } from "./tables";
+import { Blocks, Sites } from "./tables";
 
 const FRAMES: Record<Frames, string> = {
   yours: "your code",
@@ -19,16 +18,14 @@ const FRAMES: Record<Frames, string> = {
   scopes: "scopes",
 };
 
-export function tabOf({ state, subject }: ViewModel): Tab {
+function tabOf({ state, subject }: ViewModel): Tab {
   return state.tab === "blocks" && !subject.has_blocks ? "sites" : (state.tab ?? "sites");
 }
 
-export function Inspector(props: { blocks: Answer<Table<Block>>; paging: Paging }): JSX.Element {
+export function Inspector(): JSX.Element {
   const model = useViewModel();
   const { state, subject, update } = model;
   const tab = tabOf(model);
-  const frames =
-    subject.frames.find((frames) => frames === state.frames) ?? subject.frames[0] ?? "all";
   const search = useRef<HTMLInputElement>(null);
   useKeys({ "/": () => search.current?.focus() });
   const { group = "line" } = state;
@@ -46,35 +43,36 @@ export function Inspector(props: { blocks: Answer<Table<Block>>; paging: Paging 
           label="Show"
           value={tab}
           options={tabs.filter(([tab]) => tab !== "blocks" || subject.has_blocks)}
-          onChange={(tab) => update({ tab, sort: undefined, order: undefined })}
+          onChange={(tab) => update({ tab, sort: undefined, order: undefined, frame: undefined })}
         />
         <span class="spacer" />
         <SelectionPicker />
         {tab === "sites" && (
           <Picker label="By" value={group} options={["line", "stack"]} onChange={groupBy} />
         )}
-        {tab === "flame" ? (
+        {tab === "flame" && (
           <Picker
             label="Frames"
-            value={frames}
+            value={model.frames}
             options={subject.frames.map((frames) => [frames, FRAMES[frames]])}
-            onChange={(frames) => update({ frames })}
-          />
-        ) : (
-          <input
-            ref={search}
-            type="search"
-            aria-label="Search"
-            placeholder="Search"
-            onKeyDown={({ key, currentTarget }) => key === "Enter" && currentTarget.blur()}
-            value={state.search ?? ""}
-            onInput={(event) => update({ search: event.currentTarget.value })}
+            onChange={(frames) => update({ frames, frame: undefined })}
           />
         )}
+        <input
+          ref={search}
+          type="search"
+          aria-label="Search"
+          placeholder="Search"
+          onKeyDown={({ key, currentTarget }) =>
+            ["Enter", "ArrowDown"].includes(key) && currentTarget.blur()
+          }
+          value={state.search ?? ""}
+          onInput={(event) => update({ search: event.currentTarget.value })}
+        />
       </div>
-      {tab === "sites" && <Sites paging={props.paging} />}
-      {tab === "blocks" && <Blocks answer={props.blocks} paging={props.paging} />}
-      {tab === "flame" && <FlameGraph frames={frames} />}
+      {tab === "sites" && <Sites />}
+      {tab === "blocks" && <Blocks />}
+      {tab === "flame" && <FlameGraph />}
     </section>
   );
 }
@@ -82,29 +80,18 @@ export function Inspector(props: { blocks: Answer<Table<Block>>; paging: Paging 
 /** Chooses among the named instants and, unless `isInstantOnly`, the range. */
 export function SelectionPicker({ isInstantOnly }: { isInstantOnly?: boolean }): JSX.Element {
   const model = useViewModel();
-  const { subject, fatal, atInstant, instant } = model;
-  const isFatal = typeof atInstant !== "string" && instant.event === fatal?.at.event;
-  const named = typeof atInstant === "string" ? atInstant : isFatal ? "failure" : "picked";
-  const inRange = model.overRange === "run" ? "the run" : "this range";
-  const options: ([string, string] | false)[] = [
-    named === "picked" && ["picked", `live ${model.instantWords}`],
-    fatal !== undefined && ["failure", "live when it ran out"],
-    subject.peak_bytes !== null && ["peak", "live at the peak"],
-    subject.end_bytes !== null && ["end", "live at the end"],
-    !isInstantOnly && subject.tells_allocated && ["range", `allocated in ${inRange}`],
-  ];
-  const choose = (choice: string) => {
-    if (choice === "range") return model.update({ over: "range" });
-    const at =
-      choice === "peak" || choice === "end" ? choice : choice === "failure" ? fatal?.at : instant;
-    model.update({ at, over: undefined });
-  };
+  const { namedInstants, chosenInstant: chosen } = model;
+  const isNamed = namedInstants.some(({ name }) => name === chosen.name);
+  const instants = isNamed || !model.hasInstants ? namedInstants : [chosen, ...namedInstants];
+  const options = instants.map(({ name, words }): [string, string] => [name, `live ${words}`]);
+  if (!isInstantOnly && model.subject.tells_allocated)
+    options.push(["range", model.with({ over: "range" }).whenWords]);
   return (
     <Picker
       label="Show"
-      value={model.isOverRange && !isInstantOnly ? "range" : named}
-      options={options.filter((option) => option !== false)}
-      onChange={choose}
+      value={model.isOverRange && !isInstantOnly ? "range" : chosen.name}
+      options={options}
+      onChange={(at) => model.update(at === "range" ? { over: at } : { at, over: undefined })}
     />
   );
 }

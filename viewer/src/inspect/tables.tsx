@@ -1,7 +1,8 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 
-import { type ViewModel, useViewModel } from "../app/model";
+import { useViewModel } from "../app/model";
+import { backend } from "../data/backend";
 import type * as Data from "../data/types";
 import { type Answer, useAnswer } from "../data/useAnswer";
 import { count, counted, percent, tensor } from "../format";
@@ -13,13 +14,14 @@ const PAGE_ROWS = 25;
 /** More would only slow the page; a search or another order reaches the rest. */
 const MAX_ROWS = 3200;
 
-export interface Paging {
+interface Paging {
   rows: Data.Rows;
   more?: () => void;
 }
 
 /** The rows that the state asks for. Another tab or search starts again from one page. */
-export function usePaging({ state }: ViewModel): Paging {
+function usePaging(): Paging {
+  const { state } = useViewModel();
   const key = `${state.tab} ${state.search}`;
   const [paged, setPaged] = useState({ key, limit: PAGE_ROWS });
   const limit = paged.key === key ? paged.limit : PAGE_ROWS;
@@ -30,17 +32,41 @@ export function usePaging({ state }: ViewModel): Paging {
   };
 }
 
-export function Total({ whole }: { whole: Data.SignedAmount }): JSX.Element {
+export function Total(props: Pick<Data.Flame, "whole" | "found">): JSX.Element {
+  const { whole, found } = props;
   const model = useViewModel();
-  const where = model.when === "run" ? "in the run" : "in this range";
   return (
-    <span data-figure="total">
-      <b>
-        <Size bytes={whole.bytes} />
-      </b>
-      {model.subject.counts_blocks && ` in ${counted(whole.blocks, "block")}`}{" "}
-      {model.isOverRange ? `allocated ${where}` : `live ${model.instantWords}`}
-    </span>
+    <>
+      <span data-figure="total">
+        <b>
+          <Size bytes={whole.bytes} />
+        </b>
+        {model.subject.counts_blocks && ` in ${counted(whole.blocks, "block")}`} {model.whenWords}
+      </span>
+      {model.state.search && (
+        <span data-figure="found">
+          ; <Size bytes={found.bytes} /> of it matches
+        </span>
+      )}
+    </>
+  );
+}
+
+/** Under a list: how many rows it does not show, and the way to them if there is one. */
+export function More(props: {
+  shown: number;
+  all: number;
+  limit: number;
+  onMore?: () => void;
+}): JSX.Element | null {
+  const { shown, all, limit, onMore } = props;
+  if (all <= shown) return null;
+  const lacking = backend.kept ? ", left out of this export" : ", which were compacted";
+  return (
+    <p class="summary">
+      {count(all - shown)} more
+      {shown < limit ? lacking : onMore && <button onClick={onMore}>Show more</button>}
+    </p>
   );
 }
 
@@ -51,32 +77,21 @@ interface PagedTableProps<Row> {
   paging: Paging;
   isChosen: (row: Row) => boolean;
   onChoose: (row: Row) => void;
-  /** Whether even its total covers only some. */
-  isSample?: boolean;
 }
 
-function PagedTable<Row>({ answer, columns, paging, isSample, ...rest }: PagedTableProps<Row>) {
+function PagedTable<Row>({ answer, columns, paging, ...rest }: PagedTableProps<Row>) {
   const model = useViewModel();
   const { search } = paging.rows;
   const page = (table: Data.Table<Row>) => (
     <>
       <p class="summary">
-        {isSample ? (
-          "This range has too many blocks to list. These are the largest and longest lived; zoom in for all."
-        ) : (
-          <Total whole={table.whole} />
-        )}
-        {search && (
-          <span data-figure="found">
-            ; <Size bytes={table.found.bytes} /> of it matches
-          </span>
-        )}
-        {table.complete === false && !isSample && ". This export keeps only the largest rows"}
+        <Total {...table} />
+        {table.complete === false && ". Of the compacted part, only the retained blocks are listed"}
       </p>
       {table.rows.length === 0 ? (
         <Empty title={search ? "Nothing matches" : "Nothing here"}>
           {search
-            ? "A search looks in scopes, labels, functions and files."
+            ? "A search looks in scopes, labels, roles, operations, shapes, functions, files and addresses."
             : "Pick another instant or range."}
         </Empty>
       ) : (
@@ -90,12 +105,12 @@ function PagedTable<Row>({ answer, columns, paging, isSample, ...rest }: PagedTa
           {...rest}
         />
       )}
-      {table.count > table.rows.length && (
-        <p class="summary">
-          {count(table.count - table.rows.length)} more{" "}
-          {paging.more && <button onClick={paging.more}>Show more</button>}
-        </p>
-      )}
+      <More
+        shown={table.rows.length}
+        all={table.count}
+        limit={answer.isLoading ? 0 : paging.rows.limit}
+        onMore={paging.more}
+      />
     </>
   );
   return <Loaded answer={answer}>{page}</Loaded>;
@@ -120,8 +135,8 @@ export function siteColumn(names: Names, by?: Data.Stacking): Column<{ site: num
   return { title: "Site", kind: "wide", sort: "name", cell };
 }
 
-export function Sites({ paging }: { paging: Paging }): JSX.Element {
-  const model = useViewModel();
+export function Sites(): JSX.Element {
+  const [model, paging] = [useViewModel(), usePaging()];
   const { about, when, state, subject, isOverRange } = model;
   const group = state.group ?? "line";
   const answer = useAnswer({ ask: "sites", ...about, when, group, rows: paging.rows });
@@ -157,17 +172,15 @@ export function Sites({ paging }: { paging: Paging }): JSX.Element {
       answer={answer}
       columns={columns}
       paging={paging}
-      isChosen={(row) => row.site === state.site}
-      onChoose={(row) => model.update({ site: row.site, block: undefined })}
+      isChosen={(row) => row.key === state.site}
+      onChoose={(row) => model.chooseSite(row.key)}
     />
   );
 }
 
-export function Blocks(props: {
-  answer: Answer<Data.Table<Data.Block>>;
-  paging: Paging;
-}): JSX.Element {
-  const model = useViewModel();
+export function Blocks(): JSX.Element {
+  const [model, paging] = [useViewModel(), usePaging()];
+  const answer = useAnswer({ ask: "blocks", ...model.about, when: model.when, rows: paging.rows });
   const columns = ({ names, rows }: Data.Table<Data.Block>): Columns<Data.Block> => {
     const shape = ({ site }: Data.Block) => names[site] && tensor(names[site]);
     return [
@@ -181,13 +194,18 @@ export function Blocks(props: {
       model.subject.has_timeline && {
         title: "Allocated",
         sort: "born",
-        cell: (row) => model.time(row.born),
+        cell: ({ born, origin }) =>
+          origin === "older" ? <span class="dim">before the trace</span> : model.time(born),
       },
       model.subject.has_timeline && {
         title: "Lived",
         sort: "lifetime",
-        cell: ({ born, died }) =>
-          died === null ? <span class="dim">to the end</span> : model.span(died - born),
+        cell: ({ died, lived, origin }) =>
+          died === null ? (
+            <span class="dim">to the end</span>
+          ) : (
+            `${origin === "older" ? "over " : ""}${model.span(lived)}`
+          ),
       },
       rows.some((row) => row.address) && {
         title: "Address",
@@ -198,12 +216,12 @@ export function Blocks(props: {
   };
   return (
     <PagedTable
-      {...props}
+      answer={answer}
+      paging={paging}
       label="Blocks"
       columns={columns}
-      isSample={model.isOverRange && props.answer.value?.complete === false}
-      isChosen={(row) => row.id === model.state.block}
-      onChoose={(row) => model.update({ site: row.site, block: row.id })}
+      isChosen={(row) => model.blockAddress(row) === model.state.block}
+      onChoose={(row) => model.chooseBlock(row)}
     />
   );
 }

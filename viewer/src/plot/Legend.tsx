@@ -40,6 +40,7 @@ export function Legend({ timeline, columns, isShown, onToggle }: Props): JSX.Ele
             >
               <LineSample name={line.name} />
               {line.name}
+              {line.is_sampled && <span class="dim">sampled</span>}
               {!isShown(line) && ` ${size(highest(line.bytes, columns))}`}
             </button>
           </li>

@@ -6,7 +6,7 @@ import { useMemo } from "preact/hooks";
 import { type ViewModel, useViewModel } from "../app/model";
 import { backend } from "../data/backend";
 import type * as Data from "../data/types";
-import type { Answer } from "../data/useAnswer";
+import { useAnswer } from "../data/useAnswer";
 import { count, isLine, size, title } from "../format";
 import { layerVariable, SiteName } from "../ui/figures";
 import { Failure } from "../ui/states";
@@ -15,6 +15,7 @@ import { type Point, useGestures } from "./gestures";
 import { HEIGHT, place, type Placed } from "./packing";
 import { Cursor, Tooltip } from "./overlays";
 
+const MAX_LIFETIMES = 500;
 /** Layers too dark for black text. */
 const DARK_LAYERS = [0, 7];
 
@@ -35,8 +36,10 @@ function drawBlock(painter: Painter, at: Placed, name: Data.Name | undefined, by
   context.fillText(text, at.left + 4, at.top + at.height / 2 + 1);
 }
 
-export function Lifetimes({ answer }: { answer: Answer<Data.Lifetimes> }): JSX.Element {
+export function Lifetimes(): JSX.Element {
   const model = useViewModel();
+  const { about, range } = model;
+  const answer = useAnswer({ ask: "lifetimes", ...about, range, limit: MAX_LIFETIMES });
   const [frame, width] = useWidth();
   const axis = new TimeAxis(model.range, width);
   const { rows = [], names = {}, count: all = null } = answer.value ?? {};
@@ -44,7 +47,7 @@ export function Lifetimes({ answer }: { answer: Answer<Data.Lifetimes> }): JSX.E
     () => place(rows, axis),
     [answer.value, axis.range.from, axis.range.to, width],
   );
-  const chosen = placed.find(({ block }) => block.id === model.state.block);
+  const chosen = placed.find(({ block }) => model.blockAddress(block) === model.state.block);
 
   const draw = (painter: Painter) => {
     const { context, colour } = painter;
@@ -62,12 +65,17 @@ export function Lifetimes({ answer }: { answer: Answer<Data.Lifetimes> }): JSX.E
       level.find((at) => at.left - slack <= x && x < at.right + slack);
     return (within(0) ?? within(3))?.block;
   };
-  const choose = (block?: Data.Block) => model.update({ block: block?.id, site: block?.site });
-  const { handlers, hover, brushed } = useGestures(model, axis, (point) => choose(blockAt(point)));
+  const { handlers, hover, brushed } = useGestures(model, axis, (point) =>
+    model.chooseBlock(blockAt(point)),
+  );
   const hovered = hover && blockAt(hover);
   const style = { height: HEIGHT, cursor: hovered ? "pointer" : undefined };
-  const lived = ({ born, died }: Data.Block) =>
-    died === null ? "never freed" : `lived ${model.span(died - born)}`;
+  const lived = ({ origin, died, lived }: Data.Block) =>
+    origin === "older"
+      ? "older than the trace"
+      : died === null
+        ? "never freed"
+        : `lived ${model.span(lived)}`;
 
   return (
     <div class="plot lifetimes" ref={frame} aria-busy={answer.isLoading}>

@@ -10,7 +10,7 @@ export function Toolbar(): JSX.Element {
   const { from, to } = model.range;
   const { stackings } = model.subject;
   const stackBy = (by: typeof model.by) => model.update({ by });
-  const isZoomed = model.state.range !== undefined;
+  const { isZoomed } = model;
   return (
     <div class="toolbar">
       <h2>{subjectName(model.subject)}</h2>

@@ -36,6 +36,11 @@ export class TimeAxis {
     return this.range.from + ((x - LEFT) / this.pixels) * this.span;
   }
 
+  /** The pixel between the margins that is nearest to `x`. */
+  pixel(x: number): number {
+    return Math.min(Math.max(Math.floor(x) - LEFT, 0), this.pixels - 1);
+  }
+
   has(ns: number): boolean {
     return ns >= this.range.from && ns <= this.range.to;
   }

@@ -1,6 +1,5 @@
 // Paints a timeline: its axes, layers and lines.
 
-import type { ViewModel } from "../app/model";
 import type { Timeline } from "../data/types";
 import { count, duration, roundSize } from "../format";
 import { layerVariable } from "../ui/figures";
@@ -13,18 +12,29 @@ export const LINE_STYLES: Record<string, { dashes: number[]; variable: string }>
   RSS: { dashes: [2, 3], variable: "--text" },
   "device use": { dashes: [8, 3, 2, 3], variable: "--text" },
   capacity: { dashes: [7, 4], variable: "--critical" },
+  limit: { dashes: [7, 4], variable: "--critical" },
+  "all under the limit": { dashes: [2, 3], variable: "--text" },
 };
 
+/** What is drawn besides the timeline's own figures. */
+export interface Marks {
+  isTimed: boolean;
+  /** The time that the axis calls 0. */
+  originNs: number;
+  coarseUntil?: number;
+  peak?: { ns: number; bytes: number };
+  /** Failures and kills. The first that is visible shows its text. */
+  flags: { ns: number; text: string }[];
+}
+
 export interface PlotData {
-  model: ViewModel;
   timeline: Timeline;
   axis: TimeAxis;
   height: number;
   /** For each pixel, its column of the timeline, or -1. */
   columns: Int32Array;
   lines: Timeline["lines"];
-  /** Whether to mark the peak. */
-  isMarked: boolean;
+  marks: Marks;
 }
 
 /** For each pixel, the fullest of the columns under it, so that no peak is lost. */
@@ -75,16 +85,16 @@ function drawSizeAxis(painter: Painter, { axis }: PlotData, top: number, y: Scal
 
 const LONG_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 360, 720, 1440].map((minutes) => minutes * 60e9);
 
-function drawTimeAxis(painter: Painter, { model, axis, height }: PlotData) {
-  const { timed } = model.overview;
-  const [from, to] = [axis.range.from - model.whole.from, axis.range.to - model.whole.from];
+function drawTimeAxis(painter: Painter, { marks, axis, height }: PlotData) {
+  const { isTimed: timed, originNs } = marks;
+  const [from, to] = [axis.range.from - originNs, axis.range.to - originNs];
   const least = Math.max(1, (axis.span * 100) / axis.pixels);
   const decimal = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(least)));
   const steps = timed && least > 50e9 ? LONG_STEPS : decimal;
   const step = steps.find((step) => step >= least) ?? least;
   Object.assign(painter.context, { textAlign: "center", textBaseline: "top" });
   for (let ns = Math.ceil(from / step) * step; ns <= to; ns += step) {
-    const x = Math.round(axis.x(ns + model.whole.from));
+    const x = Math.round(axis.x(ns + originNs));
     const text = ns === 0 ? "0" : timed ? duration(ns, step, to) : count(ns);
     const overhang = x + painter.context.measureText(text).width / 2 - (LEFT + axis.pixels + 10);
     label(painter, text, [x - Math.max(0, overhang), height - BOTTOM + 8]);

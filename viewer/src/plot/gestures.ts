@@ -1,9 +1,10 @@
 // The mouse on a plot: a drag or the wheel zooms, a drag with Shift pans, and a click picks.
 
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 
 import type { ViewModel } from "../app/model";
+import type { State } from "../app/state";
 import type { Range } from "../data/types";
 import type { TimeAxis } from "./canvas";
 
@@ -36,6 +37,12 @@ export function useGestures(
 ): Gestures {
   const [pointer, setPointer] = useState<Point>();
   const [drag, setDrag] = useState<Drag>();
+  /** The state before each of the last two clicks, which a double-click must not have changed. */
+  const beforeClicks = useRef<State[]>([]);
+  const click = (at: Point) => {
+    beforeClicks.current = [...beforeClicks.current.slice(-1), model?.state ?? {}];
+    onClick(at);
+  };
   const point = (event: MouseEvent) => ({ x: event.offsetX, y: event.offsetY });
   const brushTo = (x: number) =>
     model && drag && !drag.panned && Math.abs(x - drag.startX) >= MIN_DRAG
@@ -59,15 +66,15 @@ export function useGestures(
       if (brushed) {
         const from = Math.max(axis.ns(brushed.left), axis.range.from);
         model?.show(from, Math.min(axis.ns(brushed.left + brushed.width), axis.range.to) - from);
-      } else if (drag && !drag.panned) onClick(point(event));
+      } else if (drag && !drag.panned) click(point(event));
       setDrag(undefined);
     },
     onPointerCancel: () => setDrag(undefined),
     onPointerLeave: () => setPointer(undefined),
-    onDblClick: () => model?.update({ range: undefined }),
+    onDblClick: () => model?.update({ ...beforeClicks.current[0], range: undefined }),
     onWheel(event) {
       // With nothing to zoom out to, the wheel is left to scroll the page.
-      if (!model || (!model.state.range && event.deltaY > 0 && !event.ctrlKey)) return;
+      if (!model || (!model.isZoomed && event.deltaY > 0 && !event.ctrlKey)) return;
       event.preventDefault();
       const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : WHEEL_LINE;
       if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) {

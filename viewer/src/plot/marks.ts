@@ -5,10 +5,10 @@ import { BOTTOM, type Painter, label, LEFT, TOP } from "./canvas";
 import type { PlotData, Scale } from "./draw";
 
 /** Marks the compacted part of a bounded recording. */
-export function drawCompacted(painter: Painter, { model, axis, height }: PlotData): void {
+export function drawCompacted(painter: Painter, { marks, axis, height }: PlotData): void {
   const { context, colour } = painter;
-  const until = model.overview.coarse_until;
-  if (until === null || until <= axis.range.from) return;
+  const until = marks.coarseUntil;
+  if (until === undefined || until <= axis.range.from) return;
   const right = Math.min(axis.x(until), LEFT + axis.pixels);
   context.fillStyle = colour("--step");
   context.fillRect(LEFT, TOP - 5, right - LEFT, 1);
@@ -50,21 +50,20 @@ function flag(painter: Painter, text: string, [x, limit]: [number, number], vari
 
 export function drawMarks(painter: Painter, plot: PlotData, y: Scale): void {
   const { context, colour } = painter;
-  const { model, timeline, axis, height } = plot;
+  const { marks, axis, height } = plot;
   const rule = (ns: number, variable: string, width = 2, end = height - BOTTOM) => {
     context.fillStyle = colour(variable);
     context.fillRect(Math.round(axis.x(ns) - width / 2), 0, width, end);
   };
 
-  const failures = timeline.failures.filter((failure) => axis.has(failure.at.ns));
-  failures.forEach((failure) => rule(failure.at.ns, "--critical"));
-  const [[last], right] = [failures, LEFT + axis.pixels];
-  const taken =
-    last && flag(painter, `refused ${size(last.bytes)}`, [axis.x(last.at.ns), right], "--critical");
+  const flags = marks.flags.filter(({ ns }) => axis.has(ns));
+  flags.forEach(({ ns }) => rule(ns, "--critical"));
+  const [[first], right] = [flags, LEFT + axis.pixels];
+  const taken = first && flag(painter, first.text, [axis.x(first.ns), right], "--critical");
 
-  const { peak, peak_bytes } = model.subject;
-  if (!plot.isMarked || peak_bytes === null || !axis.has(peak.ns)) return;
-  const [x, top] = [axis.x(peak.ns), y(peak_bytes)];
+  const { peak } = marks;
+  if (!peak || !axis.has(peak.ns)) return;
+  const [x, top] = [axis.x(peak.ns), y(peak.bytes)];
   rule(peak.ns, "--cursor", 1, top);
   context.beginPath();
   context.arc(x, top, 3.5, 0, 2 * Math.PI);
@@ -72,5 +71,5 @@ export function drawMarks(painter: Painter, plot: PlotData, y: Scale): void {
   context.fill();
   context.stroke();
   const isNearFailure = taken !== undefined && x < taken + 240;
-  flag(painter, `peak ${size(peak_bytes)}`, [x, isNearFailure ? taken : right], "--text");
+  flag(painter, `peak ${size(peak.bytes)}`, [x, isNearFailure ? taken : right], "--text");
 }

@@ -22,7 +22,14 @@ export function Picker<T extends string | number>(props: Choice<T>): JSX.Element
   return (
     <label class="picker">
       <span class="dim">{label}</span>
-      <select aria-label={label} value={value} onChange={(event) => choose(event.currentTarget)}>
+      <select
+        aria-label={label}
+        title={options.find(([option]) => option === value)?.[1]}
+        value={value}
+        onChange={(event) => choose(event.currentTarget)}
+        // Letters are the page's keys, and must not jump to the option that starts with one.
+        onKeyPress={(event) => /^\S$/.test(event.key) && event.preventDefault()}
+      >
         {options.map(([option, text]) => (
           <option key={option} value={option}>
             {text}

@@ -62,6 +62,22 @@ export function Tiles({ figures }: { figures: Record<string, ComponentChildren> 
   );
 }
 
+/** The end of a path, and its line. A line number is never broken. */
+export function Location(props: {
+  path: string;
+  line?: number | null;
+  parts?: number;
+}): JSX.Element {
+  const line = props.line ? `:${props.line}` : "";
+  const end = props.path.split(/[/\\]/).slice(-(props.parts ?? 2));
+  return (
+    <code title={props.path + line}>
+      {end.join("/")}
+      <span class="unbroken">{line}</span>
+    </code>
+  );
+}
+
 /** Advice, in which backticks mark code. */
 export function Advice({ text }: { text: string }): JSX.Element {
   return <>{text.split("`").map((part, index) => (index % 2 ? <code>{part}</code> : part))}</>;

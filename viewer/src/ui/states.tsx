@@ -2,7 +2,7 @@
 
 import type { ComponentChildren, JSX } from "preact";
 
-import { LeftOut } from "../data/offline";
+import { LeftOut } from "../data/offline/packed";
 import type { Answer } from "../data/useAnswer";
 import { sentence } from "../format";
 

@@ -3,35 +3,39 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 
-import { NO_SELECTION, ViewModelContext, useViewModel } from "../app/model";
+import { ViewModelContext, useViewModel } from "../app/model";
 import type * as Data from "../data/types";
 import { useAnswer } from "../data/useAnswer";
-import { count, counted, size, subjectName, title } from "../format";
+import { counted, size, subjectName, title } from "../format";
 import { Details } from "../inspect/Details";
 import { SelectionPicker } from "../inspect/Inspector";
+import { More } from "../inspect/tables";
 import { Plot } from "../plot/Plot";
 import { Toolbar } from "../plot/Toolbar";
 import { Picker } from "../ui/controls";
-import { layerVariable, SiteName, Tiles } from "../ui/figures";
+import { layerVariable, SiteName, Size, Tiles } from "../ui/figures";
 import { Link } from "../ui/Link";
 import { Empty, Loaded } from "../ui/states";
 
 const PAGE_SEGMENTS = 25;
+const MAX_SEGMENTS = 3200;
 
-const ORDERS = {
-  "most free": (a, b) => b.free_bytes - a.free_bytes,
-  size: (a, b) => b.bytes - a.bytes,
-  address: (a, b) => Number(a.address) - Number(b.address),
-} satisfies Record<string, (a: Data.Segment, b: Data.Segment) => number>;
+const ORDERS: [Data.SegmentOrder, string][] = [
+  ["pinned", "most free, but pinned"],
+  ["free", "most free"],
+  ["hole", "largest hole"],
+  ["size", "size"],
+  ["address", "address"],
+];
 
 export function AddressMap(): JSX.Element {
-  const model = useViewModel().without({ over: undefined });
-  const { subject, about } = model;
-  const answer = useAnswer(
-    subject.has_map ? { ask: "map", ...about, when: model.atInstant } : null,
-  );
+  const model = useViewModel().with({ over: undefined, frame: undefined });
+  const { subject, about, when } = model;
+  const [limit, setLimit] = useState(PAGE_SEGMENTS);
+  const order = model.state.segments ?? "pinned";
+  const answer = useAnswer(subject.has_map ? { ask: "map", ...about, when, order, limit } : null);
   if (!subject.has_map) return <NoMap />;
-  const segments = answer.value?.segments ?? [];
+  const site = answer.value?.pinned_by?.key;
   return (
     <ViewModelContext.Provider value={model}>
       <div class="split">
@@ -43,15 +47,23 @@ export function AddressMap(): JSX.Element {
             </section>
           )}
           <section class="card">
-            <Loaded answer={answer}>{(map) => <Segments map={map} />}</Loaded>
+            <Loaded answer={answer}>
+              {(map) => (
+                <>
+                  <Segments map={map} order={order} />
+                  <More
+                    shown={map.segments.length}
+                    all={map.count}
+                    limit={answer.isLoading ? 0 : limit}
+                    onMore={limit < MAX_SEGMENTS ? () => setLimit(2 * limit) : undefined}
+                  />
+                </>
+              )}
+            </Loaded>
           </section>
         </div>
         <Details
-          blocks={segments.flatMap(({ pieces }) => pieces.map(({ block }) => block))}
-          fallback={{
-            site: segments.find((segment) => segment.pinned_by)?.pinned_by?.site,
-            heading: "Pins the most free memory",
-          }}
+          fallback={{ choice: site ? { site } : undefined, heading: "Pins the most free memory" }}
         />
       </div>
     </ViewModelContext.Provider>
@@ -67,7 +79,7 @@ function NoMap() {
       ggml do. {others.length === 0 && "This process has none."}
       <span class="actions">
         {others.map((subject) => (
-          <Link session={model} to={{ ...NO_SELECTION, subject: subject.id }}>
+          <Link session={model} to={model.choosing(subject)}>
             {subjectName(subject)} →
           </Link>
         ))}
@@ -76,17 +88,19 @@ function NoMap() {
   );
 }
 
-function Segments({ map }: { map: Data.AddressMap }) {
-  const [order, setOrder] = useState<keyof typeof ORDERS>("most free");
-  const [limit, setLimit] = useState(PAGE_SEGMENTS);
-  const orders = Object.keys(ORDERS) as (typeof order)[];
-  const shown = map.segments.toSorted(ORDERS[order]).slice(0, limit);
+function Segments({ map, order }: { map: Data.AddressMap; order: Data.SegmentOrder }) {
+  const model = useViewModel();
   const figures = {
     Reserved: map.reserved_bytes,
     Live: map.live_bytes,
+    Rounding: map.rounding_bytes || undefined,
     "Free, but pinned": map.stranded_bytes,
     "In empty segments": map.cached_bytes,
-    "Largest hole": map.fragmentation.largest_free_bytes,
+    "Largest hole": (
+      <Link session={model} to={{ segments: "hole" }}>
+        <Size bytes={map.fragmentation.largest_free_bytes} /> →
+      </Link>
+    ),
   };
   return (
     <>
@@ -94,25 +108,20 @@ function Segments({ map }: { map: Data.AddressMap }) {
         <h2>{counted(map.count, "segment")}</h2>
         <span class="spacer" />
         <SelectionPicker isInstantOnly />
-        <Picker label="Order" value={order} options={orders} onChange={setOrder} />
+        <Picker
+          label="Order"
+          value={order}
+          options={ORDERS}
+          onChange={(segments) => model.update({ segments })}
+        />
       </div>
       <Tiles figures={figures} />
       {map.count === 0 && <Empty title="Nothing is reserved">Pick another instant.</Empty>}
       <ol class="segments" aria-label="Segments">
-        {shown.map((segment) => (
+        {map.segments.map((segment) => (
           <Segment key={segment.address} segment={segment} names={map.names} />
         ))}
       </ol>
-      {map.count > shown.length && (
-        <p class="summary">
-          {count(map.count - shown.length)} more
-          {shown.length < map.segments.length ? (
-            <button onClick={() => setLimit(2 * limit)}>Show more</button>
-          ) : (
-            ", with less free than these"
-          )}
-        </p>
-      )}
     </>
   );
 }
@@ -127,31 +136,38 @@ function Segment({ segment, names }: { segment: Data.Segment; names: Data.Addres
         <b>{size(segment.bytes)}</b>
         <code class="dim">{segment.address}</code>
         {stream && <span class="dim">stream {stream}</span>}
-        {arena && <span class="dim">{arena}</span>}
+        {arena && <span class="dim">private pool {arena}</span>}
         <span class="spacer">
           {!pin ? "empty" : free === 0 ? "full" : <b>{size(free)} free</b>}
+          {pin && segment.largest_free_bytes < free && (
+            <span class="dim">, largest hole {size(segment.largest_free_bytes)}</span>
+          )}
         </span>
         {pin && (
-          <button class="pin" onClick={() => model.update({ site: pin.site, block: undefined })}>
+          <button class="pin" onClick={() => model.chooseSite(pin.key)}>
             <span class="dim">{free > 0 ? "pinned by" : "held by"}</span>
-            <SiteName name={names[pin.site]} />
+            <SiteName
+              name={{
+                ...names[pin.site],
+                scope: names[pin.site]?.scope ?? null,
+                role: null,
+                within: null,
+              }}
+            />
           </button>
         )}
       </div>
-      <div
-        class="segment"
-        title={free > 0 ? `The largest hole is ${size(segment.largest_free_bytes)}` : undefined}
-      >
+      <div class="segment">
         {segment.pieces.map(({ offset, bytes, count: blocks, block }) => (
           <span
-            class={block.id === model.state.block ? "chosen" : undefined}
+            class={model.blockAddress(block) === model.state.block ? "chosen" : undefined}
             title={`${title(names[block.site])}, ${size(block.bytes)}${blocks > 1 ? `, and ${blocks - 1} more` : ""}`}
             style={{
               left: share(offset),
               width: `calc(${share(bytes)} + 0.5px)`,
               background: `var(${layerVariable(names[block.site]?.layers?.[model.by])})`,
             }}
-            onClick={() => model.update({ site: block.site, block: block.id })}
+            onClick={() => model.chooseBlock(block)}
           />
         ))}
       </div>

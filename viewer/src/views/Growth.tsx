@@ -1,48 +1,72 @@
 import type { JSX } from "preact";
 
-import { useViewModel } from "../app/model";
+import { chosenFirst, ViewModelContext, useViewModel } from "../app/model";
 import type * as Data from "../data/types";
-import { count, counted, roughly, subjectName } from "../format";
+import { count, counted, roughly, sentence, subjectName } from "../format";
 import { Details } from "../inspect/Details";
 import { Plot } from "../plot/Plot";
 import { Count, Size, Tile } from "../ui/figures";
 import { Empty } from "../ui/states";
 import { Table } from "../ui/Table";
+import { FindingList } from "./Findings";
 
 export function Growth(): JSX.Element {
-  const { overview, subject } = useViewModel();
-  if (overview.growth.length === 0) {
-    if (!subject.has_timeline) {
-      return <Empty title="Growth is unknown">This input keeps no history of its blocks.</Empty>;
-    }
-    return (
-      <Empty title="Nothing grows">
-        No site holds more after each of three or more steps
-        {overview.steps && `, in a run of ${counted(overview.steps.count, "step")}`}.
-      </Empty>
-    );
-  }
-  const isChosen = (growth: Data.Growth) => Number(growth.subject === subject.id);
-  const pools = overview.growth.toSorted((a, b) => isChosen(b) - isChosen(a));
+  const model = useViewModel();
+  const pools = chosenFirst(model.overview.growth, (it) => it.subject === model.subject.id).flatMap(
+    (growth) => {
+      const subject = model.overview.subjects.find(({ id }) => id === growth.subject);
+      return subject ? { growth, own: model.with({ over: undefined }, subject) } : [];
+    },
+  );
+  const [first] = pools;
+  if (!first) return <NoGrowth />;
+  const site = first.growth.lines[0]?.key;
   return (
     <div class="split">
       <div class="column">
-        {pools.map((growth) => (
-          <Pool key={growth.subject} growth={growth} />
+        {pools.map(({ growth, own }) => (
+          <ViewModelContext.Provider key={growth.subject} value={own}>
+            <Pool growth={growth} />
+          </ViewModelContext.Provider>
         ))}
       </div>
-      <Details fallback={{ site: pools[0]?.lines[0]?.site, heading: "Grows the fastest" }} />
+      <ViewModelContext.Provider value={first.own}>
+        <Details fallback={{ choice: site ? { site } : undefined, heading: "Grows the fastest" }} />
+      </ViewModelContext.Provider>
     </div>
+  );
+}
+
+function NoGrowth() {
+  const { overview, subject } = useViewModel();
+  const doubt = overview.unjudged.find(({ kinds }) => kinds.includes("growth"));
+  const rises = overview.findings.filter(({ kind }) => kind === "growth" || kind === "pile-up");
+  if (!subject.has_timeline)
+    return <Empty title="Growth is unknown">This input keeps no history of its blocks.</Empty>;
+  if (rises.length > 0) {
+    return (
+      <section class="page narrow card">
+        <h2>Nothing is known to grow to the end, but memory does rise</h2>
+        <FindingList findings={rises} />
+      </section>
+    );
+  }
+  if (doubt) return <Empty title="Too few steps to judge">{sentence(doubt.reason)}</Empty>;
+  return (
+    <Empty title="Nothing grows">
+      No site holds more after each of three or more steps
+      {overview.steps && `, in a run of ${counted(overview.steps.count, "step")}`}.
+    </Empty>
   );
 }
 
 function Pool({ growth }: { growth: Data.Growth }) {
   const model = useViewModel();
+  const { subject } = model;
   const { steps, subjects } = model.overview;
-  const subject = subjects.find(({ id }) => id === growth.subject);
   const inner = subjects.filter(
     ({ id, within, device }) =>
-      within === subject?.pool &&
+      within === subject.pool &&
       device === subject.device &&
       model.overview.growth.some((other) => other.subject === id),
   );
@@ -52,8 +76,8 @@ function Pool({ growth }: { growth: Data.Growth }) {
       <div class="headline">
         <div>
           <div class="kicker">
-            Growth of {subject && subjectName(subject)}
-            {subject?.within && `, within ${subject.within}`}
+            Growth of {subjectName(subject)}
+            {subject.within && `, within ${subject.within}`}
             {inner.length > 0 &&
               `, counting that of ${inner.map(({ pool }) => pool).join(" and ")} again`}
           </div>
@@ -72,12 +96,12 @@ function Pool({ growth }: { growth: Data.Growth }) {
           )}
         </dl>
       </div>
-      <Plot height={190} by="growth" subject={growth.subject} isPreview />
+      <Plot height={190} by="growth" isPreview />
       <Table
         label="Growing sites"
         rows={growth.lines}
-        isChosen={({ site }) => site === model.state.site}
-        onChoose={({ site }) => model.update({ site, block: undefined })}
+        isChosen={({ key }) => key === model.state.site}
+        onChoose={({ key }) => model.amend({ ...model.choosing(subject), site: key })}
         columns={[
           { title: "A step", cell: ({ figures }) => <Size bytes={figures.bytes_per_step} /> },
           { title: "Gained", cell: ({ figures }) => <Size bytes={figures.gained_bytes} /> },

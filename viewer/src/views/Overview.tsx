@@ -2,17 +2,18 @@
 
 import type { JSX } from "preact";
 
-import { NO_SELECTION, type ViewModel, ViewModelContext, useViewModel } from "../app/model";
+import { NO_CHOICE, ViewModelContext, useViewModel } from "../app/model";
 import type { State } from "../app/state";
-import type { Finding, SiteRow, PoolSetInfo } from "../data/types";
+import type { SiteRow, PoolSetInfo } from "../data/types";
 import { useAnswer } from "../data/useAnswer";
-import { count, quoted, size, subjectName } from "../format";
+import { capitalised, count, naturalOrder, quoted, subjectName } from "../format";
 import { shareColumn, siteColumn } from "../inspect/tables";
 import { Plot } from "../plot/Plot";
-import { Advice, Count, Size, Tiles } from "../ui/figures";
+import { Count, Size, Tiles } from "../ui/figures";
 import { Link } from "../ui/Link";
 import { Loaded } from "../ui/states";
 import { Table } from "../ui/Table";
+import { Cause, FindingList, isProblem, SharedFindingList, Unjudged } from "./Findings";
 import { Ledgers } from "./Ledgers";
 import { PostMortem } from "./PostMortem";
 
@@ -22,16 +23,23 @@ const TO_TIMELINE: State = { view: "timeline", over: undefined, search: undefine
 export function Overview(): JSX.Element {
   const live = useViewModel();
   // It describes the peak or the failure, whatever instant another view has picked.
-  const model = live.without({ at: undefined, over: undefined, range: undefined });
+  const model = live.with({ at: undefined, over: undefined, range: undefined });
+  const [first] = model.overview.findings;
   const hasLedgers = model.overview.ledgers.length > 0;
   return (
     <ViewModelContext.Provider value={model}>
       <div class="page">
         <Command />
+        <Elsewhere />
+        {!model.fatal && isProblem(first) && (
+          <section class={`card hero ${first.severity}`}>
+            <Cause finding={first} />
+          </section>
+        )}
         <section class={model.fatal ? "card hero critical" : "card hero"}>
           {model.fatal ? <PostMortem oom={model.fatal} /> : <Peak />}
           {model.subject.has_timeline && (
-            <Plot height={model.fatal ? 180 : 230} by={model.by} isPreview />
+            <Plot height={isProblem(first) ? 180 : 230} by={model.by} isPreview />
           )}
         </section>
         <div class="halves">
@@ -74,9 +82,10 @@ function Peak() {
   const { subject, overview } = model;
   const isKnown = subject.peak_bytes !== null;
   const figures = {
-    "Peak reserved": subject.peak_reserved_bytes ?? undefined,
+    [subject.samples_reserved ? "Peak reserved, at least" : "Peak reserved"]:
+      subject.peak_reserved_bytes ?? undefined,
     "Peak RSS": overview.peak_rss_bytes ?? undefined,
-    "Live at the end": subject.end_bytes,
+    "Live at the end": subject.before_teardown_bytes,
     Allocations: <Count number={subject.allocations} />,
     Steps: overview.steps ? count(overview.steps.count) : undefined,
   };
@@ -95,43 +104,37 @@ function Peak() {
   );
 }
 
-function evidence(model: ViewModel, { link }: Finding): State {
-  const search = ("search" in link && link.search) || undefined;
-  return {
-    ...NO_SELECTION,
-    view: link.view,
-    subject: ("subject" in link ? link.subject : null) ?? model.subject.id,
-    at: "at" in link ? link.at : undefined,
-    search,
-    over: "over_range" in link && link.over_range ? "range" : undefined,
-    tab: search ? "blocks" : undefined,
-  };
+/** The first problem of all that is open, if this process does not have it. */
+function Elsewhere() {
+  const model = useViewModel();
+  const [lead] = model.contents.findings;
+  const [own] = model.overview.findings;
+  if (!lead || !isProblem(lead.finding)) return null;
+  const isShared = lead.process === model.about.process || lead.finding.link.site !== null;
+  const isOwn =
+    isShared && own?.kind === lead.finding.kind && own.link.site === lead.finding.link.site;
+  if (isOwn) return null;
+  return (
+    <section class={`card ${lead.finding.severity}`} aria-label="First problem of the job">
+      <h2>The first problem of the whole job</h2>
+      <SharedFindingList session={model} findings={[lead]} />
+    </section>
+  );
 }
 
 function Findings() {
-  const model = useViewModel();
-  const { findings } = model.overview;
+  const { overview, fatal } = useViewModel();
+  const { findings, unjudged } = overview;
+  const [first] = findings;
+  const isAbove = isProblem(first) && (!fatal || first.link.subject === fatal.subject);
+  const rest = findings.slice(Number(isAbove));
+  if (isAbove && rest.length + unjudged.length === 0) return null;
   return (
     <section class="card">
-      <h2>Findings</h2>
-      {findings.length === 0 && <p class="dim">Nothing in this process calls for a change.</p>}
-      <ol class="findings">
-        {findings.map((finding) => (
-          <li>
-            <div class="finding-head">
-              <span class={`pill ${finding.severity}`}>{finding.kind.replaceAll("-", " ")}</span>
-              {finding.saving_bytes !== null && <b>{size(finding.saving_bytes)} to gain</b>}
-              <Link session={model} to={evidence(model, finding)} class="spacer">
-                Evidence →
-              </Link>
-            </div>
-            <p>{finding.summary}</p>
-            <p class="dim">
-              <Advice text={finding.action} />
-            </p>
-          </li>
-        ))}
-      </ol>
+      <h2>{isAbove ? "Other findings" : "Findings"}</h2>
+      {!isProblem(first) && <p>No problem was found in this process.</p>}
+      <Unjudged unjudged={unjudged} />
+      <FindingList findings={rest} />
     </section>
   );
 }
@@ -143,7 +146,7 @@ function LargestSites() {
   return (
     <section class="card">
       <div class="toolbar">
-        <h2>{model.isOverRange ? "Allocated in the run" : `Live ${model.instantWords}`}</h2>
+        <h2>{capitalised(model.whenWords)}</h2>
         <Link session={model} to={TO_TIMELINE} class="spacer">
           All sites →
         </Link>
@@ -153,8 +156,8 @@ function LargestSites() {
           <Table<SiteRow>
             label="Largest sites"
             rows={rows}
-            onChoose={({ site }) =>
-              model.update({ ...model.state, ...TO_TIMELINE, site, block: undefined })
+            onChoose={({ key }) =>
+              model.update({ ...model.state, ...TO_TIMELINE, ...NO_CHOICE, site: key })
             }
             columns={[
               { title: "Size", cell: (row) => <Size bytes={row.bytes} /> },
@@ -184,15 +187,16 @@ function Pools() {
       <h2>Pools</h2>
       <Table<PoolSetInfo>
         label="Pools"
-        rows={subjects.toSorted((a, b) =>
-          place(a).localeCompare(place(b), "en", { numeric: true }),
-        )}
+        rows={subjects.toSorted((a, b) => naturalOrder(place(a), place(b)))}
         isChosen={(subject) => subject.id === model.subject.id}
-        onChoose={(subject) => model.update({ ...NO_SELECTION, subject: subject.id })}
+        onChoose={(subject) => model.update(model.choosing(subject))}
         columns={[
           { title: "Pool", kind: "wide", cell: name },
           { title: "Peak", cell: (subject) => <Size bytes={subject.peak_bytes} /> },
-          { title: "At the end", cell: (subject) => <Size bytes={subject.end_bytes} /> },
+          {
+            title: "At the end",
+            cell: (subject) => <Size bytes={subject.before_teardown_bytes} />,
+          },
           { title: "Allocations", cell: (subject) => <Count number={subject.allocations} /> },
         ]}
       />

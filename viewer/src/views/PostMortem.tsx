@@ -3,8 +3,10 @@ import type { JSX } from "preact";
 import { useViewModel } from "../app/model";
 import type { Oom } from "../data/types";
 import { sentence, size, subjectName } from "../format";
+import { Source } from "../inspect/Source";
 import { Advice, Size } from "../ui/figures";
 import { Link } from "../ui/Link";
+import { Holders } from "./Findings";
 
 /** Each with its colour's variable. */
 const PARTS = [
@@ -30,9 +32,22 @@ const VERDICTS: Record<string, string> = {
   "too-big": "It asked for more than there is",
 };
 
+/** No request fails at a kill, and no one pool. */
+const KILL_VERDICTS: Record<string, string> = {
+  outside: "Memory outside the job's blocks took the room",
+  "too-big": "The job held more than its limit allows",
+};
+
+export function verdictWords(verdict: string, isKill: boolean): string {
+  return (isKill && KILL_VERDICTS[verdict]) || (VERDICTS[verdict] ?? "The cause is unknown");
+}
+
 export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
   const model = useViewModel();
   const { requested_bytes: request, place } = oom;
+  const finding = model.overview.findings.find(
+    ({ kind, link }) => kind === "out-of-memory" && link.subject === oom.subject,
+  );
   const happened =
     request === null
       ? "The process was killed at its memory limit."
@@ -41,19 +56,25 @@ export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
     <div class="post-mortem">
       <div>
         <div class="kicker">
-          Out of memory in {subjectName(model.subject)}
+          Out of memory {oom.is_kill ? "under the job's limit" : `in ${subjectName(model.subject)}`}
           <span class="pill critical" data-figure="verdict">
             {oom.verdict}
           </span>
         </div>
-        <h1>{VERDICTS[oom.verdict] ?? "The cause is unknown"}</h1>
+        <h1>{verdictWords(oom.verdict, oom.is_kill)}</h1>
         <p>
-          {happened} {sentence(oom.evidence)}
+          <Advice text={finding?.summary ?? `${happened} ${sentence(oom.evidence)}`} />
         </p>
         <p class="advice">
           <Advice text={oom.advice} />
         </p>
+        <Holders nodes={oom.held_by} />
         <p class="actions">
+          {oom.is_kill && (
+            <Link session={model} to={{ view: "job" }}>
+              Every process at the kill →
+            </Link>
+          )}
           <Link session={model} to={{ view: "timeline" }}>
             What was live →
           </Link>
@@ -62,14 +83,18 @@ export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
               Address map →
             </Link>
           )}
-          {model.subject.pool === "torch" && oom.verdict === "fragmentation" && (
-            <Link session={model} to={{ view: "whatif" }}>
-              Other settings →
-            </Link>
-          )}
+          {model.overview.subjects.some(({ pool }) => pool === "torch") &&
+            ["fragmentation", "too-big"].includes(oom.verdict) && (
+              <Link session={model} to={{ view: "whatif" }}>
+                What would fit →
+              </Link>
+            )}
         </p>
       </div>
-      <Breakdown oom={oom} />
+      <div class="column">
+        <Breakdown oom={oom} />
+        {finding?.link.site && <Source line={finding.link.site} />}
+      </div>
     </div>
   );
 }

@@ -1,13 +1,13 @@
-// The same requests, replayed through PyTorch's allocator under other settings.
+// What would fit: the same run, replayed with other ways to train and other allocator settings.
 
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 
 import { chosenFirst, useViewModel } from "../app/model";
-import type { PoolStudy, Scenario } from "../data/types";
+import type { Fit, PoolStudy, Scenario, TrainingChange } from "../data/types";
 import { useAnswer } from "../data/useAnswer";
-import { count, quoted, size } from "../format";
-import { Bar, Count, Size, Tiles } from "../ui/figures";
+import { count, quoted, sentence } from "../format";
+import { Advice, Bar, Count, Size, Tiles } from "../ui/figures";
 import { Empty, Loaded } from "../ui/states";
 import { Table } from "../ui/Table";
 
@@ -15,42 +15,99 @@ const FIRST_SCENARIOS = 8;
 
 export function WhatIf(): JSX.Element {
   const { processInfo, subject } = useViewModel();
-  const answer = useAnswer({ ask: "whatif", file: processInfo.file });
+  const { file, number } = processInfo;
+  const [fit, settings] = [useAnswer({ ask: "fit", file }), useAnswer({ ask: "whatif", file })];
   return (
-    <Loaded answer={answer} activity="Replaying the allocator under each setting">
-      {({ pools }) => {
-        const own = pools.filter((study) => study.process === processInfo.number);
-        if (own.length === 0) {
+    <div class="page narrow">
+      <Loaded answer={fit} activity="Replaying the training step with each change">
+        {({ changes, warnings }) => {
+          const own = changes.filter((change) => change.process === number);
+          const devices = [...new Set(own.map((change) => change.device))];
+          return chosenFirst(devices, (device) => device === subject.device).map((device) => (
+            <Changes changes={own.filter((it) => it.device === device)} warnings={warnings} />
+          ));
+        }}
+      </Loaded>
+      <Loaded answer={settings} activity="Replaying the allocator under each setting">
+        {({ pools }) => {
+          const own = pools.filter((study) => study.process === number);
+          if (own.length === 0) {
+            return (
+              <Empty title="No pool to replay">
+                This needs the history of a pool's blocks, as a PyTorch snapshot or a recording has.
+              </Empty>
+            );
+          }
           return (
-            <Empty title="No pool to replay">
-              This needs the history of a pool's blocks, as a PyTorch snapshot or a recording has.
-            </Empty>
+            <div class="column">
+              {chosenFirst(own, (study) => study.device === subject.device).map((study) => (
+                <Pool key={`${study.name} ${study.device}`} study={study} />
+              ))}
+            </div>
           );
-        }
-        return (
-          <div class="page narrow">
-            {chosenFirst(own, (study) => study.device === subject.device).map((study) => (
-              <Pool key={`${study.name} ${study.device}`} study={study} />
-            ))}
+        }}
+      </Loaded>
+    </div>
+  );
+}
+
+function Changes({ changes, warnings }: Fit) {
+  const { overview } = useViewModel();
+  const [best] = changes;
+  if (!best) return null;
+  const { device, recorded_peak_bytes: recorded } = best;
+  const isOwn = (id: number) =>
+    overview.subjects.some((it) => it.id === id && it.device === device);
+  const failure = overview.ooms.find((oom) => isOwn(oom.subject));
+  const share = ({ peak_bytes: bytes }: TrainingChange) => Math.round(100 * (bytes / recorded - 1));
+  const change = ({ description, validated }: TrainingChange) => (
+    <span class="site" title={description}>
+      <Advice text={description} />
+      {!validated && <span class="pill warning">not validated</span>}
+    </span>
+  );
+  return (
+    <section class="card hero">
+      <div class="headline">
+        <div>
+          <div class="kicker">
+            Tensors on {device} <span class="pill warning">estimates</span>
           </div>
-        );
-      }}
-    </Loaded>
+          <h1 class="words">What would fit, with one change to the training</h1>
+        </div>
+        <Tiles
+          figures={{
+            "As recorded": recorded,
+            Capacity: failure?.breakdown.capacity_bytes ?? undefined,
+          }}
+        />
+      </div>
+      {warnings.map((warning) => (
+        <p class="doubt">{sentence(warning)}</p>
+      ))}
+      <Table<TrainingChange>
+        label="Changes to the training"
+        rows={changes}
+        columns={[
+          { title: "Peak", cell: (row) => <Size bytes={row.peak_bytes} /> },
+          { title: "", cell: (row) => <Bar part={row.peak_bytes} whole={recorded} /> },
+          {
+            title: "Change",
+            cell: (row) => `${share(row) > 0 ? "+" : ""}${share(row)}%`.replace("-", "−"),
+          },
+          { title: "With", kind: "wide", cell: change },
+        ]}
+      />
+      <p class="summary">
+        For the largest batch or length that fits: <code>floodmark fit --vary NAME=A,B -- CMD</code>
+      </p>
+    </section>
   );
 }
 
 function conclusion(study: PoolStudy): string {
-  const { recommended_conf: conf, saving_bytes: saving, capacity_bytes: capacity } = study;
-  if (study.trusted === false) return "The model does not match this trace";
-  if (study.trusted === null && !study.estimate)
-    return "The model cannot be checked against this trace";
-  if (conf !== null)
-    return saving === null
-      ? "Another setting makes it fit"
-      : `Another setting reserves ${size(saving)} less`;
-  if (capacity !== null && study.needed_bytes > capacity) return "No setting can make it fit";
-  if (study.scenarios[0]?.fits === false) return "No setting that was tried makes it fit";
-  return "No setting saves enough to be worth a change";
+  const doubt = study.trusted === false ? "does not match" : "cannot be checked against";
+  return study.conclusion ?? `The model ${doubt} this trace`;
 }
 
 function Pool({ study }: { study: PoolStudy }) {
@@ -93,6 +150,8 @@ function Pool({ study }: { study: PoolStudy }) {
   );
 }
 
+type Row = Scenario & { isAfresh?: boolean };
+
 function Scenarios({ study }: { study: PoolStudy }) {
   const [showsAll, setShowsAll] = useState(false);
   const { scenarios, recommended_conf: recommended } = study;
@@ -101,22 +160,39 @@ function Scenarios({ study }: { study: PoolStudy }) {
       showsAll || rank < (fits === false ? 1 : FIRST_SCENARIOS) || recorded || conf === recommended,
   );
   const most = Math.max(...rows.map((row) => row.peak_reserved_bytes));
-  const settings = ({ conf, recorded, validated }: Scenario) => (
-    <span class="site" title={conf}>
-      {conf ? <code>{conf}</code> : "the defaults"}
-      {recorded && <span class="pill info">recorded</span>}
-      {conf === recommended && <span class="pill good">recommended</span>}
-      {!validated && <span class="pill warning">model not validated</span>}
-    </span>
-  );
+  // The saving is counted from this, since the other settings start from a fresh layout too.
+  const withAfresh = rows.flatMap((row): Row[] => {
+    const bytes = row.afresh_reserved_bytes;
+    return bytes === null ? [row] : [row, { ...row, peak_reserved_bytes: bytes, isAfresh: true }];
+  });
+  /** The figures of a replay that failed say only how far it got. */
+  const unlessFailed = (cell: (row: Row) => JSX.Element | false) => (row: Row) =>
+    row.fits !== false && cell(row);
+  const settings = ({ conf, recorded, validated, isAfresh }: Row) =>
+    isAfresh ? (
+      <span class="site dim">the same, laid out afresh as the others are</span>
+    ) : (
+      <span class="site" title={conf}>
+        {conf ? <code>{conf}</code> : "the defaults"}
+        {recorded && <span class="pill info">recorded</span>}
+        {conf === recommended && <span class="pill good">recommended</span>}
+        {!validated && <span class="pill warning">model not validated</span>}
+      </span>
+    );
   return (
     <>
-      <Table<Scenario>
+      <Table<Row>
         label="Settings"
-        rows={rows}
+        rows={withAfresh}
         columns={[
-          { title: "Peak reserved", cell: (row) => <Size bytes={row.peak_reserved_bytes} /> },
-          { title: "", cell: (row) => <Bar part={row.peak_reserved_bytes} whole={most} /> },
+          {
+            title: "Peak reserved",
+            cell: unlessFailed((row) => <Size bytes={row.peak_reserved_bytes} />),
+          },
+          {
+            title: "",
+            cell: unlessFailed((row) => <Bar part={row.peak_reserved_bytes} whole={most} />),
+          },
           { title: "Settings, best first", kind: "wide", cell: settings },
           study.capacity_bytes !== null && {
             title: "Fits",
@@ -124,9 +200,13 @@ function Scenarios({ study }: { study: PoolStudy }) {
           },
           {
             title: "Would fit in",
-            cell: ({ smallest_capacity_bytes: bytes }) => bytes !== null && <Size bytes={bytes} />,
+            cell: ({ smallest_capacity_bytes: bytes, isAfresh }) =>
+              bytes !== null && !isAfresh && <Size bytes={bytes} />,
           },
-          { title: "Driver calls", cell: (row) => <Count number={row.driver_calls} /> },
+          {
+            title: "Driver calls",
+            cell: unlessFailed((row) => !row.isAfresh && <Count number={row.driver_calls} />),
+          },
         ]}
       />
       {rows.length < scenarios.length && (

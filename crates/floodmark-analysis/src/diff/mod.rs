@@ -1,13 +1,16 @@
 //! What changed between two runs, by pool, scope and site.
 
 mod align;
-
+mod basis;
 mod matching;
 mod summary;
 mod target;
 
+pub use basis::Basis;
 pub use summary::{Change, SiteGroup};
 pub use target::{Figures, MergedSite, Target, pair_up};
+
+use std::cmp::Reverse;
 
 use crate::Profile;
 use crate::replay::Measure;
@@ -18,9 +21,7 @@ pub struct Comparison<'a> {
     pub old: Option<&'a Target<'a>>,
     /// It in the later run.
     pub new: Option<&'a Target<'a>>,
-    /// The most telling figure that both sides have.
-    pub measure: Option<Measure>,
-    /// Every site of either side, largest change first.
+    /// Every site of either side, by the change in the first measure that both sides have.
     pub sites: Vec<SitePair<'a>>,
 }
 
@@ -49,7 +50,7 @@ impl<'a> Diff<'a> {
     pub fn pools(&self) -> Vec<Comparison<'_>> {
         let pairs = pair_up(&self.old, &self.new).into_iter();
         let mut pools: Vec<_> = pairs.map(|(old, new)| Comparison::new(old, new)).collect();
-        pools.sort_by_key(|pool| std::cmp::Reverse(pool.change().map(Change::size)));
+        pools.sort_by_cached_key(|pool| Reverse(pool.lead().and_then(|it| pool.stake_bytes(it))));
         pools
     }
 }
@@ -65,9 +66,9 @@ impl<'a> Comparison<'a> {
         sites.sort_by_cached_key(|pair| {
             let sizes = Measure::ALL.map(|measure| pair.change(measure).size());
             let change = pair.change(measure.unwrap_or(Measure::Peak));
-            std::cmp::Reverse((change.size(), change.new, sizes))
+            Reverse((change.size(), change.new, sizes))
         });
-        Self { old, new, measure, sites }
+        Self { old, new, sites }
     }
 
     /// The later side, or else the earlier.
@@ -75,13 +76,30 @@ impl<'a> Comparison<'a> {
         self.new.or(self.old).expect("a comparison has a side")
     }
 
-    /// The change in the whole, by its measure.
-    pub fn change(&self) -> Option<Change> {
-        self.change_in(|side| side.bytes(self.measure?))
+    /// The change in the whole, if both sides can tell that figure.
+    pub fn change(&self, basis: Basis) -> Option<Change> {
+        self.change_in(|side| side.figure(basis))
     }
 
-    /// The change in any figure that both sides can tell.
-    pub fn change_in(&self, figure: impl Fn(&Target<'_>) -> Option<u64>) -> Option<Change> {
+    /// The figure to tell first: the most telling, unless a later one changed over twice as much.
+    /// A leak that stays below a spike at start-up leaves the peak as it was.
+    pub fn lead(&self) -> Option<Basis> {
+        let stake = |basis| Some((basis, self.stake_bytes(basis)?));
+        let held = [Basis::Peak, Basis::Growth, Basis::End].into_iter().filter_map(stake);
+        let lead = held.reduce(|lead, later| if later.1 / 2 > lead.1 { later } else { lead });
+        lead.or_else(|| stake(Basis::Allocated)).map(|(basis, _)| basis)
+    }
+
+    /// Whether either side held or allocated anything, or cannot tell.
+    pub fn is_used(&self) -> bool {
+        self.lead().and_then(|basis| self.change(basis)) != Some(Change::default())
+    }
+
+    fn stake_bytes(&self, basis: Basis) -> Option<u64> {
+        self.change_in(|side| side.stake_bytes(basis)).map(Change::size)
+    }
+
+    fn change_in(&self, figure: impl Fn(&Target<'_>) -> Option<u64>) -> Option<Change> {
         let [old, new] = [self.old, self.new].map(|side| side.map_or(Some(0), &figure));
         Some(Change { old: old?, new: new? })
     }

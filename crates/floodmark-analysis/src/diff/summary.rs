@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::{Comparison, MergedSite, Target};
+use super::{Basis, Comparison, MergedSite, Target};
 use crate::Bytes;
 use crate::attribution::{Attributor, Place};
 
@@ -65,16 +65,16 @@ pub struct SiteGroup<'a> {
 
 impl<'a> Comparison<'a> {
     /// The scopes that changed, most first. Blocks in no scope come under `None`.
-    pub fn by_scope(&self) -> Vec<(Option<&'a str>, Change)> {
-        self.grouped(|site, _| site.scope)
+    pub fn by_scope(&self, basis: Basis) -> Vec<(Option<&'a str>, Change)> {
+        self.grouped(basis, |site, _| site.scope)
     }
 
     /// The groups of sites that changed, most first.
-    pub fn by_line(&self) -> Vec<(SiteGroup<'a>, Change)> {
+    pub fn by_line(&self, basis: Basis) -> Vec<(SiteGroup<'a>, Change)> {
         let attributor =
             |side: Option<&'a Target<'a>>| Some(Attributor::new(side?.sites.first()?.catalog));
         let attributors = [attributor(self.old), attributor(self.new)];
-        self.grouped(|site, is_new| {
+        self.grouped(basis, |site, is_new| {
             let attributor =
                 attributors[usize::from(is_new)].as_ref().expect("the side has this site");
             let frames = attributor.key_frames(site.stack);
@@ -84,14 +84,18 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn grouped<K: Ord>(&self, key: impl Fn(&'a MergedSite<'a>, bool) -> K) -> Vec<(K, Change)> {
-        let Some(measure) = self.measure else { return Vec::new() };
+    fn grouped<K: Ord>(
+        &self,
+        basis: Basis,
+        key: impl Fn(&'a MergedSite<'a>, bool) -> K,
+    ) -> Vec<(K, Change)> {
         let mut groups: BTreeMap<K, Change> = BTreeMap::new();
-        for pair in self.sites.iter().filter(|pair| pair.change(measure) != Change::default()) {
-            groups
-                .entry(key(pair.site(), pair.new.is_some()))
-                .or_default()
-                .add(pair.change(measure));
+        for pair in self.change(basis).map_or(&[][..], |_| &self.sites) {
+            let [old, new] = [pair.old, pair.new].map(|side| side.map_or(0, |it| it.figure(basis)));
+            if (old, new) != (0, 0) {
+                let group = groups.entry(key(pair.site(), pair.new.is_some())).or_default();
+                group.add(Change { old, new });
+            }
         }
         let mut changed: Vec<_> =
             groups.into_iter().filter(|(_, change)| change.size() > 0).collect();

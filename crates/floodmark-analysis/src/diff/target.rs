@@ -46,6 +46,8 @@ pub struct MergedSite<'a> {
     pub figures: Figures,
     /// Its share of what was live before teardown.
     pub before_teardown_bytes: u64,
+    /// The growth of the line that it is the largest site of.
+    pub growth_bytes_per_step: u64,
 }
 
 impl<'a> Target<'a> {
@@ -138,14 +140,24 @@ fn merge<'a>(
     answers: &ProcessProfile,
     sites: impl Iterator<Item = (SiteId, Amount)>,
 ) -> Vec<MergedSite<'a>> {
+    let growing = answers.growth.sites.iter();
+    let rates = BTreeMap::from_iter(growing.map(|it| (it.site, it.trend.bytes_per_step)));
     let mut merged = BTreeMap::new();
     for (id, at_peak) in sites {
         let site = answers.state.site(id);
         let tag = &catalog.tags[site.tag];
         let (stack, scope, label) = (site.stack, tag.scope.as_deref(), tag.label.as_deref());
-        let (figures, before_teardown_bytes) = Default::default();
-        let empty = MergedSite { catalog, stack, scope, label, figures, before_teardown_bytes };
-        let sum = merged.entry((stack, scope, label)).or_insert(empty);
+        let sum = merged.entry((stack, scope, label)).or_insert(MergedSite {
+            catalog,
+            stack,
+            scope,
+            label,
+            figures: Figures::default(),
+            before_teardown_bytes: 0,
+            growth_bytes_per_step: 0,
+        });
+        sum.growth_bytes_per_step =
+            sum.growth_bytes_per_step.saturating_add(rates.get(&id).copied().unwrap_or(0));
         for (sum, held) in sum.figures.iter_mut().zip([at_peak, site.live, site.allocated]) {
             *sum += held;
         }

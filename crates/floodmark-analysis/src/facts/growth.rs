@@ -8,12 +8,7 @@ use floodmark_format::{Frame, FrameKind, Reach, TagId};
 use crate::ProcessProfile;
 use crate::attribution::{Attributor, Ownership};
 use crate::growth::Growth;
-use crate::replay::{Amount, PoolState, ProcessState};
-
-/// The peak that a pool's blocks are a share of.
-pub(super) fn peak_bytes(state: &ProcessState, pool: &PoolState) -> u64 {
-    if pool.is_nested() { pool.live } else { state.devices[pool.device_index()].live }.peak_bytes
-}
+use crate::replay::{Amount, PoolState};
 
 pub(super) fn of_pool(
     attributor: &Attributor<'_>,

@@ -10,6 +10,7 @@ use floodmark_diagnosis::facts::{
     BlockFacts, Contents, Line, LineFacts, PoolFacts, ProcessFacts, ResidentFacts, Unknown,
 };
 use floodmark_diagnosis::layout::{HANDLE_BIT, overlapping};
+use floodmark_diagnosis::stable::Occasion;
 use floodmark_format::{Coverage, Pool};
 use foldhash::{HashMap, HashSet};
 
@@ -71,7 +72,9 @@ pub(crate) fn contents(
     let has_addresses =
         is_placed(pool) && pool.blocks().all(|block| block.address & HANDLE_BIT == 0);
     let segments = if has_addresses { pool.segments.runs() } else { Vec::new() };
-    Contents::new(Some(state.now.time_ns), sites, segments)
+    let mut contents = Contents::new(Some(state.now.time_ns), sites, segments);
+    contents.occasion = Occasion::After(state.now.events, state.now.time_ns);
+    contents
 }
 
 /// What the two passes found that a profile does not keep.
@@ -128,7 +131,7 @@ pub(crate) fn of_process(
             latest,
             misuse,
             overlapping_blocks,
-            peak_bytes: growth::peak_bytes(state, pool),
+            peak_bytes: state.shared_level(pool).peak_bytes,
             growth: growth::of_pool(attributor, answers, pool),
             reserved_growth: match pool.has_segments() && !pool.is_bundled() {
                 true => uncompacted.map(|()| surpluses.growth(attributor, pool)),
@@ -136,13 +139,7 @@ pub(crate) fn of_process(
             },
             // Known only once the host has shared out its room.
             steps_left: None,
-            failure: answers
-                .ooms
-                .iter()
-                .rfind(|oom| {
-                    oom.pool == pool.id && answers.teardown.as_ref().is_none_or(|it| oom.at < it.at)
-                })
-                .map(|oom| oom.facts.clone()),
+            failure: answers.last_failure(pool.id).map(|oom| oom.facts.clone()),
         }
     };
     // A forked child's RSS includes its parent's blocks, which it does not track.

@@ -5,6 +5,8 @@ use std::cmp::Reverse;
 use super::Tracker;
 use super::loops::Clock;
 use super::tracker::Source;
+use crate::attribution::{Attributor, Place};
+use crate::counted;
 use crate::replay::{ProcessState, SiteId};
 
 /// A path can join two loops into one only if it allocates this share of all that repeats.
@@ -49,6 +51,22 @@ impl PhaseKind {
             Self::Loop { .. } => "loop",
             Self::Teardown => "teardown",
         }
+    }
+}
+
+impl Phase {
+    /// Such as `loop of 12 steps`, and the line that a loop allocates most through.
+    pub fn describe(
+        &self,
+        attributor: &Attributor<'_>,
+        state: &ProcessState,
+    ) -> (String, Option<Place>) {
+        let PhaseKind::Loop { steps, is_marked, site } = self.kind else {
+            return (self.kind.name().to_owned(), None);
+        };
+        let steps = counted(steps, if is_marked { "marked step" } else { "step" });
+        let lead = attributor.key_frames(state.site(site).stack).lead;
+        (format!("loop of {steps}"), lead.map(|frame| attributor.place(frame)))
     }
 }
 

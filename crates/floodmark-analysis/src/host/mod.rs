@@ -19,8 +19,8 @@ pub(crate) use copies::{Copied, CopyTracer};
 pub(crate) use holding::Holding;
 pub use usage::Usage;
 
-use crate::ProcessProfile;
 use crate::attribution::Attributor;
+use crate::{Bytes, ProcessProfile};
 use incidents::Incident;
 
 const SIGBUS: Ending = Ending::Signal(7);
@@ -60,6 +60,24 @@ pub struct Kill {
     pub facts: FailureFacts,
     /// Where the memory was.
     pub usage: Usage,
+}
+
+impl Host<'_> {
+    /// Its limit, as a clause.
+    pub fn describe_limit(&self) -> String {
+        match self.limit.map(|(kind, bytes)| (kind, Bytes(bytes))) {
+            Some((LimitKind::Cgroup, size)) => format!("the cgroup's limit is {size}"),
+            Some((LimitKind::Slurm, size)) => format!("Slurm allows {size}"),
+            Some((_, size)) => format!("the machine has {size}"),
+            None => "the limit is unknown".to_owned(),
+        }
+    }
+
+    /// A sentence on a kill that memory did not cause, if there was one.
+    pub fn describe_other_kill(&self, catalog: &Catalog) -> Option<String> {
+        let name = name_of(catalog, *self.ruled_out.first()?);
+        Some(format!("SIGKILL ended {name}, but the kernel counted no kill for want of memory."))
+    }
 }
 
 impl Kill {
@@ -121,7 +139,7 @@ impl<'a> HostPlan<'a> {
     }
 
     /// The program that had a pid at some time.
-    fn process_at(&self, pid: u32, time_ns: u64) -> Option<ProcessId> {
+    pub fn process_at(&self, pid: u32, time_ns: u64) -> Option<ProcessId> {
         let ids = self.by_pid.get(&pid)?.iter().copied();
         let begun = ids.clone().filter(|&id| self.process(id).start_ns <= time_ns);
         begun.max_by_key(|&id| self.process(id).start_ns).or(ids.min())

@@ -1,8 +1,8 @@
 //! Splits what a cgroup or a machine was charged into parts that add up to it.
 
-use floodmark_format::{HostSample, ProcessId, ShmUse};
+use floodmark_format::{Catalog, HostSample, ProcessId, ShmUse};
 
-use super::HostPlan;
+use super::{HostPlan, name_of};
 
 /// Where the memory was at one sample.
 #[derive(Clone, Debug)]
@@ -32,6 +32,29 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// The parts that hold anything, with their names. The `named` largest processes have their own.
+    pub fn parts(&self, catalog: &Catalog, named: usize) -> Vec<(i64, String)> {
+        let named = &self.processes[..self.processes.len().min(named)];
+        let rest = named.iter().fold(self.anonymous_bytes, |rest, it| rest.saturating_sub(it.1));
+        let others = [
+            (Some(rest), "the job's other processes"),
+            (Some(self.shared_bytes), "shared memory"),
+            (self.tmpfs_bytes, "tmpfs files that no process has resident"),
+            (self.page_cache_bytes, "page cache, which the kernel can drop"),
+            (self.kernel_bytes, "the kernel's own"),
+            (Some(self.floodmark_bytes), "floodmark"),
+        ];
+        let others = others.map(|(bytes, name)| (bytes.map(|it| it as i64), name)).into_iter();
+        let others = others.chain([(self.others_bytes, "others, and the error of sampling")]);
+        let others =
+            others.filter_map(|(bytes, name)| Some((bytes.filter(|&it| it != 0)?, name.into())));
+        named
+            .iter()
+            .map(|&(id, bytes)| (bytes as i64, name_of(catalog, id)))
+            .chain(others)
+            .collect()
+    }
+
     pub(super) fn of(plan: &HostPlan<'_>, sample: &HostSample) -> Self {
         let members = sample.members.iter();
         let processes = members

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{GrowthReport, Stack};
 use crate::Profile;
-use crate::diff::{Comparison, MergedSite, SitePair, Target};
+use crate::diff::{Basis, Comparison, MergedSite, SitePair, Target};
 use crate::replay::Measure::{self, Allocated, End, Peak};
 
 /// `docs/ci.md` describes each field.
@@ -22,6 +22,7 @@ struct PoolChange<'a> {
     device: &'a str,
     program: Option<&'a str>,
     rank: Option<u32>,
+    most_changed: Option<Basis>,
     old_peak_bytes: Option<u64>,
     new_peak_bytes: Option<u64>,
     old_end_bytes: Option<u64>,
@@ -56,6 +57,8 @@ struct SiteChange<'a> {
     new_bytes_before_teardown: Option<u64>,
     old_allocated_bytes: Option<u64>,
     new_allocated_bytes: Option<u64>,
+    old_growth_bytes_per_step: Option<u64>,
+    new_growth_bytes_per_step: Option<u64>,
 }
 
 impl<'a> DiffReport<'a> {
@@ -87,8 +90,7 @@ fn growth(side: &Target<'_>) -> Option<Vec<GrowthReport>> {
 impl<'a> PoolChange<'a> {
     fn new(pool: &Comparison<'a>, top: Option<usize>) -> Self {
         let target = pool.target();
-        let scopes = if pool.measure == Some(Peak) { pool.by_scope() } else { Vec::new() };
-        let scopes = scopes.into_iter().map(|(scope, change)| ScopeChange {
+        let scopes = pool.by_scope(Basis::Peak).into_iter().map(|(scope, change)| ScopeChange {
             scope,
             old_bytes_at_peak: change.old,
             new_bytes_at_peak: change.new,
@@ -99,6 +101,7 @@ impl<'a> PoolChange<'a> {
             device: target.device,
             program: target.process.program(),
             rank: target.process.rank,
+            most_changed: pool.lead(),
             old_peak_bytes: bytes(pool.old, Peak),
             new_peak_bytes: bytes(pool.new, Peak),
             old_end_bytes: bytes(pool.old, End),
@@ -120,6 +123,10 @@ impl<'a> SiteChange<'a> {
         let &MergedSite { catalog, stack, scope, label, .. } = pair.site();
         let old = |measure| bytes(pool.old, measure).map(|_| pair.change(measure).old);
         let new = |measure| bytes(pool.new, measure).map(|_| pair.change(measure).new);
+        let growth = |side: Option<&Target<'_>>, site: Option<&MergedSite<'_>>| {
+            let whole = side.map_or(Some(0), |side| side.figure(Basis::Growth));
+            whole.map(|_| site.map_or(0, |site| site.growth_bytes_per_step))
+        };
         Self {
             stack: Stack::new(&catalog.stacks, stack),
             scope,
@@ -134,6 +141,8 @@ impl<'a> SiteChange<'a> {
                 .map(|_| pair.new.map_or(0, |it| it.before_teardown_bytes)),
             old_allocated_bytes: old(Allocated),
             new_allocated_bytes: new(Allocated),
+            old_growth_bytes_per_step: growth(pool.old, pair.old),
+            new_growth_bytes_per_step: growth(pool.new, pair.new),
         }
     }
 }

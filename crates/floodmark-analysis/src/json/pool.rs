@@ -28,6 +28,7 @@ pub struct PoolReport {
     pub end_bytes: Option<u64>,
     pub before_teardown_bytes: Option<u64>,
     pub peak_reserved_bytes: Option<u64>,
+    pub reserved_is_sampled: bool,
     pub end_reserved_bytes: Option<u64>,
     pub bundled: Option<BundledReport>,
     pub fragmentation: Option<Fragmentation>,
@@ -107,7 +108,8 @@ impl PoolReport {
             peak_time_ns: pool.peak_bytes().and(known(Coverage::TIMES, pool.live.peak_at.time_ns)),
             end_bytes: pool.live_bytes(),
             before_teardown_bytes: answers.pool_before_teardown(pool),
-            peak_reserved_bytes: pool.reserved.map(|reserved| reserved.peak_bytes),
+            peak_reserved_bytes: pool.peak_reserved_bytes(),
+            reserved_is_sampled: pool.samples_reserved(),
             end_reserved_bytes: pool.reserved.map(|reserved| reserved.bytes),
             bundled: described.properties.get(Pool::BUNDLED).map(|allocator| BundledReport {
                 allocator: allocator.clone(),

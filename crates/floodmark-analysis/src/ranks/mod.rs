@@ -10,7 +10,7 @@ mod usage;
 
 use std::collections::BTreeMap;
 
-use floodmark_format::ProcessId;
+use floodmark_format::{Catalog, ProcessId};
 
 use floodmark_diagnosis::facts::{JobFacts, Line};
 use floodmark_diagnosis::rules::diagnose_job;
@@ -108,6 +108,11 @@ impl RankSet {
             let rank = Rank::new(&source, number, id, &helpers.remove(&id).unwrap_or_default());
             self.jobs.entry(process.job.clone()).or_default().push(rank);
         }
+        self.skip(catalog);
+    }
+
+    /// Passes over the numbers of a trace's processes.
+    pub fn skip(&mut self, catalog: &Catalog) {
         self.processes += catalog.processes.len() as u32;
     }
 

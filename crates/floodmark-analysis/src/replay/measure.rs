@@ -55,6 +55,17 @@ impl PoolState {
         self.tells(Measure::Peak).then_some(self.live.peak_bytes)
     }
 
+    /// Whether its reserved bytes are read now and then, and so may have been higher in between.
+    pub fn samples_reserved(&self) -> bool {
+        self.reserved.is_some() && !self.has_segments()
+    }
+
+    /// The most that it had reserved. Where that is sampled, it was at least the peak of its blocks.
+    pub fn peak_reserved_bytes(&self) -> Option<u64> {
+        let least = self.peak_bytes().filter(|_| self.samples_reserved()).unwrap_or(0);
+        Some(self.reserved?.peak_bytes.max(least))
+    }
+
     /// Its live bytes, if they are known.
     pub fn live_bytes(&self) -> Option<u64> {
         self.tells(Measure::End).then_some(self.live.bytes)

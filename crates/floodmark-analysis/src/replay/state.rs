@@ -10,7 +10,7 @@ use floodmark_format::{
 use super::address_space::AddressSpace;
 use super::peak::ShareOfPeak;
 use super::sites::Sites;
-use super::{Amount, Level, Moment, PoolState, Site, SiteId};
+use super::{Amount, Block, Level, Moment, PoolState, Site, SiteId};
 
 /// The pools of one device, with nested pools counted once.
 #[derive(Clone, Debug)]
@@ -161,6 +161,13 @@ impl ProcessState {
         &self.sites.all[id.index()]
     }
 
+    /// A live block as the event that would make it.
+    pub fn allocation(&self, block: &Block) -> Allocation {
+        let &Block { pool, address, size, padding, site, .. } = block;
+        let &Site { stack, tag, .. } = self.site(site);
+        Allocation { pool, address, size, padding, stack, tag }
+    }
+
     /// What a site held at its pool's peak.
     pub fn at_pool_peak(&self, site: &Site) -> Amount {
         site.at_pool_peak.get(&self.pool(site.pool).live, site.live)
@@ -169,6 +176,11 @@ impl ProcessState {
     /// What a site held at its device's peak.
     pub fn at_device_peak(&self, site: &Site) -> Amount {
         site.at_device_peak.get(&self.devices[self.pool(site.pool).device].live, site.live)
+    }
+
+    /// The sum that a pool's blocks are a share of: its device's or, if it is nested, its own.
+    pub fn shared_level(&self, pool: &PoolState) -> Level {
+        if pool.is_nested() { pool.live } else { self.devices[pool.device].live }
     }
 
     /// The latest value of one of the process's gauges.

@@ -82,6 +82,11 @@ impl Residency {
         }
     }
 
+    /// When the gap was widest.
+    pub(crate) fn widest_gap_at(&self) -> Option<Moment> {
+        Some(self.widest()?.at)
+    }
+
     /// When the heap kept most freed memory, if that was much.
     pub(crate) fn fragmented_at(&self) -> Option<(Moment, PoolId)> {
         let Reading { at, sample, .. } = self.widest()?;

@@ -115,7 +115,7 @@ proptest! {
             levels.push(sizes.iter().sum::<u64>());
         }
         let within = &levels[from.min(actions.len())..=(from + length).min(actions.len())];
-        let [from, until] = [from, from + length].map(|at| Some(Bound::Time(at as u64 * 100)));
+        let [from, until] = [from, from + length].map(|at| Some(Bound::Time(at as u64 * 100 + 50)));
         let report = window(program, from, until).unwrap();
         let sum = |field: &str| (0..2).map(|at| report["pools"][at][field].as_u64().unwrap()).sum::<u64>();
         prop_assert_eq!(report["totals"][0]["peak_bytes"].as_u64(), within.iter().copied().max());

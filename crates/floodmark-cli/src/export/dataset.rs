@@ -19,7 +19,7 @@ pub(super) fn parse_table(name: &str) -> Result<Table, String> {
 
 pub(super) fn write(args: &Args) -> Result<()> {
     let (mut files, mut refusal) = (0, None);
-    let unreadable = Input::each(slice::from_ref(&args.path), &mut |input, _| {
+    let unopened = Input::each(&args.paths, &mut |input, _| {
         let failure = || format!("cannot export {}", input.path.display());
         match add(args, &input).with_context(failure)? {
             0 => refusal = Some(Input::no_such_pool(slice::from_ref(&input))),
@@ -32,8 +32,8 @@ pub(super) fn write(args: &Args) -> Result<()> {
         return Err(refusal);
     }
     output::note(format_args!("wrote {} files under {}", Count(files), args.output.display()));
-    unreadable.iter().for_each(|error| output::warning(format_args!("{error:#}")));
-    if !unreadable.is_empty() {
+    unopened.iter().for_each(|problem| output::warning(&problem.message));
+    if unopened.iter().any(|problem| problem.lost_events) {
         bail!("the data set lacks the recordings that could not be read");
     }
     Ok(())
@@ -41,7 +41,7 @@ pub(super) fn write(args: &Args) -> Result<()> {
 
 /// Returns how many files it wrote.
 fn add(args: &Args, input: &Input) -> Result<u64> {
-    let window = args.window(&*input.trace)?;
+    let window = args.window(input)?;
     let _progress = output::progress("Exporting", None);
     let name = input.path.file_name().unwrap_or_default().to_string_lossy();
     let contribution = Contribution::new(args.select(input, &window), &name, input.named_rank());
@@ -53,7 +53,7 @@ fn add(args: &Args, input: &Input) -> Result<u64> {
             let folder = path.parent().unwrap_or(&args.output);
             fs::create_dir_all(folder)
                 .with_context(|| format!("cannot make {}", folder.display()))?;
-            let mut out = Destination::create(&path, &input.path)?;
+            let mut out = Destination::create(&path, &[input])?;
             contribution.write(table, partition, &mut out.writer)?;
             out.finish()?;
             files += 1;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempPath;
 
 use crate::draft::draft_beside;
-use crate::input::{STANDARD_STREAM, is_recording};
+use crate::input::{Input, STANDARD_STREAM, is_recording};
 
 pub struct Destination {
     pub writer: BufWriter<Box<dyn Write + Send>>,
@@ -18,11 +18,11 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn create(path: &Path, input: &Path) -> Result<Self> {
-        Self::open(path, input).with_context(|| format!("cannot write {}", path.display()))
+    pub fn create(path: &Path, inputs: &[&Input]) -> Result<Self> {
+        Self::open(path, inputs).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn open(path: &Path, input: &Path) -> Result<Self> {
+    fn open(path: &Path, inputs: &[&Input]) -> Result<Self> {
         // A pipe or a device, such as /dev/stdout, must be written to and not replaced.
         let is_descriptor = path.starts_with("/dev/fd") || path == Path::new("/dev/stdout");
         let (mut path, mut draft) = (path.to_owned(), None);
@@ -40,7 +40,8 @@ impl Destination {
             Box::new(device)
         } else {
             path = fs::canonicalize(&path).or_else(|_| std::path::absolute(&path))?;
-            if is_recording(&path) || fs::canonicalize(input).is_ok_and(|input| input == path) {
+            let is_it = |input: &&Input| fs::canonicalize(&input.path).is_ok_and(|it| it == path);
+            if is_recording(&path) || inputs.iter().any(is_it) {
                 bail!("it is a recording or the input itself; choose another name");
             }
             let (file, name) = draft_beside(&path)?.into_parts();

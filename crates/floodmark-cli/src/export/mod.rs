@@ -10,12 +10,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::slice;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
 use floodmark_analysis::Nanos;
 use floodmark_analysis::replay::Measure;
+use floodmark_analysis::window::{Bound, Window};
 use floodmark_format::{Pool, Trace};
-use floodmark_interop::export::{self, Selection, Table, TableFormat, Window};
+use floodmark_interop::export::{self, Selection, Table, TableFormat};
+use itertools::Itertools;
 
 use self::destination::Destination;
 use crate::input::Input;
@@ -23,8 +25,9 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A recording or another tool's file
-    path: PathBuf,
+    /// A recording or another tool's file; for html and partitioned Parquet, several or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
     /// The format to write
     #[arg(long, value_name = "FORMAT")]
     to: Format,
@@ -46,6 +49,9 @@ pub struct Args {
     /// End this long after the start of the trace
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<u64>,
+    /// Put source text from this folder into the page; may be repeated [default: no source text]
+    #[arg(long, value_name = "FOLDER")]
+    source: Vec<PathBuf>,
     /// What a folded stack's number is [default: the first that the input can tell]
     #[arg(long)]
     measure: Option<Weight>,
@@ -100,6 +106,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if args.measure.is_some() && args.to != Format::Folded {
         bail!("--measure applies only to --to folded");
     }
+    if !args.source.is_empty() && args.to != Format::Html {
+        bail!("--source applies only to --to html");
+    }
     if args.from.zip(args.until).is_some_and(|(from, until)| from > until) {
         bail!("--from is later than --until");
     }
@@ -109,14 +118,15 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if !args.tables.is_empty() {
         bail!("--tables applies only to --to parquet -o FOLDER/");
     }
-    let inputs = Input::open_all(slice::from_ref(&args.path))?;
     if args.to == Format::Html {
-        return html::write(args, &inputs).map(|()| ExitCode::SUCCESS);
+        return html::write(args).map(|()| ExitCode::SUCCESS);
     }
+    let inputs = Input::open_all(&args.paths)?;
     let [input] = &inputs[..] else {
-        let (path, count) = (args.path.display(), inputs.len());
+        let (paths, count) =
+            (args.paths.iter().map(|it| it.display()).join(" with "), inputs.len());
         bail!(
-            "{path} holds {count} files; export one at a time, or all with --to parquet -o FOLDER/"
+            "{paths} holds {count} files; export one at a time, or all with --to parquet -o FOLDER/"
         );
     };
     let written = args.write(input);
@@ -140,7 +150,8 @@ fn warn_of_problems(trace: &dyn Trace) {
 
 impl Args {
     /// The time range to export, or `None` for the whole trace.
-    fn window<'a>(&self, trace: &'a dyn Trace) -> Result<Option<Window<'a>>> {
+    fn window<'a>(&self, input: &'a Input) -> Result<Option<Window<'a>>> {
+        let trace = &*input.trace;
         let compacted_ns = trace.catalog().uncompacted_from_ns();
         let (compacted, ms) = (Nanos(compacted_ns), compacted_ns.div_ceil(1_000_000));
         if self.from.or(self.until).is_some_and(|time_ns| time_ns < compacted_ns) {
@@ -160,9 +171,11 @@ impl Args {
                 ));
             }
         }
-        let from = self.from.unwrap_or(if is_cut { compacted_ns } else { 0 });
-        let range = Some(from..=self.until.unwrap_or(u64::MAX)).filter(|it| *it != (0..=u64::MAX));
-        Ok(range.map(|range| Window::new(trace, range)).transpose()?)
+        let from =
+            Some(self.from.unwrap_or(if is_cut { compacted_ns } else { 0 })).filter(|&it| it > 0);
+        let [from, until] = [from, self.until].map(|time_ns| time_ns.map(Bound::Time));
+        let window = from.or(until).map(|_| Window::new(Box::new(trace), from, until));
+        window.transpose().map_err(|why| anyhow!("cannot cut {}: {why}", input.path.display()))
     }
 
     fn select<'a>(&self, input: &'a Input, window: &'a Option<Window<'_>>) -> Selection<'a> {
@@ -175,18 +188,20 @@ impl Args {
     }
 
     fn write(&self, input: &Input) -> Result<()> {
-        let window = self.window(&*input.trace)?;
+        let window = self.window(input)?;
         let (catalog, selection) = (input.trace.catalog(), self.select(input, &window));
         if selection.is_empty() {
             return Err(Input::no_such_pool(slice::from_ref(input)));
         }
-        let mut out = Destination::create(&self.output, &self.path)?;
+        let mut out = Destination::create(&self.output, &[input])?;
         let progress = output::progress("Exporting", None);
         let mut notes = Vec::new();
         match self.to {
             Format::Html => unreachable!("the page is written from whole inputs"),
-            Format::Csv => notes = self.tables(&selection, TableFormat::Csv, &mut out)?,
-            Format::Parquet => notes = self.tables(&selection, TableFormat::Parquet, &mut out)?,
+            Format::Csv => notes = self.tables((input, &selection), TableFormat::Csv, &mut out)?,
+            Format::Parquet => {
+                notes = self.tables((input, &selection), TableFormat::Parquet, &mut out)?
+            }
             Format::Perfetto => export::perfetto(&selection, &mut out.writer)?,
             Format::Pprof => export::pprof(&selection, &mut out.writer)?,
             Format::Folded => {
@@ -215,7 +230,7 @@ impl Args {
     /// `blocks.csv` gets `blocks.stacks.csv` and `blocks.scopes.csv` beside it.
     fn tables(
         &self,
-        selection: &Selection<'_>,
+        (input, selection): (&Input, &Selection<'_>),
         format: TableFormat,
         out: &mut Destination,
     ) -> Result<Vec<String>> {
@@ -228,7 +243,7 @@ impl Args {
             let mut path = self.output.with_extension(table.name());
             let own = self.output.extension();
             path.as_mut_os_string().extend(own.into_iter().flat_map(|own| [".".as_ref(), own]));
-            let mut beside = Destination::create(&path, &self.path)?;
+            let mut beside = Destination::create(&path, &[input])?;
             export::table(selection, table, format, &mut beside.writer)?;
             beside.finish()?;
             notes.push(format!("the {} to join are in {}", table.name(), path.display()));

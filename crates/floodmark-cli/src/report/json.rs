@@ -16,7 +16,7 @@ pub(super) fn print(args: &super::Args, top: usize) -> Result<()> {
     let (mut report, mut ranks) = (Report::new(&[], None), RankSet::default());
     let mut pools = BufWriter::new(tempfile::spooled_tempfile(MAX_BYTES_IN_MEMORY));
     let mut separator = "";
-    let unreadable = Input::each(&args.paths, &mut |input, is_alone| {
+    let unopened = Input::each(&args.paths, &mut |input, is_alone| {
         let input = args.cut(input)?;
         let (profile, known_warnings) = (input.profile(), report.warnings.len());
         report.add(&profile, Some(top));
@@ -30,8 +30,8 @@ pub(super) fn print(args: &super::Args, top: usize) -> Result<()> {
         }
         Ok(())
     })?;
-    report.complete &= unreadable.is_empty();
-    report.warnings.extend(unreadable.iter().map(|error| format!("{error:#}")));
+    report.complete &= unopened.iter().all(|problem| !problem.lost_events);
+    report.warnings.extend(unopened.into_iter().map(|problem| problem.message));
     report.finish(ranks);
 
     let mut pools = pools.into_inner().map_err(io::Error::from).context(NO_ROOM)?;

@@ -17,7 +17,7 @@ const MAX_WARNINGS: usize = 6;
 
 pub(super) fn print(args: &Args, detail: Detail) -> Result<()> {
     let (mut page, mut ranked) = (Page::default(), RankedInputs::default());
-    let unreadable = Input::each(&args.paths, &mut |input, is_alone| {
+    let unopened = Input::each(&args.paths, &mut |input, is_alone| {
         let input = args.cut(input)?;
         if !detail.finds_in(&input) {
             return Ok(());
@@ -40,8 +40,7 @@ pub(super) fn print(args: &Args, detail: Detail) -> Result<()> {
         _ => {}
     }
     let mut whole = Page::default();
-    let losses = unreadable.iter().map(|error| Problem::loss(format!("{error:#}")));
-    let problems = ranked.problems(losses.collect());
+    let problems = ranked.problems(unopened);
     text::completeness(&mut whole, &problems);
     for job in std::mem::take(&mut ranked.ranks).compare() {
         ranked.describe(&mut whole, &job, (args, detail))?;

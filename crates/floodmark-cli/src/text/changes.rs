@@ -1,7 +1,6 @@
 //! What changed between two runs.
 
-use floodmark_analysis::diff::{Change, Comparison, SiteGroup, Target};
-use floodmark_analysis::replay::Measure;
+use floodmark_analysis::diff::{Basis, Change, Comparison, SiteGroup, Target};
 use floodmark_analysis::{Bytes, Count};
 
 use super::{ACCENT, BOLD, DIM, PLAIN, Page, shortened};
@@ -35,49 +34,55 @@ pub fn amount(change: Change) -> String {
     }
 }
 
-pub fn comparison(page: &mut Page, pool: &Comparison<'_>, with_process: bool, top: usize) {
+/// Lists the sites by `basis`, or else by the figure that changed most.
+pub fn comparison(
+    page: &mut Page,
+    (pool, basis): (&Comparison<'_>, Option<Basis>),
+    with_process: bool,
+    top: usize,
+) {
     page.section().put(BOLD, name(pool.target(), with_process));
-    let (Some(measure), Some(change)) = (pool.measure, pool.change()) else {
+    let Some(basis) = basis.or_else(|| pool.lead()) else {
         return page.line(PLAIN, ": the two inputs have no figure in common");
     };
-    let figure = match measure {
-        Measure::Peak => "peak",
-        Measure::End => "live at the end",
-        Measure::Allocated => "allocated in all",
+    let Some(change) = pool.change(basis) else {
+        return page.line(PLAIN, format_args!(": {} is unknown in one run or both", basis.words()));
     };
-    page.put(PLAIN, format_args!(": {figure} {} → {} ", Bytes(change.old), Bytes(change.new)));
-    page.put(BOLD, format_args!("({})", amount(change)));
+    let figure = |page: &mut Page, start: &str, basis: Basis, change: Change| {
+        let (old, new) = (Bytes(change.old), Bytes(change.new));
+        page.put(PLAIN, format_args!("{start}{} {old} → {new} ", basis.words()));
+        page.put(BOLD, format_args!("({})", amount(change)));
+    };
+    figure(page, ": ", basis, change);
     match (pool.old, pool.new) {
         (None, _) => page.line(DIM, "  only in the new run"),
         (_, None) => page.line(DIM, "  only in the old run"),
         _ => page.end_line(),
     }
 
-    let before_teardown =
-        pool.change_in(|side| side.before_teardown_bytes).filter(|_| measure != Measure::End);
-    let growth =
-        pool.change_in(|side| side.growth_bytes_per_step()).filter(|it| *it != Change::default());
-    for (name, change) in [("live at the end", before_teardown), ("growth a step", growth)] {
-        if let Some(change @ Change { old, new }) = change {
-            page.put(PLAIN, format_args!("  {name} {} → {} ", Bytes(old), Bytes(new)));
-            page.line(BOLD, format_args!("({})", amount(change)));
+    let growth = pool.change(Basis::Growth).filter(|it| *it != Change::default());
+    let others = [Basis::Peak, Basis::End].map(|other| (other, pool.change(other)));
+    for (other, change) in others.into_iter().chain([(Basis::Growth, growth)]) {
+        if let Some(change) = change.filter(|_| other != basis) {
+            figure(page, "  ", other, change);
+            page.end_line();
         }
     }
     let faster =
         [pool.old, pool.new].into_iter().flatten().max_by_key(|side| side.growth_bytes_per_step());
     if let Some(Target { catalog, growth: Some(sites), .. }) =
-        faster.filter(|_| growth.is_some_and(|it| it.size() > 0))
+        faster.filter(|_| basis != Basis::Growth && growth.is_some_and(|it| it.size() > 0))
     {
         super::growth::sites(page, catalog, &sites[..sites.len().min(3)]);
     }
 
-    let scopes = pool.by_scope();
+    let scopes = pool.by_scope(basis);
     if scopes.iter().any(|(scope, _)| scope.is_some()) {
         list(page, "scope", &scopes, top, |page, scope| {
             page.line(PLAIN, shortened(scope.unwrap_or("(no scope)"), NAME_WIDTH));
         });
     }
-    sites(page, "site", &pool.by_line(), top);
+    sites(page, "site", &pool.by_line(basis), top);
 }
 
 pub fn sites(page: &mut Page, title: &str, groups: &[(SiteGroup<'_>, Change)], top: usize) {

@@ -1,9 +1,9 @@
 //! What the processes under one limit held together.
 
-use floodmark_analysis::host::{Host, Usage, name_of};
+use floodmark_analysis::host::{Host, Usage};
 use floodmark_analysis::oom::Limit;
 use floodmark_analysis::{Bytes, Count, Nanos, Profile, counted};
-use floodmark_format::{Catalog, LimitKind};
+use floodmark_format::Catalog;
 
 use super::{BOLD, CAUTION, DIM, Detail, Level, PLAIN, Page, or_unknown, plot};
 
@@ -30,10 +30,7 @@ pub(super) fn describe(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
                 sum(page, catalog, (when, usage), detail);
             }
         }
-        if let Some(&first) = host.ruled_out.first() {
-            let name = name_of(catalog, first);
-            let text =
-                format!("SIGKILL ended {name}, but the kernel counted no kill for want of memory.");
+        if let Some(text) = host.describe_other_kill(catalog) {
             page.section().sentence(CAUTION, "", text);
         }
     }
@@ -46,21 +43,9 @@ fn heading(page: &mut Page, host: &Host<'_>, peak: u64) {
         _ => format!("Joint peak of {} processes", Count(count)),
     };
     page.section().put(BOLD, format_args!("{title}: {}", Bytes(peak)));
-    let limit = host.limit.map(|(kind, bytes)| match kind {
-        LimitKind::Cgroup => format!("the cgroup's limit is {}", Bytes(bytes)),
-        LimitKind::Slurm => format!("Slurm allows {}", Bytes(bytes)),
-        _ => format!("the machine has {}", Bytes(bytes)),
-    });
     let kills = host.kills.iter().filter(|it| !it.victims.is_empty()).count() as u64;
     let kills = (kills > 1).then(|| format!("; {}", counted(kills, "kill")));
-    page.line(
-        DIM,
-        format_args!(
-            "  ({}{})",
-            limit.as_deref().unwrap_or("the limit is unknown"),
-            kills.unwrap_or_default()
-        ),
-    );
+    page.line(DIM, format_args!("  ({}{})", host.describe_limit(), kills.unwrap_or_default()));
 }
 
 fn over_time(page: &mut Page, host: &Host<'_>) {
@@ -89,21 +74,8 @@ pub fn at_peak(page: &mut Page, catalog: &Catalog, host: &Host<'_>) {
 }
 
 fn sum(page: &mut Page, catalog: &Catalog, (when, usage): (&str, &Usage), detail: Detail) {
-    let named = &usage.processes[..usage.processes.len().min(detail.fewer())];
-    let mut rows =
-        Vec::from_iter(named.iter().map(|&(id, bytes)| (Some(bytes as i64), name_of(catalog, id))));
-    let rest = named.iter().fold(usage.anonymous_bytes, |rest, it| rest.saturating_sub(it.1));
-    let parts = [
-        (Some(rest), "the job's other processes"),
-        (Some(usage.shared_bytes), "shared memory"),
-        (usage.tmpfs_bytes, "tmpfs files that no process has resident"),
-        (usage.page_cache_bytes, "page cache, which the kernel can drop"),
-        (usage.kernel_bytes, "the kernel's own"),
-        (Some(usage.floodmark_bytes), "floodmark"),
-    ];
-    let parts = parts.into_iter().map(|(bytes, name)| (bytes.map(|it| it as i64), name.to_owned()));
-    let others = (usage.others_bytes, "others, and the error of sampling".to_owned());
-    rows.extend(parts.chain([others]).filter(|(bytes, _)| bytes.is_some_and(|it| it != 0)));
+    let parts = usage.parts(catalog, detail.fewer()).into_iter();
+    let mut rows = Vec::from_iter(parts.map(|(bytes, name)| (Some(bytes), name)));
     rows.push((usage.charged_bytes.map(|it| it as i64), format!("charged by the kernel {when}")));
     let last = rows.len() - 1;
     for (index, (bytes, name)) in rows.into_iter().enumerate() {

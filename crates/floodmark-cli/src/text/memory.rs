@@ -97,7 +97,13 @@ pub(super) fn pools(page: &mut Page, view: &ProcessView<'_>) {
             name,
             or_unknown(pool.peak_bytes().map(Bytes)),
             or_unknown(view.answers.pool_before_teardown(pool).map(Bytes)),
-            or_unknown(pool.reserved.map(|reserved| Bytes(reserved.peak_bytes))),
+            or_unknown(pool.peak_reserved_bytes().map(|bytes| {
+                format!(
+                    "{}{}",
+                    if pool.samples_reserved() { "at least " } else { "" },
+                    Bytes(bytes)
+                )
+            })),
             count(pool.tells(Measure::Allocated) && pool.counts_blocks(), pool.allocations),
             count(pool.coverage.has(Coverage::FREES), pool.frees),
             count(pool.coverage.has(Coverage::FAILURES), pool.failures),

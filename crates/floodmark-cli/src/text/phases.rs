@@ -1,14 +1,14 @@
 //! Start-up, each loop and teardown, with the peak of each.
 
-use floodmark_analysis::growth::{Phase, PhaseKind, is_visible};
-use floodmark_analysis::{Bytes, Nanos, counted};
+use floodmark_analysis::growth::Phase;
+use floodmark_analysis::{Bytes, Nanos};
 use floodmark_format::Coverage;
 
 use super::{DIM, Page, ProcessView, or_unknown, shortened};
 
 pub(super) fn table(page: &mut Page, view: &ProcessView<'_>, device: usize) {
-    let (state, phases) = (&view.answers.state, &view.answers.phases);
-    if phases.len() < 2 || !state.pools.iter().all(|pool| is_visible(pool.coverage)) {
+    let (state, phases) = (&view.answers.state, view.answers.told_phases());
+    if phases.is_empty() {
         return;
     }
     let has_times = state.pools.iter().all(|pool| pool.coverage.has(Coverage::TIMES));
@@ -17,17 +17,8 @@ pub(super) fn table(page: &mut Page, view: &ProcessView<'_>, device: usize) {
     peaks.sort_unstable();
     let least = peaks[peaks.len().saturating_sub(view.detail.top)];
     let row = |phase: &Phase| {
-        let name = match phase.kind {
-            PhaseKind::Loop { steps, is_marked, site } => {
-                let line = view.attributor.key_frames(state.site(site).stack).lead;
-                let line = line.map(|it| {
-                    format!(", through {}", shortened(&view.attributor.place(it).to_string(), 48))
-                });
-                let steps = counted(steps, if is_marked { "marked step" } else { "step" });
-                format!("loop of {steps}{}", line.unwrap_or_default())
-            }
-            kind => kind.name().to_owned(),
-        };
+        let (mut name, line) = phase.describe(view.attributor, state);
+        name.extend(line.map(|line| format!(", through {}", shortened(&line.to_string(), 48))));
         let from = Nanos(phase.start_ns.unwrap_or(0).saturating_sub(view.process.start_ns));
         vec![or_unknown(has_times.then_some(from)), or_unknown(peak(phase).map(Bytes)), name]
     };

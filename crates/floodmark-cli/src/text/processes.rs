@@ -107,13 +107,7 @@ pub(super) fn introduce(
 }
 
 pub fn ending(ending: Option<Ending>) -> String {
-    match ending {
-        Some(Ending::Exit(code)) => format!("exit {code}"),
-        Some(Ending::Signal(signal)) => signal_name(signal),
-        Some(Ending::Exec) => "exec".to_owned(),
-        Some(Ending::Stopped) => "finished".to_owned(),
-        None => "unknown".to_owned(),
-    }
+    ending.map_or("unknown".to_owned(), Ending::describe)
 }
 
 /// A long command loses the folders of its paths first, and then its end.

@@ -1,25 +1,25 @@
 //! `floodmark view`
 
+mod access;
 mod routes;
+pub mod runs;
 
 use std::io::{self, IsTerminal, Write};
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
-use floodmark_view::{Cache, Options, Progress, Source, Viewer};
+use floodmark_view::{Options, Progress, Viewer};
 
-use self::routes::{Job, Router};
+use self::access::Access;
+use self::routes::{Job, Router, reply};
 use crate::http;
-use crate::input::{Input, STANDARD_STREAM};
+use crate::input::STANDARD_STREAM;
 use crate::symbols;
-
-const CACHE_BYTES: u64 = 4 << 30;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,6 +29,9 @@ pub struct Args {
     /// The port to listen on, at 127.0.0.1 [default: any that is free]
     #[arg(long)]
     port: Option<u16>,
+    /// Show source text from this folder too, besides the working folder; may be repeated
+    #[arg(long, value_name = "FOLDER")]
+    source: Vec<PathBuf>,
     /// Print the address, and leave the browser alone
     #[arg(long)]
     no_open: bool,
@@ -47,12 +50,18 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let port = args.port.unwrap_or(0);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-    let mut inputs = Ok(Input::open_all(&args.paths)?);
+    let mut source_folders = runs::source_folders(&args.source)?;
+    source_folders.allow_working(&env::current_dir().unwrap_or_default());
+    let mut opened = Ok(runs::open(&args.paths)?);
 
-    let url = format!("http://{}/", listener.local_addr()?);
+    let access = Access::new(listener.local_addr()?)?;
+    let bare_url = format!("http://{}/", listener.local_addr()?);
+    let url = format!("{bare_url}{}/", access.token());
+    // Every user can read a browser's arguments.
+    let browser_url = if access.knows_owner() { &bare_url } else { &url };
     let (jobs, waiting) = mpsc::channel();
     let can_reload = !args.paths.iter().any(|path| path.as_os_str() == STANDARD_STREAM);
-    let router = Arc::new(Router { jobs, can_reload, progress: Progress::default() });
+    let router = Arc::new(Router { jobs, access, can_reload, progress: Progress::default() });
     let server_router = Arc::clone(&router);
     thread::spawn(move || http::serve(&listener, &|request| server_router.respond(request)));
     let _ = writeln!(io::stdout(), "{url}");
@@ -60,53 +69,37 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         crate::output::note("the viewer is at that address until you press Ctrl-C");
     }
     if !args.no_open && io::stdout().is_terminal() {
-        open_browser(&url);
+        open_browser(browser_url);
     }
 
+    let mut options = Options::new(&router.progress);
+    (options.cache, options.source_folders) =
+        (runs::cache().filter(|_| !args.no_cache), source_folders);
     loop {
-        let cache = cache().filter(|_| !args.no_cache);
-        let viewer = match &inputs {
-            Ok(inputs) => Ok(index(inputs.iter().map(source).collect(), cache, &router.progress)),
+        let viewer = match &opened {
+            Ok(opened) => Ok(Viewer::new(runs::runs(opened), &options)),
             Err(error) => Err(format!("{error:#}")),
         };
         answer_until_reload(&viewer, &waiting)?;
         drop(viewer);
-        inputs = Input::open_all(&args.paths);
+        opened = runs::open(&args.paths);
     }
-}
-
-pub fn index<'a>(sources: Vec<Source<'a>>, cache: Option<Cache>, at: &Progress) -> Viewer<'a> {
-    at.done.store(0, Ordering::Relaxed);
-    at.all.store(sources.iter().map(Source::event_count).sum(), Ordering::Relaxed);
-    let mut options = Options::new(&at.done);
-    options.cache = cache;
-    Viewer::new(sources, &options)
 }
 
 /// Each query has a thread, so that a slow one holds up no other.
 fn answer_until_reload(viewer: &Result<Viewer<'_>, String>, jobs: &Receiver<Job>) -> Result<()> {
+    let opening = &access::random_text()?;
     thread::scope(|scope| {
         for job in jobs {
-            let Job::Answer(query, reply) = job else { return Ok(()) };
+            let Job::Answer(query, sender) = job else { return Ok(()) };
             scope.spawn(move || {
                 let viewer = viewer.as_ref().map_err(String::clone);
                 let answer = viewer.and_then(|v| v.answer(&query).map_err(|e| e.to_string()));
-                let _ = reply.send(answer);
+                let _ = sender.send(reply(answer, opening));
             });
         }
         bail!("the server stopped")
     })
-}
-
-pub fn source(input: &Input) -> Source<'_> {
-    let name = input.path.file_name().map_or(&*input.path, Path::new).display().to_string();
-    let mut source = Source::new(name, &*input.trace);
-    source.path = Some(input.path.clone());
-    source
-}
-
-pub fn cache() -> Option<Cache> {
-    Some(Cache::new(crate::cache::folder()?.join("views"), CACHE_BYTES))
 }
 
 /// Only on a desktop: elsewhere, a text-mode browser would take over the terminal.

@@ -5,17 +5,20 @@ use std::sync::mpsc::{self, Sender};
 use floodmark_view::{Progress, Query, page};
 use serde_json::{Value, json};
 
+use super::access::Access;
 use crate::http::{Request, Response};
 
 /// Work for the thread that holds the recordings.
 pub enum Job {
-    Answer(Query, Sender<Result<Value, String>>),
+    /// The reply goes to the sender.
+    Answer(Query, Sender<String>),
     /// Open the same paths again.
     Reload,
 }
 
 pub struct Router {
     pub jobs: Sender<Job>,
+    pub access: Access,
     pub can_reload: bool,
     pub progress: Progress,
 }
@@ -26,38 +29,54 @@ impl Router {
             let reason = "the viewer answers only its own page, at localhost or 127.0.0.1";
             return Response::refusal("403 Forbidden", reason);
         }
-        match (&*request.method, &*request.path) {
+        let Some(path) = self.access.admit(request) else {
+            let reason =
+                "this viewer is private; open the whole address that `floodmark view` printed";
+            return Response::refusal("403 Forbidden", reason);
+        };
+        let ok = |body| Response::ok("application/json", body);
+        match (&*request.method, path) {
+            // Without its last slash, the page would look for its parts outside the token.
+            ("GET", "") => {
+                let again =
+                    format!(r#"<meta http-equiv="refresh" content="0; url={}/">"#, request.path);
+                Response::ok("text/html", again)
+            }
             ("GET", "/") => Response::ok("text/html", page::served()),
             ("GET", "/viewer.js") => Response::ok("text/javascript", page::SCRIPT),
             ("GET", "/viewer.css") => Response::ok("text/css", page::STYLE),
-            ("GET", "/progress") => reply(Ok(json!(self.progress))),
+            ("GET", "/progress") => ok(reply(Ok(self.progress.json()), "")),
             ("POST", "/query") => match serde_json::from_slice(&request.body) {
-                Ok(query) => reply(self.answer(query)),
+                Ok(query) => ok(self.answer(query)),
                 Err(error) => Response::refusal("400 Bad Request", format!("bad query: {error}")),
             },
             ("POST", "/reload") if self.can_reload => {
                 let _ = self.jobs.send(Job::Reload);
-                reply(Ok(Value::Null))
+                ok(reply(Ok(Value::Null), ""))
             }
-            ("POST", "/reload") => reply(Err("standard input cannot be read again".to_owned())),
+            ("POST", "/reload") => {
+                ok(reply(Err("standard input cannot be read again".to_owned()), ""))
+            }
             _ => Response::refusal("404 Not Found", "the viewer has no such page"),
         }
     }
 
-    fn answer(&self, query: Query) -> Result<Value, String> {
-        let (reply, replied) = mpsc::channel();
-        let _ = self.jobs.send(Job::Answer(query, reply));
-        replied.recv().unwrap_or_else(|_| Err("the query failed; see the terminal".to_owned()))
+    fn answer(&self, query: Query) -> String {
+        let (sender, replied) = mpsc::channel();
+        let _ = self.jobs.send(Job::Answer(query, sender));
+        replied
+            .recv()
+            .unwrap_or_else(|_| reply(Err("the query failed; see the terminal".into()), ""))
     }
 }
 
-/// A query that has no answer is still a valid request, so its status is 200.
-fn reply(answer: Result<Value, String>) -> Response {
-    let body = match answer {
-        Ok(answer) => format!(r#"{{"answer":{answer}}}"#),
-        Err(message) => json!({ "error": message }).to_string(),
-    };
-    Response::ok("application/json", body)
+/// A query that has no answer is still a valid request, so its status is 200. `opening` changes
+/// whenever the files are opened again, and the numbers in answers with it.
+pub fn reply(answer: Result<Value, String>, opening: &str) -> String {
+    match answer {
+        Ok(answer) => format!(r#"{{"answer":{answer},"opening":"{opening}"}}"#),
+        Err(message) => json!({ "error": message, "opening": opening }).to_string(),
+    }
 }
 
 /// A request from another site shows in Origin or, after DNS rebinding, in Host.

@@ -6,8 +6,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use floodmark_analysis::Nanos;
-use floodmark_interop::export::Window;
 use floodmark_whatif::{Conf, Question, Study};
 
 use crate::input::Input;
@@ -37,17 +35,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let mut study = Study::default();
     for input in Input::open_all(std::slice::from_ref(&args.path))? {
         let _progress = output::progress("Replaying", None);
-        match input.trace.catalog().uncompacted_from_ns() {
-            0 => study.add(&*input.trace, &question)?,
-            from_ns => {
-                study.add(&Window::new(&*input.trace, from_ns..=u64::MAX)?, &question)?;
-                study.warnings.push(format!(
-                    "only the events after {} are replayed, from the state that the compacted \
-                     ones left; every figure here, the peak included, is of that part alone",
-                    Nanos(from_ns)
-                ));
-            }
-        }
+        study.add(&*input.trace, &question)?;
     }
     if study.pools.is_empty() {
         let which = question.pool.map_or(String::new(), |name| format!(" named {name}"));
@@ -61,7 +49,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         output::print_json(&study)?;
     } else {
         let mut page = Page::default();
-        text::study(&mut page, &study, question.conf.is_none());
+        text::study(&mut page, &study);
         output::print(&page)?;
     }
     Ok(ExitCode::SUCCESS)

@@ -9,7 +9,7 @@ const SCENARIOS_SHOWN: usize = 6;
 const TRIVIAL_SHARE: u64 = 10;
 const EARLY_GROUPS_SHOWN: usize = 5;
 
-pub fn study(page: &mut Page, study: &Study, searched: bool) {
+pub fn study(page: &mut Page, study: &Study) {
     for warning in &study.warnings {
         page.sentence(CAUTION, "warning: ", warning);
     }
@@ -30,9 +30,7 @@ pub fn study(page: &mut Page, study: &Study, searched: bool) {
         page.heading(format_args!("{} on {}{process}{estimate}", pool.name, pool.device));
         fidelity(page, pool);
         scenarios(page, pool);
-        if searched {
-            advice(page, pool);
-        }
+        advice(page, pool);
         headroom(page, pool);
         if !pool.notes.is_empty() {
             page.end_line();
@@ -89,8 +87,16 @@ fn scenarios(page: &mut Page, pool: &PoolStudy) {
             || rank == 0
             || pool.recommended_conf.as_ref() == Some(&scenario.conf)
     };
-    rows.extend(pool.scenarios.iter().enumerate().filter(is_shown).map(|(_, shown)| row(shown)));
-    let hidden = pool.scenarios.len() + 1 - rows.len();
+    let shown = Vec::from_iter(pool.scenarios.iter().enumerate().filter(is_shown));
+    for (_, scenario) in &shown {
+        rows.push(row(scenario));
+        rows.extend(scenario.afresh_reserved_bytes.map(|bytes| {
+            [&Bytes(bytes).to_string(), "", "", "", "the same, laid out afresh as the others are"]
+                .map(String::from)
+                .to_vec()
+        }));
+    }
+    let hidden = pool.scenarios.len() - shown.len();
     if pool.capacity_bytes.is_none() {
         rows.iter_mut().for_each(|row| _ = row.remove(2));
     }
@@ -103,9 +109,11 @@ fn scenarios(page: &mut Page, pool: &PoolStudy) {
 fn row(scenario: &Scenario) -> Vec<String> {
     let recorded = if scenario.recorded { " (recorded)" } else { "" };
     let validated = if scenario.validated { "" } else { " (model not validated)" };
+    // The figures of a replay that failed say only how far it got.
+    let unless_failed = |figure| if scenario.fits == Some(false) { "-".to_owned() } else { figure };
     vec![
-        Bytes(scenario.peak_reserved_bytes).to_string(),
-        Count(scenario.driver_calls).to_string(),
+        unless_failed(Bytes(scenario.peak_reserved_bytes).to_string()),
+        unless_failed(Count(scenario.driver_calls).to_string()),
         if scenario.fits == Some(true) { "yes" } else { "no" }.to_owned(),
         scenario.smallest_capacity_bytes.map_or(String::new(), |bytes| Bytes(bytes).to_string()),
         format!("{}{recorded}{validated}", name(&scenario.conf)),
@@ -113,27 +121,9 @@ fn row(scenario: &Scenario) -> Vec<String> {
 }
 
 fn advice(page: &mut Page, pool: &PoolStudy) {
-    let Some(conf) = &pool.recommended_conf else {
-        let text = match pool.capacity_bytes {
-            _ if pool.trusted != Some(true) && !pool.estimate => return,
-            Some(capacity) if pool.needed_bytes > capacity => format!(
-                "No setting can make it fit: the blocks alone need {}, which is {} too much.",
-                Bytes(pool.needed_bytes),
-                Bytes(pool.needed_bytes - capacity),
-            ),
-            _ if pool.scenarios[0].fits == Some(false) => {
-                "No setting that was tried makes it fit.".into()
-            }
-            _ => "No setting that was tried saves enough to be worth a change.".to_owned(),
-        };
-        return page.section().sentence(BOLD, "", text);
-    };
-    let gain = match (pool.saving_bytes, pool.failed_request_bytes) {
-        (Some(bytes), _) => format!("To reserve {} less", Bytes(bytes)),
-        (None, Some(bytes)) => format!("To let the failed request for {} pass", Bytes(bytes)),
-        (None, None) => "To make it fit".to_owned(),
-    };
-    page.heading(format_args!("{gain}:"));
+    let Some(conclusion) = &pool.conclusion else { return };
+    page.section().sentence(BOLD, "", conclusion);
+    let Some(conf) = &pool.recommended_conf else { return };
     // Options come from the trace, and this line is pasted into a shell.
     let is_plain = conf.chars().all(|c| c.is_ascii_alphanumeric() || "_:,.".contains(c));
     let value = if is_plain { conf.clone() } else { format!("'{}'", conf.replace('\'', r"'\''")) };

@@ -8,7 +8,7 @@ use floodmark_format::{Amount, Tag};
 
 use super::{FailureFacts, GrowthFacts, Known, Line, ReservedGrowthFacts};
 use crate::layout::{Layout, PlacedBlock};
-use crate::stable::{Activity, Outlived, Usage};
+use crate::stable::{Activity, Occasion, Outlived, Usage};
 
 /// One pool over its whole run so far.
 #[derive(Clone, Debug)]
@@ -53,6 +53,8 @@ pub struct PoolFacts {
 pub struct Contents {
     /// When.
     pub time_ns: Option<u64>,
+    /// The same, as a replay knows it.
+    pub occasion: Occasion,
     /// Its sites, merged by line.
     pub lines: Vec<LineFacts>,
     /// Its segments by address, if every live block has an address.
@@ -124,7 +126,7 @@ impl Contents {
             sum.blocks.append(&mut site.blocks);
         }
         lines.values_mut().for_each(|line| line.blocks.sort_unstable_by_key(|block| block.id));
-        Self { time_ns, lines: lines.into_values().collect(), segments, layout: OnceLock::new() }
+        Self { time_ns, lines: lines.into_values().collect(), segments, ..Self::default() }
     }
 
     /// The lines whose accesses can be seen.

@@ -1,6 +1,6 @@
 //! A bundled allocator keeps much freed memory resident.
 
-use super::{Draft, Judgement, Rule};
+use super::{Draft, Judgement, Occasion, Rule};
 use crate::Bytes;
 use crate::facts::ProcessFacts;
 use crate::stable::Severity;
@@ -44,5 +44,7 @@ fn judge(process: &ProcessFacts) -> Judgement {
     };
     let is_fault = saving >= Some(MIN_WARNING_BYTES.max(2 * peak.min(u64::MAX / 2)));
     let severity = if is_fault { Severity::Warning } else { Severity::Info };
-    Ok(vec![Draft::new(summary, action).severity(severity).saving(saving)])
+    Ok(vec![
+        Draft::new(summary, action).on(Occasion::WidestRssGap).severity(severity).saving(saving),
+    ])
 }

@@ -2,7 +2,7 @@
 
 use super::Kind;
 use crate::facts::{HeldBy, Line, PoolFacts};
-use crate::stable::{Evidence, Finding, Severity};
+use crate::stable::{Evidence, Finding, Occasion, Severity};
 
 const MAX_BLOCKS_NAMED: usize = 16;
 
@@ -30,6 +30,10 @@ impl Draft {
         Self(Finding { held_by: held_by.and_then(HeldBy::stable), ..self.0 })
     }
 
+    pub fn on(self, occasion: Occasion) -> Self {
+        Self(Finding { occasion, ..self.0 })
+    }
+
     pub fn at(self, line: Option<&Line>) -> Self {
         Self(Finding { location: line.and_then(Line::location), ..self.0 })
     }
@@ -54,7 +58,10 @@ impl Draft {
     /// For advice that saves time and no memory.
     pub fn on_traffic(self, pool: &PoolFacts, facts: &crate::facts::LineFacts) -> Self {
         let blocks = facts.blocks.iter().map(|block| block.id);
-        self.severity(Severity::Info).about(pool, Some(&facts.line)).blocks(blocks)
+        self.severity(Severity::Info)
+            .on(Occasion::Run)
+            .about(pool, Some(&facts.line))
+            .blocks(blocks)
     }
 
     pub fn finish(self, kind: Kind) -> Finding {

@@ -46,7 +46,10 @@ fn judge_instant(pool: &PoolFacts, contents: &Contents) -> Option<(u64, Draft)> 
                   short-lived ones.";
     let is_usual = pool.name == "torch" && stranded < MIN_TORCH_WARNING_BYTES;
     let severity = if is_usual { Severity::Info } else { Severity::Warning };
-    let draft =
-        Draft::new(summary, action).severity(severity).saving(stranded).about(pool, Some(line));
+    let draft = Draft::new(summary, action)
+        .on(contents.occasion)
+        .severity(severity)
+        .saving(stranded)
+        .about(pool, Some(line));
     Some((stranded, draft.blocks(pins.iter().map(|block| block.address))))
 }

@@ -1,6 +1,6 @@
 //! The heap keeps much freed memory resident.
 
-use super::{Draft, Judgement, Rule};
+use super::{Draft, Judgement, Occasion, Rule};
 use crate::Bytes;
 use crate::facts::{Accumulation, ProcessFacts};
 use crate::stable::Severity;
@@ -39,6 +39,12 @@ fn judge(process: &ProcessFacts) -> Judgement {
         let severity = if is_fault { Severity::Warning } else { Severity::Info };
         let action = "Call malloc_trim(0) after large frees, set MALLOC_ARENA_MAX=2 in a threaded \
                       program, or preload jemalloc.";
-        Some(Draft::new(summary, action).severity(severity).saving(saving).at(pins))
+        Some(
+            Draft::new(summary, action)
+                .on(Occasion::WidestRssGap)
+                .severity(severity)
+                .saving(saving)
+                .at(pins),
+        )
     })))
 }

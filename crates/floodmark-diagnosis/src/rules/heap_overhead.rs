@@ -1,6 +1,6 @@
 //! The heap spends much on the headers of very many small blocks.
 
-use super::{Draft, Judgement, Rule};
+use super::{Draft, Judgement, Occasion, Rule};
 use crate::Bytes;
 use crate::facts::ProcessFacts;
 
@@ -14,6 +14,6 @@ fn judge(process: &ProcessFacts) -> Judgement {
             "{gap}: the heap spends {spent} on headers and rounding for very many small blocks."
         );
         let action = "Allocate the small objects together, in a vector or an arena.";
-        Some(Draft::new(summary, action).saving(spent.0))
+        Some(Draft::new(summary, action).on(Occasion::WidestRssGap).saving(spent.0))
     })))
 }

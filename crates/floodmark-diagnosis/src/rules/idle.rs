@@ -2,7 +2,7 @@
 
 use floodmark_format::Amount;
 
-use super::{Draft, Judgement, MIN_BYTES, Rule};
+use super::{Draft, Judgement, MIN_BYTES, Occasion, Rule};
 use crate::facts::{BlockFacts, LineFacts, PoolFacts};
 use crate::stable::Severity;
 use crate::{Bytes, Nanos, counted};
@@ -32,6 +32,7 @@ fn judge(pool: &PoolFacts) -> Judgement {
                  blocks were."
             );
             Draft::new(summary, "Free or offload it after its last use.")
+                .on(Occasion::End)
                 .severity(Severity::Info)
                 .saving(amount.bytes)
                 .about(pool, Some(line))

@@ -9,7 +9,7 @@ mod library_cache;
 use draft::Draft;
 
 use crate::facts::{JobFacts, Known, LineFacts, PoolFacts, ProcessFacts, Unknown};
-use crate::stable::Finding;
+use crate::stable::{Finding, Occasion};
 
 macro_rules! rules {
     ($($kind:ident $name:literal in $module:ident,)+) => {

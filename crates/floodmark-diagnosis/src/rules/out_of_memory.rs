@@ -3,7 +3,7 @@
 use floodmark_format::{Pool, Tag};
 
 use super::outlived::Remains;
-use super::{Draft, Judgement, Rule};
+use super::{Draft, Judgement, Occasion, Rule};
 use crate::facts::{FailureFacts, HeldBy, Limit, Line, PoolFacts, Verdict};
 use crate::stable::Severity;
 use crate::{Bytes, Count};
@@ -75,6 +75,7 @@ fn judge(pool: &PoolFacts) -> Judgement {
     };
     Ok(vec![
         Draft::new(summary, action)
+            .on(Occasion::Failure)
             .severity(severity)
             .saving(saving.filter(|_| !has_recovered))
             .stake(failure.figures.taken_bytes())

@@ -2,7 +2,7 @@
 
 use floodmark_format::Outcome;
 
-use super::{Draft, Judgement, MIN_BYTES, Rule};
+use super::{Draft, Judgement, MIN_BYTES, Occasion, Rule};
 use crate::facts::{Accumulation, Line, PoolFacts};
 use crate::stable::{Outlived, Severity};
 use crate::{Bytes, Count, counted, printable};
@@ -48,7 +48,10 @@ fn judge(pool: &PoolFacts) -> Judgement {
         let summary =
             format!("In {}, {} from {line} {}.", pool.title(), Bytes(bytes), remains.evidence());
         let severity = if remains.is_leak(pool) { Severity::Warning } else { Severity::Info };
-        let draft = Draft::new(summary, remains.action()).severity(severity).saving(bytes);
+        let draft = Draft::new(summary, remains.action())
+            .on(Occasion::End)
+            .severity(severity)
+            .saving(bytes);
         (bytes >= MIN_WARNING_BYTES).then(|| draft.about(pool, Some(line)))
     };
     Ok(lines.iter().filter_map(draft).collect())

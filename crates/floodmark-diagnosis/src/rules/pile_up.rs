@@ -1,7 +1,7 @@
 //! Blocks accumulate through one loop, make much of the peak, and are released when it ends.
 
 use super::causes::{Cause, causes};
-use super::{Draft, Judgement, MIN_BYTES, Rule};
+use super::{Draft, Judgement, MIN_BYTES, Occasion, Rule};
 use crate::facts::{Accumulation, ProcessFacts};
 use crate::stable::Severity;
 use crate::{Bytes, Count};
@@ -58,7 +58,7 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
         Bytes(at_peak),
         100.0 * at_peak as f64 / pool.peak_bytes.max(at_peak) as f64,
     );
-    let draft = Draft::new(summary, action).severity(severity);
+    let draft = Draft::new(summary, action).on(Occasion::Peak).severity(severity);
     let draft = draft.saving(at_peak.saturating_sub(trend.bytes_per_step));
     Some(draft.held_by(cause.held_by.as_ref()).about(pool, Some(&largest.line)))
 }

@@ -1,6 +1,6 @@
 //! Much is resident beyond the live blocks, and the heap does not say whether it holds that.
 
-use super::{Draft, Judgement, Rule};
+use super::{Draft, Judgement, Occasion, Rule};
 use crate::Bytes;
 use crate::facts::ProcessFacts;
 
@@ -18,7 +18,11 @@ fn judge(process: &ProcessFacts) -> Judgement {
                 Bytes(tracked),
             );
             let action = "Record the program from its start, with `floodmark run`, to tell which.";
-            return Some(Draft::new(summary, action).stake(sample.notable_gap_bytes()?));
+            return Some(
+                Draft::new(summary, action)
+                    .on(Occasion::WidestRssGap)
+                    .stake(sample.notable_gap_bytes()?),
+            );
         }
         let summary = format!(
             "{}; this heap does not report its size, so the rest is either its free memory or \
@@ -26,6 +30,10 @@ fn judge(process: &ProcessFacts) -> Judgement {
             sample.describe_gap()
         );
         let action = "Run once with the system's malloc to tell the two apart.";
-        Some(Draft::new(summary, action).stake(sample.notable_gap_bytes()?))
+        Some(
+            Draft::new(summary, action)
+                .on(Occasion::WidestRssGap)
+                .stake(sample.notable_gap_bytes()?),
+        )
     })))
 }

@@ -2,7 +2,7 @@
 
 use floodmark_format::Hidden;
 
-use super::{Draft, Judgement, Rule};
+use super::{Draft, Judgement, Occasion, Rule};
 use crate::Bytes;
 use crate::facts::{BundledFacts, ProcessFacts, RssSample};
 
@@ -78,6 +78,10 @@ fn judge(process: &ProcessFacts) -> Judgement {
             "{}, and the heap does not hold the rest: an allocator that Floodmark cannot see does.",
             sample.describe_gap()
         );
-        Some(Draft::new(summary, ACTION).stake(sample.notable_gap_bytes()?))
+        Some(
+            Draft::new(summary, ACTION)
+                .on(Occasion::WidestRssGap)
+                .stake(sample.notable_gap_bytes()?),
+        )
     })))
 }

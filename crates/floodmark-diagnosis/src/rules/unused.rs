@@ -2,7 +2,7 @@
 
 use floodmark_format::Amount;
 
-use super::{Draft, Judgement, MIN_BYTES, Rule};
+use super::{Draft, Judgement, MIN_BYTES, Occasion, Rule};
 use crate::facts::{BlockFacts, LineFacts, PoolFacts};
 use crate::{Bytes, counted};
 
@@ -36,6 +36,7 @@ fn judge(pool: &PoolFacts) -> Judgement {
                 (Bytes(amount.bytes), counted(amount.blocks, "block"), &facts.line);
             let summary = format!("{size} in {blocks} from {line} was never read or written.");
             Draft::new(summary, "Allocate it on first use, or not at all.")
+                .on(Occasion::End)
                 .saving(amount.bytes)
                 .about(pool, Some(line))
                 .blocks(unused.map(|block| block.id))

@@ -30,6 +30,36 @@ pub struct Finding {
     /// What refers to those bytes and so keeps them live, largest first. `None` if nobody looked.
     #[serde(default)]
     pub held_by: Option<Vec<Holder>>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub occasion: Occasion,
+}
+
+/// When a finding's figures hold, so that the viewer can show that very instant.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Occasion {
+    #[default]
+    Unspecified,
+    /// Just after this many events, at this time.
+    After(u64, u64),
+    /// The peak of the pool's device or, for a nested pool, its own.
+    Peak,
+    /// The pool's latest failure.
+    Failure,
+    /// The sample at which RSS was furthest above the blocks.
+    WidestRssGap,
+    /// The end of the run.
+    End,
+    /// They are sums over the whole run.
+    Run,
+}
+
+/// It is not stored, so a finding that is read back must still equal the one that was written.
+impl PartialEq for Occasion {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// What refers to blocks, and so keeps them live.
@@ -96,6 +126,7 @@ impl Finding {
             location: None,
             stake_bytes: None,
             held_by: None,
+            occasion: Occasion::Unspecified,
         }
     }
 

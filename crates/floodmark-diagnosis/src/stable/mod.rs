@@ -12,7 +12,7 @@ mod usage;
 
 pub(crate) use activity::CACHE_LINE_BYTES;
 pub use activity::{Accesses, Activity, Lifetimes, Transfer, Transfers};
-pub use finding::{Evidence, Finding, Holder, Location, Severity};
+pub use finding::{Evidence, Finding, Holder, Location, Occasion, Severity};
 pub use origin::{Frame, Origin};
 pub use owners::{Distribution, Outlived, OwnerStats};
 pub use usage::{BlockEvent, BlockEventKind, Pattern, Touch, Usage};

@@ -64,6 +64,18 @@ pub enum Ending {
     Stopped,
 }
 
+impl Ending {
+    /// Such as `exit 1` or `SIGKILL`.
+    pub fn describe(self) -> String {
+        match self {
+            Self::Exit(code) => format!("exit {code}"),
+            Self::Signal(signal) => signal_name(signal),
+            Self::Exec => "exec".to_owned(),
+            Self::Stopped => "finished".to_owned(),
+        }
+    }
+}
+
 /// `SIGKILL` and the like. Recordings come from Linux, whatever reads them.
 pub fn signal_name(signal: i32) -> String {
     const NAMES: [&str; 15] = [

@@ -27,6 +27,24 @@ pub trait Trace: Sync {
     fn event_count(&self, process: ProcessId) -> Option<u64>;
 }
 
+impl<T: Trace + ?Sized> Trace for &T {
+    fn catalog(&self) -> &Catalog {
+        (**self).catalog()
+    }
+
+    fn read(&self, process: ProcessId, sink: &mut EventSink<'_>) -> Vec<Problem> {
+        (**self).read(process, sink)
+    }
+
+    fn read_near(&self, process: ProcessId, time_ns: u64, sink: &mut EventSink<'_>) -> bool {
+        (**self).read_near(process, time_ns, sink)
+    }
+
+    fn event_count(&self, process: ProcessId) -> Option<u64> {
+        (**self).event_count(process)
+    }
+}
+
 /// A trace that is held whole in memory.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryTrace {

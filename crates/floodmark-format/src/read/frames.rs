@@ -142,7 +142,8 @@ impl FrameTable {
         ids.resize(len, StackId::EMPTY);
         for StoredStack { id, callers, top } in stored {
             let mut stack = ids.get(callers.index()).copied().unwrap_or_default();
-            if stack == StackId::EMPTY && callers != StackId::EMPTY {
+            // An entry to the interpreter's loop adds no frame, and so may be empty without a loss.
+            if stack == StackId::EMPTY && callers != StackId::EMPTY && !merger.is_entry(callers) {
                 let cut = stacks.intern_frame(Frame::cut());
                 stack = stacks.push(stack, cut);
             }

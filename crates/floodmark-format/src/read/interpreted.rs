@@ -37,6 +37,10 @@ impl PythonMerger {
         }
     }
 
+    pub(super) fn is_entry(&self, id: StackId) -> bool {
+        matches!(self.links.get(&id), Some((_, None)))
+    }
+
     pub(super) fn merge(
         &mut self,
         mut native: StackId,

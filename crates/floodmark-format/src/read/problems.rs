@@ -70,7 +70,7 @@ impl UnreadChunks {
                 ),
                 _ => Problem::warning(
                     "floodmark run did not finish, so the program's ending may be unknown, and the \
-                     names of its newest frames come from this machine's files",
+                     file lacks the names of its newest frames",
                 ),
             }));
         }

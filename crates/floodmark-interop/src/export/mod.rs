@@ -8,7 +8,6 @@ mod sites;
 mod snapshot;
 mod tables;
 mod walk;
-mod window;
 
 use std::io;
 
@@ -22,7 +21,6 @@ pub use self::perfetto::perfetto;
 pub use self::pprof::pprof;
 pub use self::snapshot::torch_snapshot;
 pub use self::tables::{Contribution, Partition, Table, TableFormat, table};
-pub use self::window::Window;
 
 /// Why an export could not be written.
 #[derive(Debug, thiserror::Error)]

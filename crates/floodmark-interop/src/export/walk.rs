@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use floodmark_analysis::replay::{Block, Cause, Observer, ProcessState};
-use floodmark_format::{Allocation, Event, ProcessId, Trace};
+use floodmark_format::{Event, ProcessId, Trace};
 
 /// What an [`Observer`] is told.
 #[derive(Clone, Copy)]
@@ -13,15 +13,8 @@ pub(super) enum Change<'a> {
     Other(&'a Event),
 }
 
-/// A live block as the event that would make it.
-pub(super) fn allocation(state: &ProcessState, block: &Block) -> Allocation {
-    let &Block { pool, address, size, padding, site, .. } = block;
-    let site = state.site(site);
-    Allocation { pool, address, size, padding, stack: site.stack, tag: site.tag }
-}
-
 /// Hands each change to a closure.
-pub(super) struct Changes<F>(pub F);
+struct Changes<F>(F);
 
 impl<F: FnMut(&ProcessState, Change<'_>)> Observer for Changes<F> {
     fn allocated(&mut self, state: &ProcessState, block: &Block, cause: Cause) {

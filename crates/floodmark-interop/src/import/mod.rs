@@ -50,12 +50,24 @@ impl Source<'static> {
 }
 
 impl Source<'_> {
+    /// Whether its first bytes are those of a profile, which is quicker to tell than reading it.
+    pub fn seems_a_profile(&self) -> bool {
+        let head = self.head();
+        let has = |word: &str| head.windows(word.len()).any(|part| part == word.as_bytes());
+        let is_keyed = is_pickle(head) || json::recognise(head);
+        mistakes::recognise(head).is_none()
+            && match is_keyed {
+                true => ["traceEvents", "dhatFileVersion", "segment"].into_iter().any(has),
+                false => heaptrack::recognise(head) || pprof::recognise(head),
+            }
+    }
+
     /// Reads it in the format that its content shows.
     pub fn import(self) -> Result<Box<dyn Trace>> {
         let head = self.head();
         if let Some(mistake) = mistakes::recognise(head) {
             Err(ImportError::NotAProfile(mistake.to_owned()))
-        } else if matches!(head, [0x80, 2..=5, ..]) {
+        } else if is_pickle(head) {
             Ok(Box::new(snapshot::read(self.into_reader())?))
         } else if heaptrack::recognise(head) {
             Ok(Box::new(heaptrack::read(self.into_reader())?))
@@ -69,4 +81,8 @@ impl Source<'_> {
             Err(self.unknown())
         }
     }
+}
+
+fn is_pickle(head: &[u8]) -> bool {
+    matches!(head, [0x80, 2..=5, ..])
 }

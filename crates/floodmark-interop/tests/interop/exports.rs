@@ -1,7 +1,8 @@
 //! Exports, read back here. `.ci/full.d/interop.sh` has their real consumers read them.
 
+use floodmark_analysis::window::{Bound, Window};
 use floodmark_format::{EventKind, Tag, Trace};
-use floodmark_interop::export::{self, Selection, Table, TableFormat, Window};
+use floodmark_interop::export::{self, Selection, Table, TableFormat};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -44,7 +45,8 @@ proptest! {
         let mut ends = [a, b].map(|end| end.index(program.0.len()));
         ends.sort_unstable();
         let (trace, expected) = (program.trace(), program.figures_of(ends[0]..ends[1] + 1));
-        let window = Window::new(&trace, ends[0] as u64 * 1000..=ends[1] as u64 * 1000).unwrap();
+        let [from, until] = ends.map(|end| Some(Bound::Time(end as u64 * 1000)));
+        let window = Window::new(Box::new(&trace), from, until).unwrap();
         prop_assert_eq!(figures(&report_on(&window)), expected);
         prop_assert_eq!(figures(&report(written(&window, |all, out| export::torch_snapshot(all, out)))), expected);
     }
@@ -104,5 +106,5 @@ fn totals_alone_are_not_passed_off_as_a_timeline() {
     let dhat = floodmark_interop::import_from(&*fixture("grow-dhat.json")).unwrap();
     let error = export::perfetto(&Selection::new(&*dhat, |_| true), &mut Vec::new()).unwrap_err();
     assert!(error.to_string().contains("no timeline"));
-    assert!(Window::new(&*dhat, 0..=1).is_err());
+    assert!(Window::new(dhat, None, Some(Bound::Time(1))).is_err());
 }

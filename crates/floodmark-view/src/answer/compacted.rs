@@ -30,7 +30,8 @@ impl<'a> QueryContext<'a> {
         let is_known = marks.checkpoint.is_none_or(|checkpoint| match when {
             When::Event(event) => {
                 let failed = || marks.failures.iter().any(|failure| failure.at.event == event);
-                event >= checkpoint.event || event == peak || failed()
+                let is_teardown = marks.teardown.is_some_and(|at| at.event == event);
+                event >= checkpoint.event || event == peak || is_teardown || failed()
             }
             When::Range(range) => range.from >= checkpoint.ns,
             When::Peak | When::End | When::Run => true,

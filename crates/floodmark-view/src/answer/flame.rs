@@ -6,8 +6,10 @@ use foldhash::HashMap;
 use indexmap::IndexSet;
 
 use super::QueryContext;
+use super::selection::SiteFigures;
 use crate::Result;
 use crate::index::SignedAmount;
+use crate::key::Key;
 use crate::query::{Frames, When};
 use crate::schema::{Flame, FlameFrame, Owner};
 
@@ -27,7 +29,10 @@ struct Label {
 struct Node {
     parent: usize,
     label: usize,
+    key: Key,
     amount: SignedAmount,
+    /// The part of it that matches the search.
+    found: SignedAmount,
     /// The bytes and the number of the largest site under it.
     largest: (i64, u32),
     children: Vec<usize>,
@@ -44,10 +49,31 @@ struct Tree {
 }
 
 impl Tree {
+    /// The tree of the sites that have bytes, and the innermost node of each.
+    fn of(
+        cx: &QueryContext<'_>,
+        sites: &[(u32, SiteFigures)],
+        frames: Frames,
+    ) -> (Self, Vec<Option<usize>>) {
+        let mut tree = Self { nodes: vec![Node::default()], ..Self::default() };
+        let leaf = |&(site, it): &(u32, SiteFigures)| {
+            (it.amount.bytes > 0).then(|| tree.site(cx, site, frames))
+        };
+        let leaves = sites.iter().map(leaf).collect();
+        (tree, leaves)
+    }
+
+    /// A node and its callers, without the root.
+    fn outward(&self, node: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(node), |&node| Some(self.nodes[node].parent))
+            .take_while(|&node| node != ROOT)
+    }
+
     fn child(&mut self, parent: usize, label: usize) -> usize {
         *self.children.entry((parent, label)).or_insert_with(|| {
             let child = self.nodes.len();
-            self.nodes.push(Node { parent, label, ..Node::default() });
+            let key = Key::of((self.nodes[parent].key, &self.labels[label]));
+            self.nodes.push(Node { parent, label, key, ..Node::default() });
             self.nodes[parent].children.push(child);
             child
         })
@@ -117,16 +143,34 @@ impl Tree {
     }
 }
 
-pub fn flame(cx: &QueryContext<'_>, when: When, frames: Frames) -> Result<Flame> {
-    let mut tree = Tree { nodes: vec![Node::default()], ..Tree::default() };
-    for (site, figures) in cx.site_figures(when)?.into_iter().filter(|(_, s)| s.amount.bytes > 0) {
-        let node = tree.site(cx, site, frames);
-        tree.nodes[node].amount.add(figures.amount);
-        tree.nodes[node].largest = tree.nodes[node].largest.max((figures.amount.bytes, site));
+/// Keeps the sites that lie under a frame, and returns its name.
+pub(super) fn keep_under(
+    cx: &QueryContext<'_>,
+    (frames, key): (Frames, Key),
+    sites: &mut Vec<(u32, SiteFigures)>,
+) -> Option<String> {
+    let (tree, leaves) = Tree::of(cx, sites, frames);
+    let chosen = tree.nodes.iter().position(|node| node.key == key);
+    let is_under = |leaf: usize| tree.outward(leaf).any(|node| Some(node) == chosen);
+    let mut leaves = leaves.into_iter();
+    sites.retain(|_| leaves.next().flatten().is_some_and(is_under));
+    Some(tree.labels.get_index(tree.nodes[chosen?].label)?.name.clone())
+}
+
+pub fn flame(cx: &QueryContext<'_>, when: When, frames: Frames, search: &str) -> Result<Flame> {
+    let (sites, matches) = (cx.site_figures(when)?, cx.matching_sites(search, when)?);
+    let (mut tree, leaves) = Tree::of(cx, &sites, frames);
+    let leaves = || sites.iter().zip(&leaves).filter_map(|(site, leaf)| Some((site, (*leaf)?)));
+    for (&(site, figures), leaf) in leaves() {
+        let node = &mut tree.nodes[leaf];
+        node.amount.add(figures.amount);
+        node.found.add(if matches[site as usize] { figures.amount } else { Default::default() });
+        node.largest = node.largest.max((figures.amount.bytes, site));
     }
     let nodes = &mut tree.nodes;
     for node in (1..nodes.len()).rev() {
-        let Node { parent, amount, largest, .. } = nodes[node];
+        let Node { parent, amount, found, largest, .. } = nodes[node];
+        nodes[parent].found.add(found);
         nodes[parent].amount.add(amount);
         nodes[parent].largest = nodes[parent].largest.max(largest);
     }
@@ -145,11 +189,17 @@ pub fn flame(cx: &QueryContext<'_>, when: When, frames: Frames) -> Result<Flame>
         }
         next += 1;
     }
+    let mut positions = vec![None; nodes.len()];
+    placed[1..].iter().enumerate().for_each(|(at, &(node, ..))| positions[node] = Some(at));
     let listed = placed[1..].iter().map(|&(node, depth, offset)| {
-        let Node { label, amount: SignedAmount { bytes, blocks }, largest: (_, site), .. } =
-            nodes[node];
+        let Node { parent, label, key, amount, found, largest: (_, site), .. } = tree.nodes[node];
         let Label { name, location, owner } = tree.labels[label].clone();
-        FlameFrame { name, location, owner, depth, offset, bytes, blocks, site }
+        let (parent, found, SignedAmount { bytes, blocks }) =
+            (positions[parent], found.bytes, amount);
+        FlameFrame { key, parent, found, name, location, owner, depth, offset, bytes, blocks, site }
     });
-    Ok(Flame { whole, frames: listed.collect() })
+    let innermost = |leaf| tree.outward(leaf).find_map(|node| positions[node]);
+    let sites = leaves().filter_map(|(&(site, _), leaf)| Some((site, innermost(leaf)?)));
+    let (found, sites) = (tree.nodes[ROOT].found, Some(sites.collect()));
+    Ok(Flame { whole, found, frames: listed.collect(), sites })
 }

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::query::Stacking;
 
 /// The size of the colour-blind-safe palette.
-const MAX_NAMED_LAYERS: usize = 8;
+pub const COLOURS: usize = 8;
 /// Up to this many spans, the finest downsampled series is quick to read.
 const MAX_SPANS_AT_FINEST_LEVEL: usize = 16;
 
@@ -113,7 +113,7 @@ impl Grouping {
         chosen.sort_by_key(|&group| Reverse(groups[group].max_bytes));
         let largest = groups.iter().map(|group| group.max_bytes).max().unwrap_or(0);
         let named = chosen.len();
-        chosen.truncate(MAX_NAMED_LAYERS);
+        chosen.truncate(COLOURS);
         chosen.retain(|&group| named == 1 || groups[group].max_bytes >= largest / 1000);
         let steadiness = |group: usize| groups[group].area / groups[group].max_bytes.max(1) as f64;
         chosen.sort_by(|&a, &b| steadiness(b).total_cmp(&steadiness(a)));
@@ -166,7 +166,7 @@ fn nested_pools(cx: &QueryContext<'_>) -> Option<Layers> {
             shown.push(pool);
         }
     }
-    if nested.is_empty() || shown.len() > MAX_NAMED_LAYERS {
+    if nested.is_empty() || shown.len() > COLOURS {
         return None;
     }
     let names = shown.iter().enumerate().map(|(layer, &pool)| {

@@ -3,18 +3,19 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use floodmark_diagnosis::layout::{Layout, PlacedBlock};
+use floodmark_diagnosis::layout::{Layout, PlacedBlock, SegmentLayout};
 use floodmark_format::{Coverage, StackId, TagId};
 use foldhash::HashMap;
 
 use super::QueryContext;
 use super::selection::Selection;
 use crate::index::Lifetime;
-use crate::query::When;
+use crate::query::{SegmentOrder, When};
 use crate::schema::{AddressMap, Piece, PinningSite, Segment, external};
 use crate::{Error, Result};
 
-const MAX_SEGMENTS: usize = 200;
+const USUAL_SEGMENTS: usize = 200;
+const MAX_SEGMENTS: usize = 3200;
 /// Neighbouring blocks within `1 / RESOLUTION` of a segment are drawn as one piece.
 const RESOLUTION: u64 = 500;
 
@@ -24,6 +25,10 @@ fn extent(block: &Lifetime) -> Range<u64> {
 
 fn len(range: &Range<u64>) -> u64 {
     range.end - range.start
+}
+
+fn sum(sizes: impl Iterator<Item = u64>) -> u64 {
+    sizes.fold(0, u64::saturating_add)
 }
 
 /// Runs of a segment's blocks, each with its largest.
@@ -42,7 +47,12 @@ fn pieces(range: &Range<u64>, blocks: &[Lifetime]) -> Vec<(Range<u64>, usize, Li
     pieces
 }
 
-pub fn map(cx: &QueryContext<'_>, when: When) -> Result<AddressMap> {
+pub fn map(
+    cx: &QueryContext<'_>,
+    when: When,
+    order: SegmentOrder,
+    limit: Option<usize>,
+) -> Result<AddressMap> {
     let (&[pool], Selection::After(event)) = (&cx.pool_set.pools[..], cx.selection(when)?) else {
         return Err(Error::NoSuch("address map"));
     };
@@ -68,19 +78,31 @@ pub fn map(cx: &QueryContext<'_>, when: When) -> Result<AddressMap> {
     let count = segments.len();
     let empty = segments.iter().filter(|segment| segment.pins.is_empty());
     let cached_bytes: u64 = empty.map(|segment| len(&segment.range)).sum();
-    segments.sort_by_cached_key(|s| Reverse((s.free_bytes, len(&s.range))));
-    segments.truncate(MAX_SEGMENTS);
+    segments.sort_by_key(|it| match order {
+        SegmentOrder::Pinned if it.pins.is_empty() => Reverse((0, 0)),
+        SegmentOrder::Pinned | SegmentOrder::Free => Reverse((it.free_bytes, len(&it.range))),
+        SegmentOrder::Hole => Reverse((it.largest_free_bytes, len(&it.range))),
+        SegmentOrder::Size => Reverse((len(&it.range), it.free_bytes)),
+        SegmentOrder::Address => Reverse((0, 0)),
+    });
+    segments.truncate(limit.unwrap_or(USUAL_SEGMENTS).min(MAX_SEGMENTS));
+    let pinning = |segments: &[&SegmentLayout]| {
+        let pins = layout.worst_pins(segments);
+        let (site, bytes) = (pins.first()?.line as u32, sum(pins.iter().map(|pin| pin.size)));
+        Some(PinningSite { key: cx.names.widest_key(site), site, bytes })
+    };
+    let pinned_by = pinning(&layout.pinned());
 
     let tags: HashMap<_, _> = reserved.iter().map(|part| (part.range.start, part.tag)).collect();
-    let (mut listed, mut sites) = (Vec::new(), Vec::new());
+    let (mut listed, mut sites) =
+        (Vec::new(), Vec::from_iter(pinned_by.as_ref().map(|pin| pin.site)));
     for &segment in &segments {
         let (start, pieces) =
             (segment.range.start, pieces(&segment.range, &blocks[segment.pins.clone()]));
-        let pins = layout.worst_pins(&[segment]);
-        let bytes = pins.iter().fold(0, |sum, pin| pin.size.saturating_add(sum));
-        let pin = pins.first().map(|pin| (pin.line as u32, bytes));
+        let pin = pinning(&[segment]);
         let largest: Vec<Lifetime> = pieces.iter().map(|&(_, _, largest)| largest).collect();
-        sites.extend(largest.iter().map(|block| block.site).chain(pin.map(|(site, _)| site)));
+        sites
+            .extend(largest.iter().map(|block| block.site).chain(pin.as_ref().map(|pin| pin.site)));
         let pieces =
             pieces.into_iter().zip(cx.listed(&largest)?).map(|((run, count, _), block)| {
                 let (offset, bytes) = (run.start - start, len(&run));
@@ -95,13 +117,19 @@ pub fn map(cx: &QueryContext<'_>, when: When) -> Result<AddressMap> {
             blocks: segment.pins.len(),
             stream: tag.stream.filter(|&stream| stream != 0).map(|stream| format!("{stream:#x}")),
             arena: tag.arena.clone(),
-            pinned_by: pin.map(|(site, bytes)| PinningSite { site, bytes }),
+            pinned_by: pin,
             pieces: pieces.collect(),
         });
     }
+    let (reserved_bytes, live_bytes) =
+        (reserved.bytes(), sum(blocks.iter().map(|block| block.size)));
     Ok(AddressMap {
-        reserved_bytes: reserved.bytes(),
-        live_bytes: blocks.iter().fold(0, |sum: u64, block| sum.saturating_add(block.size)),
+        reserved_bytes,
+        live_bytes,
+        rounding_bytes: reserved_bytes
+            .wrapping_sub(live_bytes)
+            .wrapping_sub(fragmentation.free_bytes) as i64,
+        pinned_by,
         cached_bytes,
         stranded_bytes: fragmentation.free_bytes.saturating_sub(cached_bytes),
         fragmentation: external(fragmentation),

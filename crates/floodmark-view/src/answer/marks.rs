@@ -32,6 +32,7 @@ pub fn lines(cx: &QueryContext<'_>, axis: Axis) -> Vec<GaugeLine> {
         ("capacity", of_pools(Gauge::Capacity).or(tightest)),
     ];
     let compacted = cx.compacted();
+    let has_segments = cx.pool_set.pools.iter().all(|pool| marks.segmented_pools.contains(pool));
     let line = |(name, points)| {
         let mut bytes = greatest(points?, axis);
         if let Some(compacted) = compacted.as_ref().filter(|_| name != "capacity") {
@@ -39,13 +40,14 @@ pub fn lines(cx: &QueryContext<'_>, axis: Axis) -> Vec<GaugeLine> {
                 *max = compacted.max_rss_bytes(axis.times(column)).filter(|_| name == "RSS");
             }
         }
-        Some(GaugeLine { name: str::to_owned(name), bytes })
+        let is_sampled = name != "capacity" && (name != "reserved" || !has_segments);
+        Some(GaugeLine { name: str::to_owned(name), is_sampled, bytes })
     };
     found.into_iter().filter_map(line).collect()
 }
 
 /// A gauge's greatest value in each column, from its first reading on.
-fn greatest(points: &[(u64, u64)], axis: Axis) -> Vec<Option<u64>> {
+pub fn greatest(points: &[(u64, u64)], axis: Axis) -> Vec<Option<u64>> {
     let before = |column| points.partition_point(|&(ns, _)| ns < axis.start(column));
     let held = |column| &points[before(column).saturating_sub(1)..before(column + 1)];
     (0..axis.columns).map(|column| held(column).iter().map(|&(_, value)| value).max()).collect()

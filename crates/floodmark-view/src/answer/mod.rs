@@ -8,29 +8,34 @@ mod flame;
 mod layers;
 mod map;
 mod marks;
-pub mod overview;
-mod pool_sets;
+mod search;
 mod selection;
+mod site_list;
 mod site_names;
 mod sites;
+mod source;
 mod timeline;
 mod top_n;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
+use itertools::Itertools;
+
 pub use axis::Axis;
-pub use blocks::{blocks, lifetimes};
-pub use compare::{diff, what_if};
+pub use blocks::{block, blocks, lifetimes};
+pub use compare::{diff, fit, what_if};
 pub use flame::flame;
 pub use map::map;
-pub use site_names::{SiteNames, stacks};
-pub use sites::sites;
+pub use marks::greatest;
+pub use site_list::{site_amounts, site_list};
+pub use site_names::{FileNames, SiteNames, stacks};
+pub use sites::{details, sites};
+pub use source::source;
 pub use timeline::timeline;
-pub use top_n::MAX_ROWS;
 
 use self::layers::Layers;
-use self::site_names::AttributedLines;
+use self::site_names::Descriptions;
 use crate::index::{PoolSet, ProcessIndex, Reader};
 use crate::query::Stacking;
 use crate::schema::SiteInfo;
@@ -38,14 +43,14 @@ use crate::{Error, Result};
 
 /// What is worked out once for a process, when it is first needed.
 pub struct Memo {
-    attributed_lines: OnceLock<AttributedLines>,
+    descriptions: OnceLock<Descriptions>,
     /// By pool set, and then in the order of [`Stacking::ALL`].
     layers: Vec<OnceLock<Result<Vec<Layers>>>>,
 }
 
 impl Memo {
     pub fn new(pool_sets: usize) -> Self {
-        Self { attributed_lines: OnceLock::new(), layers: vec![OnceLock::new(); pool_sets] }
+        Self { descriptions: OnceLock::new(), layers: vec![OnceLock::new(); pool_sets] }
     }
 }
 
@@ -77,13 +82,20 @@ impl<'a> QueryContext<'a> {
 
     /// The names of the sites in an answer, by number, with the layer that each lies in.
     fn legend(&self, sites: impl IntoIterator<Item = u32>) -> Result<BTreeMap<u32, SiteInfo>> {
-        let mut legend = BTreeMap::new();
-        for site in BTreeSet::from_iter(sites) {
-            let info = legend.entry(site).or_insert(self.names.describe(site));
+        let describe = |site| Ok((site, self.shared_description(&[site])?));
+        BTreeSet::from_iter(sites).into_iter().map(describe).collect()
+    }
+
+    /// What is true of all these sites, of which there is at least one.
+    fn shared_description(&self, sites: &[u32]) -> Result<SiteInfo> {
+        let mut shared: Option<SiteInfo> = None;
+        for &site in sites.iter().unique_by(|&&site| self.names.description_number(site)) {
+            let mut info = self.names.describe(site);
             for by in [Stacking::Pool, Stacking::Role, Stacking::Scope, Stacking::Site] {
                 info.layers.insert(by, self.layers(by)?.colour_of(site));
             }
+            shared.get_or_insert_with(|| info.clone()).keep_shared(&info);
         }
-        Ok(legend)
+        shared.ok_or(Error::NoSuch("site"))
     }
 }

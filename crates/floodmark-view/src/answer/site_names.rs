@@ -1,22 +1,66 @@
-//! What sites are called, their stacks, and which of them match a search.
+//! What sites are called, their identities, and their stacks.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use floodmark_analysis::attribution::{Attributor, Ownership, Place};
-use floodmark_format::{Catalog, FrameId, Pool, PoolId, Role, StackId, Tag, TagId};
+use floodmark_format::{Catalog, FrameId, Pool, PoolId, StackId, Tag, TagId};
 use foldhash::HashMap;
 use indexmap::IndexSet;
 
 use super::Memo;
+use super::search::Words;
 use crate::index::{Reader, SiteEntry};
+use crate::key::Key;
+use crate::query::Group;
 use crate::schema::{Frame, LineName, Owner, SiteInfo, Stack, Stacks};
 use crate::{Error, Result};
 
-/// The attributed line of every site.
-pub struct AttributedLines {
+/// What is worked out once for all the processes of a file, when it is first needed.
+pub struct FileNames<'a> {
+    pub attributor: Attributor<'a>,
+    pub(super) words: OnceLock<Words>,
+    /// By stack.
+    stack_keys: OnceLock<Vec<Key>>,
+}
+
+impl<'a> FileNames<'a> {
+    pub fn new(catalog: &'a Catalog) -> Self {
+        let (words, stack_keys) = Default::default();
+        Self { attributor: Attributor::new(catalog), words, stack_keys }
+    }
+
+    fn stack_key(&self, stack: StackId) -> Key {
+        let all = self.stack_keys.get_or_init(|| {
+            let stacks = &self.attributor.catalog.stacks;
+            let frames = Vec::from_iter(stacks.all_frames().iter().map(Key::of));
+            let mut keys = Vec::with_capacity(stacks.count());
+            for stack in (0..stacks.count() as u32).map(StackId) {
+                let top = stacks.pop(stack);
+                keys.push(Key::of(
+                    top.map(|(callers, it)| (keys[callers.index()], frames[it.index()])),
+                ));
+            }
+            keys
+        });
+        all[stack.index()]
+    }
+}
+
+/// How each site is described.
+pub struct Descriptions {
     places: IndexSet<Place>,
-    /// Indexes `places`.
-    of_site: Vec<Option<u32>>,
+    all: Vec<Description>,
+    /// Indexes `all`.
+    of_site: Vec<u32>,
+}
+
+/// What the sites that read alike have in common.
+struct Description {
+    /// The attributed line, which indexes `places`.
+    place: Option<u32>,
+    line_key: Key,
+    source_key: Option<Key>,
 }
 
 pub struct SiteNames<'a> {
@@ -24,6 +68,7 @@ pub struct SiteNames<'a> {
     pub catalog: &'a Catalog,
     /// The process's pools, by position.
     pub pools: Vec<(PoolId, &'a Pool)>,
+    pub file: &'a FileNames<'a>,
     pub attributor: &'a Attributor<'a>,
     pub memo: &'a Memo,
 }
@@ -37,21 +82,70 @@ impl<'a> SiteNames<'a> {
         &self.catalog.tags[TagId(self.entry(site).tag)]
     }
 
-    /// The site's attributed line, with an id that is equal for equal lines.
-    pub(super) fn attributed_line(&self, site: u32) -> Option<(u32, &'a Place)> {
-        let lines = self.memo.attributed_lines.get_or_init(|| self.attribute_sites());
-        lines.of_site[site as usize].map(|place| (place, &lines.places[place as usize]))
+    fn descriptions(&self) -> &'a Descriptions {
+        self.memo.descriptions.get_or_init(|| self.describe_sites())
     }
 
-    fn attribute_sites(&self) -> AttributedLines {
-        let (mut places, mut by_frame) = (IndexSet::new(), HashMap::default());
-        let lead = |site: &SiteEntry| {
-            let frame = self.attributor.key_frames(StackId(site.stack)).lead?;
-            let number = || places.insert_full(self.attributor.place(frame)).0 as u32;
-            Some(*by_frame.entry(frame).or_insert_with(number))
+    /// A number that is equal for the sites that [`SiteNames::describe`] describes alike.
+    pub(super) fn description_number(&self, site: u32) -> u32 {
+        self.descriptions().of_site[site as usize]
+    }
+
+    fn description(&self, site: u32) -> &'a Description {
+        &self.descriptions().all[self.description_number(site) as usize]
+    }
+
+    /// The site's attributed line, with an id that is equal for equal lines.
+    pub(super) fn attributed_line(&self, site: u32) -> Option<(u32, &'a Place)> {
+        let place = self.description(site).place?;
+        Some((place, &self.descriptions().places[place as usize]))
+    }
+
+    /// The identity of the row that a site is in.
+    pub(super) fn key(&self, site: u32, group: Group) -> Key {
+        let line = self.description(site).line_key;
+        match group {
+            Group::Line => line,
+            Group::Stack => Key::of((line, self.file.stack_key(StackId(self.entry(site).stack)))),
+        }
+    }
+
+    /// The identity of a site's line of source or, without one, of its row.
+    pub(super) fn widest_key(&self, site: u32) -> Key {
+        let description = self.description(site);
+        description.source_key.unwrap_or(description.line_key)
+    }
+
+    /// Every identity that chooses a site.
+    pub(super) fn keys(&self, site: u32) -> [Key; 3] {
+        [self.key(site, Group::Line), self.key(site, Group::Stack), self.widest_key(site)]
+    }
+
+    fn describe_sites(&self) -> Descriptions {
+        let (mut places, mut all) = (IndexSet::new(), Vec::new());
+        let (mut by_frame, mut numbers) = (HashMap::default(), HashMap::default());
+        let mut functions = IndexSet::new();
+        let number = |site: &SiteEntry| {
+            let frames = self.attributor.key_frames(StackId(site.stack));
+            let [lead, within] = [frames.lead, frames.within].map(|frame| {
+                Some(*by_frame.entry(frame?).or_insert_with_key(|&frame| {
+                    let place = self.attributor.place(frame);
+                    let function = functions.insert_full(place.function.clone()).0;
+                    let source = Key::of_frame_source(self.catalog.stacks.frame(frame));
+                    (places.insert_full(place).0 as u32, source, function)
+                }))
+            });
+            let (place, source_key) = (lead.map(|it| it.0), lead.and_then(|it| it.1));
+            let alike = (site.pool, site.tag, place, source_key, within.map(|it| it.2));
+            *numbers.entry(alike).or_insert_with(|| {
+                let (pool, tag) = (self.pools[site.pool].1, &self.catalog.tags[TagId(site.tag)]);
+                let line_key = Key::of_line(pool, place.map(|at| &places[at as usize]), tag);
+                all.push(Description { place, line_key, source_key });
+                all.len() as u32 - 1
+            })
         };
-        let of_site = self.reader.index.sites.iter().map(lead).collect();
-        AttributedLines { places, of_site }
+        let of_site = self.reader.index.sites.iter().map(number).collect();
+        Descriptions { places, all, of_site }
     }
 
     /// The key for sorting by name: the words that a table shows first.
@@ -69,39 +163,53 @@ impl<'a> SiteNames<'a> {
         let place = |frame: Option<FrameId>| frame.map(|frame| self.attributor.place(frame));
         let (function, location) = place(key_frames.lead).map(|p| (p.function, p.location)).unzip();
         let within = place(key_frames.within).map(|place| place.function);
-        let line = LineName { function, location: location.flatten(), within, scope, label };
-        let pool = self.pools[entry.pool].1.name.clone();
-        let role = tag.role.map(|role| role.name().to_owned());
-        let stream = tag.stream.map(|stream| format!("{stream:#x}"));
-        SiteInfo { line, pool, role, operation, shape, dtype, stream, layers: BTreeMap::new() }
+        let is_users =
+            key_frames.lead.is_some_and(|it| self.attributor.ownership(it) == Ownership::User);
+        SiteInfo {
+            line: LineName { function, location: location.flatten(), within, scope, label },
+            source: self.description(site).source_key.filter(|_| is_users),
+            pool: Some(self.pools[entry.pool].1.name.clone()),
+            role: tag.role.map(|role| role.name().to_owned()),
+            operation,
+            shape,
+            dtype,
+            stream: tag.stream.map(|stream| format!("{stream:#x}")),
+            layers: BTreeMap::new(),
+        }
     }
 
-    /// For each site, whether `search` is in its tag or any frame of its stack, in any case.
-    pub(super) fn matching(&self, search: &str) -> Vec<bool> {
-        let (search, sites) = (search.trim().to_lowercase(), &self.reader.index.sites);
-        if search.is_empty() {
-            return vec![true; sites.len()];
+    pub(super) fn frame(&self, id: FrameId) -> Frame {
+        let frame = self.catalog.stacks.frame(id);
+        Frame {
+            function: self.attributor.place(id).function,
+            file: frame.file.as_deref().map(str::to_owned),
+            line: frame.line,
+            module: frame.module.as_deref().map(str::to_owned),
+            owner: self.attributor.ownership(id).into(),
         }
-        let has = |text: Option<&str>| text.is_some_and(|t| t.to_lowercase().contains(&search));
-        let stacks = &self.catalog.stacks;
-        let frames = stacks.all_frames().iter().map(|frame| {
-            let line = frame.file.as_ref().map(|f| format!("{f}:{}", frame.line.unwrap_or(0)));
-            has(frame.function.as_deref()) || has(line.as_deref()) || has(frame.module.as_deref())
-        });
-        let frames: Vec<bool> = frames.collect();
-        let mut in_stack = Vec::with_capacity(stacks.count());
-        for stack in (0..stacks.count() as u32).map(StackId) {
-            let found = |(callers, frame): (StackId, FrameId)| {
-                in_stack[callers.index()] || frames[frame.index()]
-            };
-            in_stack.push(stacks.pop(stack).is_some_and(found));
+    }
+}
+
+impl SiteInfo {
+    /// Keeps only what is true of `other` too, so that one site never speaks for several.
+    pub(super) fn keep_shared(&mut self, other: &Self) {
+        fn keep<T: PartialEq>(own: &mut Option<T>, other: &Option<T>) {
+            own.take_if(|own| Some(&*own) != other.as_ref());
         }
-        let tags = self.catalog.tags.all().iter().map(|tag| {
-            [&tag.scope, &tag.label, &tag.operation, &tag.dtype].iter().any(|t| has(t.as_deref()))
-                || has(tag.role.map(Role::name))
-        });
-        let tags: Vec<bool> = tags.collect();
-        sites.iter().map(|site| in_stack[site.stack as usize] || tags[site.tag as usize]).collect()
+        let (line, other_line) = (&mut self.line, &other.line);
+        keep(&mut line.function, &other_line.function);
+        keep(&mut line.location, &other_line.location);
+        keep(&mut line.within, &other_line.within);
+        keep(&mut line.scope, &other_line.scope);
+        keep(&mut line.label, &other_line.label);
+        keep(&mut self.source, &other.source);
+        keep(&mut self.pool, &other.pool);
+        keep(&mut self.role, &other.role);
+        keep(&mut self.operation, &other.operation);
+        keep(&mut self.shape, &other.shape);
+        keep(&mut self.dtype, &other.dtype);
+        keep(&mut self.stream, &other.stream);
+        self.layers.values_mut().zip(other.layers.values()).for_each(|(own, it)| keep(own, it));
     }
 }
 
@@ -124,13 +232,5 @@ pub fn stacks(names: &SiteNames<'_>, sites: &[u32]) -> Result<Stacks> {
         let frames = own.map(|id| ids.insert_full(id).0).collect();
         stacks.insert(site, Stack { name: names.describe(site), frames });
     }
-    let frames = ids.into_iter().map(|id| (id, names.catalog.stacks.frame(id)));
-    let frames = frames.map(|(id, frame)| Frame {
-        function: names.attributor.place(id).function,
-        file: frame.file.as_deref().map(str::to_owned),
-        line: frame.line,
-        module: frame.module.as_deref().map(str::to_owned),
-        owner: names.attributor.ownership(id).into(),
-    });
-    Ok(Stacks { frames: frames.collect(), stacks })
+    Ok(Stacks { frames: ids.into_iter().map(|id| names.frame(id)).collect(), stacks })
 }

@@ -1,24 +1,39 @@
-//! The table of sites.
+//! The table of sites, and what one of its rows is made of.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::QueryContext;
 use super::selection::SiteFigures;
 use super::top_n::TopN;
+use super::{QueryContext, flame};
 use crate::Result;
 use crate::index::SignedAmount;
-use crate::query::{Group, Rows, Sort, When};
-use crate::schema::{SiteRow, Table};
+use crate::key::Key;
+use crate::query::{Choice, Group, Rows, Sort, When};
+use crate::schema::{Details, Part, SiteRow, Table};
+
+const MAX_PARTS: usize = 50;
 
 #[derive(Default)]
 struct Row {
     figures: SiteFigures,
     /// The bytes and the number of the largest site, which represents the row.
     largest: Option<(i64, u32)>,
-    sites: u32,
+    /// The sites that hold, allocate or free something.
+    sites: Vec<u32>,
 }
 
 impl Row {
+    fn add(&mut self, site: u32, figures: SiteFigures) {
+        self.figures.add(figures);
+        if !figures.is_empty() {
+            self.largest = self.largest.max(Some((figures.amount.bytes, site)));
+            self.sites.push(site);
+        }
+    }
+
     fn site(&self) -> u32 {
         self.largest.map_or(0, |(_, site)| site)
     }
@@ -30,27 +45,18 @@ pub fn sites(
     group: Group,
     wanted: &Rows,
 ) -> Result<Table<SiteRow>> {
-    let (names, matches) = (&cx.names, cx.names.matching(&wanted.search));
-    let (mut whole, mut found) = (SiteFigures::default(), SiteFigures::default());
-    let mut groups: HashMap<_, Row> = HashMap::default();
+    let (names, matches) = (&cx.names, cx.matching_sites(&wanted.search, when)?);
+    let (mut whole, mut found) = (SignedAmount::default(), SignedAmount::default());
+    let mut groups: HashMap<Key, Row> = HashMap::default();
     for (site, figures) in cx.site_figures(when)? {
-        whole.add(figures);
-        if !matches[site as usize] {
-            continue;
+        whole.add(figures.amount);
+        if matches[site as usize] {
+            found.add(figures.amount);
+            groups.entry(names.key(site, group)).or_default().add(site, figures);
         }
-        found.add(figures);
-        let (entry, tag) = (names.entry(site), names.tag(site));
-        let code = match group {
-            Group::Line => names.attributed_line(site).map(|(place, _)| place),
-            Group::Stack => Some(entry.stack),
-        };
-        let row = groups.entry((entry.pool, code, &tag.scope, &tag.label)).or_default();
-        row.figures.add(figures);
-        row.largest = row.largest.max(Some((figures.amount.bytes, site)));
-        row.sites += u32::from(!figures.is_empty());
     }
 
-    groups.retain(|_, row| !row.figures.is_empty());
+    groups.retain(|_, row| !row.sites.is_empty());
     let count = groups.len();
     let mut top = TopN::new(wanted.limit, |a: &Row, b: &Row| {
         let order = match wanted.sort {
@@ -65,13 +71,66 @@ pub fn sites(
         if wanted.ascending { order } else { order.reverse() }
     });
     groups.into_values().for_each(|row| top.offer(row));
-    let rows = top.into_sorted();
-    let listed = rows.iter().map(|row| {
+    let (mut rows, mut described) = (Vec::new(), BTreeMap::new());
+    for row in top.into_sorted() {
         let SiteFigures { amount: SignedAmount { bytes, blocks }, allocations, change } =
             row.figures;
-        SiteRow { site: row.site(), sites: row.sites, bytes, blocks, allocations, change }
+        let (site, sites) = (row.site(), row.sites.len() as u32);
+        let key = names.key(site, group);
+        rows.push(SiteRow { key, site, sites, bytes, blocks, allocations, change });
+        described.insert(site, cx.shared_description(&row.sites)?);
+    }
+    Ok(Table { whole, found, count, complete: None, rows, names: described })
+}
+
+/// The chosen sites that match a search, in parts that each read alike, if there are any such sites.
+pub fn details(
+    cx: &QueryContext<'_>,
+    when: When,
+    choice: Choice,
+    search: &str,
+) -> Result<Option<Details>> {
+    let mut members = cx.site_figures(when)?;
+    let frame = match choice {
+        Choice::Largest => {
+            let first =
+                Rows { search: search.to_owned(), sort: Sort::Bytes, ascending: false, limit: 1 };
+            let rows = sites(cx, when, Group::Line, &first)?.rows;
+            let largest = rows.first().map(|row| details(cx, when, Choice::Site(row.key), search));
+            return largest.unwrap_or(Ok(None));
+        }
+        Choice::Site(key) => {
+            members.retain(|&(site, _)| cx.names.keys(site).contains(&key));
+            None
+        }
+        Choice::Frame(frames, key) => flame::keep_under(cx, (frames, key), &mut members),
+    };
+    let name = |sites: &[u32]| cx.shared_description(sites);
+    let all = Vec::from_iter(members.iter().map(|&(site, _)| site));
+    let Some(&site) = all.first() else { return Ok(None) };
+
+    let matches = cx.matching_sites(search, when)?;
+    let (mut whole, mut parts) = (Row::default(), HashMap::<u32, Row>::default());
+    for (site, figures) in
+        members.into_iter().filter(|it| matches[it.0 as usize] && !it.1.is_empty())
+    {
+        whole.add(site, figures);
+        parts.entry(cx.names.description_number(site)).or_default().add(site, figures);
+    }
+    let mut parts = Vec::from_iter(parts.into_values());
+    parts.sort_by_key(|part| (Reverse(part.figures.amount.bytes), part.site()));
+    let listed = parts.iter().take(MAX_PARTS).map(|part| {
+        let SignedAmount { bytes, blocks } = part.figures.amount;
+        Part { site: part.site(), sites: part.sites.len() as u32, bytes, blocks }
     });
-    let (whole, found, names) =
-        (whole.amount, found.amount, cx.legend(rows.iter().map(Row::site))?);
-    Ok(Table { whole, found, count, complete: None, rows: listed.collect(), names })
+    let listed = Vec::from_iter(listed);
+    Ok(Some(Details {
+        frame,
+        name: name(if parts.is_empty() { &all } else { &whole.sites })?,
+        site: listed.first().map_or(site, |part| part.site),
+        whole: whole.figures.amount,
+        count: parts.len(),
+        names: cx.legend(listed.iter().map(|part| part.site))?,
+        parts: listed,
+    }))
 }

@@ -3,12 +3,12 @@
 use super::QueryContext;
 use super::axis::Axis;
 use super::compacted::CompactedRange;
-use super::layers::Layers;
+use super::layers::{COLOURS, Layers};
 use super::marks::{failures, lines, steps};
 use crate::Result;
 use crate::index::{Delta, Instant, SiteTotals};
 use crate::query::Stacking;
-use crate::schema::{Layer, Timeline};
+use crate::schema::{GaugeLine, Layer, Timeline};
 
 /// One state of the pool set.
 #[derive(Clone, Default)]
@@ -92,6 +92,34 @@ pub fn timeline(cx: &QueryContext<'_>, by: Stacking, axis: Axis) -> Result<Timel
         steps: steps(cx, range),
         failures: failures(cx, range),
     })
+}
+
+impl Timeline {
+    /// A picture of samples, which have no events to pick.
+    pub fn of_layers(
+        axis: Axis,
+        layers: impl Iterator<Item = (String, Vec<u64>)>,
+        lines: Vec<GaugeLine>,
+    ) -> Self {
+        let layer = |(at, (name, bytes)): (usize, (String, Vec<u64>))| {
+            let bytes = bytes.into_iter().map(|bytes| bytes as i64).collect();
+            Layer { name, colour: Some(at % COLOURS), bytes }
+        };
+        let layers = Vec::from_iter(layers.enumerate().map(layer));
+        let total = |column| {
+            layers.iter().fold(0, |sum, it: &Layer| i64::wrapping_add(sum, it.bytes[column]))
+        };
+        Self {
+            range: axis.range,
+            times: (0..axis.columns).map(|column| axis.start(column)).collect(),
+            totals: (0..axis.columns).map(total).collect(),
+            layers,
+            lines,
+            events: Vec::new(),
+            steps: Vec::new(),
+            failures: Vec::new(),
+        }
+    }
 }
 
 impl CompactedRange<'_> {

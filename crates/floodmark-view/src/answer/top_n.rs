@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 /// No table or plot is given more rows than this at once.
-pub const MAX_ROWS: usize = 20_000;
+const MAX_ROWS: usize = 20_000;
 
 pub struct TopN<T, F> {
     rows: Vec<T>,
@@ -29,6 +29,11 @@ impl<T, F: Fn(&T, &T) -> Ordering> TopN<T, F> {
             self.rows.truncate(self.limit + 1);
             self.has_cutoff = true;
         }
+    }
+
+    /// Whether it already has enough rows that sort before this one.
+    pub fn would_refuse(&self, row: &T) -> bool {
+        self.rows.iter().filter(|kept| (self.order)(kept, row).is_lt()).count() >= self.limit
     }
 
     pub fn into_sorted(mut self) -> Vec<T> {

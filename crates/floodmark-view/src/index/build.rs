@@ -6,8 +6,8 @@ use std::thread;
 use floodmark_analysis::ProcessProfile;
 use floodmark_analysis::attribution::Attributor;
 use floodmark_analysis::host::HostPlan;
-use floodmark_analysis::replay::{Level, ProcessState, replay};
-use floodmark_format::{Catalog, Coverage, ProcessId, Trace};
+use floodmark_analysis::replay::{Level, ProcessState, SiteId, replay};
+use floodmark_format::{Coverage, ProcessId};
 use foldhash::HashSet;
 
 use super::model::{Instant, LargestBlocks, PoolSet, ProcessIndex, SiteEntry};
@@ -15,16 +15,15 @@ use super::numbered::Numbered;
 use super::span_builder::{PoolTracker, SpanBuilder};
 use super::span_writer::SpanWriter;
 use super::store::Store;
-use crate::Options;
+use crate::{Options, Source};
 
 pub fn process(
-    (trace, id): (&dyn Trace, ProcessId),
-    hosts: &HostPlan<'_>,
+    (source, id): (&Source<'_>, ProcessId),
+    analysis: (&Attributor<'_>, &HostPlan<'_>),
     store: &mut Store,
     options: &Options<'_>,
 ) -> (ProcessProfile, ProcessIndex) {
-    let catalog = trace.catalog();
-    let attributor = Attributor::new(catalog);
+    let (trace, catalog) = (source.trace, source.trace.catalog());
     let described = &catalog.processes[id.index()];
     let is_timed = catalog.pools_of(id).any(|(_, pool)| pool.coverage.has(Coverage::TIMES));
     let instant = |level: Level| at(is_timed, level.peak_at.into());
@@ -38,11 +37,13 @@ pub fn process(
             writer.spans
         });
         let mut builder = SpanBuilder::new(catalog, id, options, (full, empty));
+        builder.marks.step_count = source.part.map_or(0, |part| part.earlier_steps(id));
+        options.progress.begin(catalog, id);
         // The profile must see the trace's own times, so numbering its events takes a second pass.
         let (profile, numbered) = match is_timed {
-            true => (ProcessProfile::of(trace, (&attributor, hosts), id, &mut builder), None),
+            true => (ProcessProfile::of(trace, analysis, id, &mut builder), None),
             false => (
-                ProcessProfile::of(trace, (&attributor, hosts), id, ()),
+                ProcessProfile::of(trace, analysis, id, ()),
                 Some(replay(&Numbered(trace), id, &mut builder)),
             ),
         };
@@ -58,12 +59,13 @@ pub fn process(
         lifetimes: store.put(&pool.largest),
         are_all: pool.min_area.is_none(),
     };
+    let from_ns = source.part.map_or(0, |part| *part.times_ns().start());
     let index = ProcessIndex {
         is_timed,
-        start_ns: if is_timed { described.start_ns.min(end.ns) } else { 0 },
+        start_ns: if is_timed { described.start_ns.max(from_ns).min(end.ns) } else { 0 },
         end,
         spans,
-        sites: sites(catalog, &profile),
+        sites: sites(&profile),
         pool_sets: pool_sets(&profile.state, instant),
         largest: pools.iter().map(largest).collect(),
         marks,
@@ -76,12 +78,10 @@ pub fn at(is_timed: bool, instant: Instant) -> Instant {
     if is_timed { instant } else { Instant { ns: instant.event, ..instant } }
 }
 
-fn sites(catalog: &Catalog, profile: &ProcessProfile) -> Vec<SiteEntry> {
+fn sites(profile: &ProcessProfile) -> Vec<SiteEntry> {
     let state = &profile.state;
-    let key = |pool, stack, tag| (pool, stack, &catalog.tags[tag].scope, &catalog.tags[tag].label);
-    let growing: HashSet<_> =
-        profile.growth.sites.iter().map(|site| key(site.pool, site.stack, site.tag)).collect();
-    let entries = state.sites().iter().map(|site| SiteEntry {
+    let growing: HashSet<_> = profile.growth.sites.iter().flat_map(|line| &line.sites).collect();
+    let entries = state.sites().iter().zip(0..).map(|(site, number)| SiteEntry {
         pool: state.pool_index(site.pool),
         stack: site.stack.0,
         tag: site.tag.0,
@@ -89,7 +89,7 @@ fn sites(catalog: &Catalog, profile: &ProcessProfile) -> Vec<SiteEntry> {
         at_pool_peak: state.at_pool_peak(site).into(),
         at_device_peak: state.at_device_peak(site).into(),
         at_end: site.live.into(),
-        grows: growing.contains(&key(site.pool, site.stack, site.tag)),
+        grows: growing.contains(&SiteId(number)),
     });
     entries.collect()
 }

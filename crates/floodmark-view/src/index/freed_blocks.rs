@@ -2,61 +2,43 @@
 //!
 //! Group 0 holds those born in the same span, and group `g` those born up to `2^g - 1` spans
 //! earlier. So the blocks that outlive one span can be read without most of the others.
-//! A group is a run of batches, each a count and then a [packed](packing) column for each field.
 
-use super::model::{Instant, Lifetime, Span};
-use super::packing::{self, READ_AHEAD};
+use serde::{Deserialize, Serialize};
+
+use super::columns::Column;
+use super::model::{Instant, Lifetime, Origin, Span};
+use super::series::{Delta, Reason};
 use super::store::{Blob, Store};
-use crate::{Error, Result};
+use crate::Result;
 
-/// Small, so that an outlier widens few values and the count fits in a byte.
-const BATCH: usize = 128;
-const FIELDS: usize = 9;
-
-fn fields(block: &Lifetime) -> [u64; FIELDS] {
-    let &Lifetime { site, thread, padding, address, size, born, died } = block;
-    let [site, thread, padding] = [site, thread, padding].map(u64::from);
-    [site, thread, padding, address, size, born.event, born.ns, died.event, died.ns]
-}
-
-fn from_fields([site, thread, padding, address, size, instants @ ..]: [u64; FIELDS]) -> Lifetime {
-    let [born, died] = [0, 2].map(|at| Instant { event: instants[at], ns: instants[at + 1] });
-    let [site, thread, padding] = [site, thread, padding].map(|field| field as u32);
-    Lifetime { site, thread, padding, address, size, born, died }
-}
-
+/// In the order in which they were freed.
+#[derive(Serialize, Deserialize)]
 struct AgeGroup {
-    bytes: Vec<u8>,
-    columns: [[u64; BATCH]; FIELDS],
-    waiting: usize,
+    site: Column,
+    size: Column,
+    died_event: Column,
+    born_ns: Column,
+    /// The origin, thread, padding, address, first event and last time.
+    rest: [Column; 6],
 }
 
 impl AgeGroup {
-    fn new() -> Self {
-        Self { bytes: Vec::new(), columns: [[0; BATCH]; FIELDS], waiting: 0 }
-    }
-
-    #[inline]
-    fn push(&mut self, block: &Lifetime) {
-        if self.waiting == BATCH {
-            self.pack();
+    fn of(blocks: &[&Lifetime]) -> Self {
+        let column = |field: fn(&Lifetime) -> u64| Column::pack(blocks.iter().map(|it| field(it)));
+        Self {
+            site: column(|it| it.site.into()),
+            size: column(|it| it.size),
+            died_event: column(|it| it.died.event),
+            born_ns: column(|it| it.born.ns),
+            rest: [
+                column(|it| it.origin as u64),
+                column(|it| it.thread.into()),
+                column(|it| it.padding.into()),
+                column(|it| it.address),
+                column(|it| it.born.event),
+                column(|it| it.died.ns),
+            ],
         }
-        for (column, field) in self.columns.iter_mut().zip(fields(block)) {
-            column[self.waiting] = field;
-        }
-        self.waiting += 1;
-    }
-
-    fn pack(&mut self) {
-        let count = std::mem::take(&mut self.waiting);
-        self.bytes.push(count as u8);
-        self.columns.iter().for_each(|column| packing::pack(&column[..count], &mut self.bytes));
-    }
-
-    fn put(mut self, store: &mut Store) -> Blob {
-        self.pack();
-        self.bytes.extend([0; READ_AHEAD]);
-        store.put_bytes(&self.bytes)
     }
 }
 
@@ -69,31 +51,59 @@ pub fn put(store: &mut Store, blocks: &[Lifetime], earlier: &[Span], start_ns: u
     for block in blocks {
         let group = starts.iter().filter(|&&start_ns| block.born.ns < start_ns).count();
         if group >= groups.len() {
-            groups.resize_with(group + 1, AgeGroup::new);
+            groups.resize_with(group + 1, Vec::new);
         }
         groups[group].push(block);
     }
-    groups.into_iter().map(|group| group.put(store)).collect()
+    groups.iter().map(|group| store.put(&AgeGroup::of(group))).collect()
 }
 
-/// Calls `visit` with the blocks that `span` frees: all from `age` spans back, and some newer.
+/// The change that each of a span's stored blocks makes by ending, with the event, in order.
+pub fn endings(store: &Store, span: &Span) -> Result<Vec<(u64, Delta)>> {
+    let mut endings = Vec::new();
+    for &group in &span.freed_blocks {
+        let AgeGroup { site, size, died_event, .. } = store.get(group)?;
+        let blocks = died_event.unpack()?.into_iter().zip(site.unpack()?).zip(size.unpack()?);
+        let freed = blocks.filter(|&((event, _), _)| event != Instant::NEVER.event);
+        endings.extend(
+            freed.map(|((at, site), size)| (at, Delta::new(site as u32, Reason::Ended, size))),
+        );
+    }
+    Ok(endings)
+}
+
+/// Calls `visit` with the blocks that `span` frees and that were born by `born_by_ns`, which is
+/// `age` spans earlier.
 pub fn visit(
     store: &Store,
     span: &Span,
-    age: usize,
+    (age, born_by_ns): (usize, u64),
     mut visit: impl FnMut(Lifetime),
 ) -> Result<()> {
     let youngest = (usize::BITS - age.leading_zeros()) as usize;
     for &group in span.freed_blocks.iter().skip(youngest) {
-        let (bytes, mut columns) = (store.get_bytes(group)?, [[0; BATCH]; FIELDS]);
-        let mut rest = &bytes[..];
-        while rest.len() > READ_AHEAD {
-            let count = usize::from(rest[0]).min(BATCH);
-            let unpack =
-                |rest, column: &mut [u64; BATCH]| packing::unpack(rest, &mut column[..count]);
-            rest = columns.iter_mut().try_fold(&rest[1..], unpack).ok_or(Error::DamagedIndex)?;
-            (0..count)
-                .for_each(|at| visit(from_fields(std::array::from_fn(|field| columns[field][at]))));
+        let group: AgeGroup = store.get(group)?;
+        let born_ns = group.born_ns.unpack()?;
+        if born_ns.iter().all(|&ns| ns > born_by_ns) {
+            continue;
+        }
+        let (site, size) = (group.site.unpack()?, group.size.unpack()?);
+        let died_event = group.died_event.unpack()?;
+        let [origin, thread, padding, address, born_event, died_ns] =
+            group.rest.each_ref().map(Column::unpack);
+        let (origin, thread, padding) = (origin?, thread?, padding?);
+        let (address, born_event, died_ns) = (address?, born_event?, died_ns?);
+        for (at, &ns) in born_ns.iter().enumerate().filter(|&(_, &ns)| ns <= born_by_ns) {
+            visit(Lifetime {
+                site: site[at] as u32,
+                origin: Origin::ALL[origin[at] as usize],
+                thread: thread[at] as u32,
+                padding: padding[at] as u32,
+                address: address[at],
+                size: size[at],
+                born: Instant { event: born_event[at], ns },
+                died: Instant { event: died_event[at], ns: died_ns[at] },
+            });
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! What a timeline shows besides blocks: gauges, steps and failures, each in bounded memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use floodmark_analysis::replay::ProcessState;
 use floodmark_format::{Allocation, Catalog, Event, EventKind, Gauge};
@@ -19,15 +19,19 @@ const MAX_FAILURES: usize = 1 << 12;
 pub struct Marks {
     /// By the gauge's number and its pool.
     gauges: BTreeMap<(u64, Option<usize>), Vec<Point>>,
+    /// The pools whose reserved bytes are exact, since they report segments.
+    pub segmented_pools: BTreeSet<usize>,
     /// The number and the time of each step's end, sampled by `step_shift`.
     pub steps: Vec<(u64, u64)>,
-    step_count: u64,
+    pub step_count: u64,
     /// One step in `2^step_shift` is kept.
     step_shift: u32,
     /// The first failures up to the limit, and the last failure.
     pub failures: Vec<Failure>,
     /// Where a bounded recording's full events begin.
     pub checkpoint: Option<Instant>,
+    /// Where the program began to exit.
+    pub teardown: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -53,6 +57,7 @@ impl Marks {
             | EventKind::ExistingSegment(Allocation { pool, .. })
             | EventKind::Release { pool, .. } => {
                 let bytes = state.pool(pool).segments.bytes();
+                self.segmented_pools.insert(state.pool_index(pool));
                 self.add_point(Gauge::Reserved, Some(state.pool_index(pool)), at.ns, bytes);
             }
             EventKind::Failure { pool, size, .. } => {
@@ -60,6 +65,7 @@ impl Marks {
                 self.failures.push(Failure { pool: state.pool_index(pool), at, bytes: size });
             }
             EventKind::Step => self.step(at.ns),
+            EventKind::Teardown => _ = self.teardown.get_or_insert(at),
             EventKind::Checkpoint => {
                 self.checkpoint = Some(at);
                 self.steps.clear();

@@ -61,10 +61,28 @@ impl SiteTotals {
     }
 }
 
+/// How a block began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    Allocated,
+    /// It is older than the trace, so its age is unknown.
+    Older,
+    /// It is what a partial unmap left of another.
+    Remainder,
+}
+
+impl Origin {
+    pub const ALL: [Self; 3] = [Self::Allocated, Self::Older, Self::Remainder];
+}
+
 /// One block from its first instant to its last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lifetime {
     pub site: u32,
+    pub origin: Origin,
     pub thread: u32,
     pub padding: u32,
     pub address: u64,
@@ -135,6 +153,8 @@ pub struct Span {
     pub fingerprint: Fingerprint,
     /// `(site, SiteTotals)` for each site that changed.
     pub site_totals: Blob,
+    /// By the position of the pool, the size of the largest block that the span allocated.
+    pub largest_sizes: Vec<u64>,
     /// A downsampled series for each of [`WINDOWS`](super::series::WINDOWS).
     pub levels: Vec<Blob>,
     /// The freed blocks that no plain allocation in the span began, by [age](super::freed_blocks).
@@ -182,6 +202,7 @@ pub struct LargestBlocks {
 pub struct ProcessIndex {
     /// Without a clock, the time of an event is its number.
     pub is_timed: bool,
+    /// Where its events begin, which in a part of a run is that part's start.
     pub start_ns: u64,
     pub end: Instant,
     /// Never empty.

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use super::freed_blocks;
 use super::model::{Instant, Lifetime, ProcessIndex, SegmentEntry, SiteTotals, Usage};
 use super::replayed_span::{ReplayedSpan, SiteNumbers};
-use super::series::Series;
+use super::series::{PackedSeries, Series};
 use super::store::Store;
 use crate::Result;
 
@@ -21,9 +21,9 @@ const MAX_RECENT_SPANS: usize = 4;
 /// A replayed span. Concurrent queries for the same span share one replay.
 type Opened = Arc<OnceLock<Result<Arc<ReplayedSpan>>>>;
 
-/// The spans that were opened last, by process and number.
+/// The spans that were opened last, each by the address of its entry in an index.
 #[derive(Default)]
-pub struct RecentSpans(Mutex<IndexMap<(ProcessId, usize), Opened>>);
+pub struct RecentSpans(Mutex<IndexMap<usize, Opened>>);
 
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
@@ -38,8 +38,9 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     fn replayed(&self, span: usize) -> Result<Arc<ReplayedSpan>> {
         let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let opened = recent.shift_remove(&(self.id, span)).unwrap_or_default();
-        recent.shift_insert(0, (self.id, span), Arc::clone(&opened));
+        let key = std::ptr::from_ref(&self.index.spans[span]).addr();
+        let opened = recent.shift_remove(&key).unwrap_or_default();
+        recent.shift_insert(0, key, Arc::clone(&opened));
         recent.truncate(MAX_RECENT_SPANS);
         drop(recent);
         opened.get_or_init(|| ReplayedSpan::of(self, span).map(Arc::new)).clone()
@@ -62,16 +63,22 @@ impl Reader<'_> {
     ) -> Result<()> {
         match level {
             Some(level) => {
-                self.store.get(self.index.spans[span].levels[level]).map(|it| visit(&it))
+                let packed: PackedSeries = self.store.get(self.index.spans[span].levels[level])?;
+                packed.unpack().map(|series| visit(&series))
             }
             None => self.replayed(span).map(|replayed| visit(&replayed.series)),
         }
     }
 
+    /// The totals of each site that a span changed.
+    pub fn site_totals(&self, span: usize) -> Result<Vec<(u32, SiteTotals)>> {
+        self.store.get(self.index.spans[span].site_totals)
+    }
+
     /// Adds to `sums`, by site, the totals of whole spans.
     pub fn add_spans(&self, spans: std::ops::Range<usize>, sums: &mut [SiteTotals]) -> Result<()> {
-        for span in &self.index.spans[spans] {
-            for (site, totals) in self.store.get::<Vec<(u32, SiteTotals)>>(span.site_totals)? {
+        for span in spans {
+            for (site, totals) in self.site_totals(span)? {
                 sums[site as usize].add(totals);
             }
         }
@@ -97,10 +104,7 @@ impl Reader<'_> {
         let pools: Vec<_> = self.trace.catalog().pools_of(self.id).map(|(id, _)| id).collect();
         let (span, replayed) = (&self.index.spans[number], self.replayed(number)?);
         for (age, later) in self.index.spans[number..].iter().enumerate() {
-            freed_blocks::visit(self.store, later, age, |mut block| {
-                if block.born.ns > span.end.ns {
-                    return;
-                }
+            freed_blocks::visit(self.store, later, (age, span.end.ns), |mut block| {
                 if block.born.event == 0 && block.born.ns >= span.start.ns {
                     let pool = pools[self.index.sites[block.site as usize].pool];
                     let own = replayed.open.get(&(pool, block.address));

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use floodmark_format::{Event, EventKind, PoolId, ProcessId, Trace};
 use foldhash::HashMap;
 
-use super::model::{Fingerprint, Instant, Lifetime, Span};
+use super::model::{Fingerprint, Instant, Lifetime, Origin, Span};
 use super::numbered::Numbered;
 use super::reader::Reader;
 use super::series::{Delta, Reason, Series};
@@ -68,12 +68,7 @@ impl ReplayedSpan {
 
 /// The changes that the span's events do not tell, in order. In one event, blocks end first.
 fn stored_changes(reader: &Reader<'_>, span: &Span) -> Result<Vec<(u64, Delta)>> {
-    let mut changes = Vec::new();
-    freed_blocks::visit(reader.store, span, 0, |block| {
-        if block.died != Instant::NEVER {
-            changes.push((block.died.event, Delta::new(block.site, Reason::Ended, block.size)));
-        }
-    })?;
+    let mut changes = freed_blocks::endings(reader.store, span)?;
     changes.extend(reader.store.get::<Vec<(u64, Delta)>>(span.other_starts)?);
     changes.sort_by_key(|&(event, _)| event);
     Ok(changes)
@@ -128,7 +123,8 @@ impl Replay<'_> {
                 self.end(replaced, now);
                 let (address, size, padding) = (new.address, new.size, new.padding);
                 let (thread, born, died) = (event.thread, now, Instant::NEVER);
-                let block = Lifetime { site, thread, padding, address, size, born, died };
+                let origin = Origin::Allocated;
+                let block = Lifetime { site, origin, thread, padding, address, size, born, died };
                 self.result.lifetimes.push(block);
                 self.result.series.push(now, Delta::new(site, Reason::Allocated, size));
                 self.fingerprint.add(now.event, address, size);

@@ -3,10 +3,12 @@
 //! Downsampling keeps, for each window of time, the fullest instant of every pool and device.
 //! Each kept instant is a real state of the process, so layers add up and the peak is never lost.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
+use super::columns::Column;
 use super::model::{Instant, SignedAmount, SiteTotals};
+use crate::Result;
 
 /// The windows in a span at each downsampling level, finest first.
 pub const WINDOWS: [u64; 4] = [512, 64, 8, 1];
@@ -47,7 +49,28 @@ impl Delta {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// A downsampled series as it is stored: its events, times and ends, then its sites and bytes.
+#[derive(Serialize, Deserialize)]
+pub struct PackedSeries([Column; 5]);
+
+/// Makes a signed number sort as an unsigned one.
+const SIGN: u64 = 1 << 63;
+
+impl PackedSeries {
+    pub fn unpack(&self) -> Result<Series> {
+        let [events, times, ends, sites, bytes] = self.0.each_ref().map(Column::unpack);
+        let instants = izip!(events?, times?, ends?);
+        let delta = |(site, bytes): (u64, u64)| Delta::new(site as u32, Reason::Sum, bytes ^ SIGN);
+        Ok(Series {
+            instants: instants
+                .map(|(event, ns, end)| (Instant { event, ns }, end as usize))
+                .collect(),
+            deltas: sites?.into_iter().zip(bytes?).map(delta).collect(),
+        })
+    }
+}
+
+#[derive(Debug, Default)]
 pub struct Series {
     /// Each instant, with the end of its deltas.
     instants: Vec<(Instant, usize)>,
@@ -66,6 +89,17 @@ impl Series {
             Some((last, end)) if last.event == at.event => *end += 1,
             _ => self.instants.push((at, self.deltas.len())),
         }
+    }
+
+    /// Only for a downsampled one, since the reasons are not stored.
+    pub fn pack(&self) -> PackedSeries {
+        PackedSeries([
+            Column::pack(self.instants.iter().map(|(at, _)| at.event)),
+            Column::pack(self.instants.iter().map(|(at, _)| at.ns)),
+            Column::pack(self.instants.iter().map(|&(_, end)| end as u64)),
+            Column::pack(self.deltas.iter().map(|delta| delta.site.into())),
+            Column::pack(self.deltas.iter().map(|delta| delta.bytes as u64 ^ SIGN)),
+        ])
     }
 
     pub fn clear(&mut self) {
@@ -97,6 +131,8 @@ impl Series {
                 }
                 *sum = sum.wrapping_add(delta.bytes);
             }
+            // In order, the sites compress far better.
+            touched.sort_unstable();
             for site in touched {
                 let bytes = std::mem::take(&mut sums[site as usize]);
                 let delta = Delta { site, reason: Reason::Sum, bytes };

@@ -1,7 +1,7 @@
 //! Observes the profile's pass and cuts it into spans. Encoding is left to a
 //! [`SpanWriter`](super::span_writer::SpanWriter) on another thread.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, SyncSender};
 
 use floodmark_analysis::replay::{Block, Cause, Observer, ProcessState, Segment};
@@ -9,7 +9,8 @@ use floodmark_format::{AccessMode, Catalog, Event, EventKind, Pool, PoolId, Proc
 use foldhash::HashMap;
 
 use super::marks::Marks;
-use super::model::{Instant, Lifetime, SegmentEntry, Usage};
+use super::model::{Instant, Lifetime, Origin, SegmentEntry, Usage};
+use super::progress::Progress;
 use super::series::{Delta, Reason};
 use super::span_writer::PendingSpan;
 use crate::Options;
@@ -28,8 +29,10 @@ pub fn is_mapping(pool: &Pool) -> bool {
 pub struct PoolTracker {
     is_mapping: bool,
     /// The start of each live block that was not a plain allocation, by address.
-    other_starts: HashMap<u64, Instant>,
+    other_starts: HashMap<u64, (Instant, Origin)>,
     usages: HashMap<u64, Usage>,
+    /// The largest allocation in the current span.
+    largest_size: u64,
     pub largest: Vec<Lifetime>,
     /// The area that a block must exceed to be kept, once any block has been left out.
     pub min_area: Option<f64>,
@@ -60,8 +63,8 @@ pub struct SpanBuilder<'a> {
     last: Instant,
     known_sites: usize,
     pools: Vec<PoolTracker>,
-    marks: Marks,
-    progress: &'a AtomicU64,
+    pub marks: Marks,
+    progress: &'a Progress,
     writer: Writer,
 }
 
@@ -124,6 +127,9 @@ impl<'a> SpanBuilder<'a> {
         self.known_sites = state.sites().len();
         self.pending.pool_sets = state.pools.len() + state.devices.len() + 1;
         self.pending.end = self.last;
+        let sizes = self.pools.iter_mut().map(|pool| std::mem::take(&mut pool.largest_size));
+        self.pending.largest_sizes = sizes.collect();
+        self.progress.reach(state);
         // This fails only if the writer panicked, which joining its thread reports.
         let _ = self.writer.0.send(std::mem::take(&mut self.pending));
         self.pending = self.writer.1.try_recv().unwrap_or_default();
@@ -133,15 +139,16 @@ impl<'a> SpanBuilder<'a> {
     fn end(&mut self, pool: usize, block: &Block, died: Instant) -> Lifetime {
         let pool = &mut self.pools[pool];
         let &Block { address, size, padding, thread, .. } = block;
-        let mut born = Instant { event: 0, ns: block.born_ns };
+        let mut start = (Instant { event: 0, ns: block.born_ns }, Origin::Allocated);
         if !pool.other_starts.is_empty() {
-            born = pool.other_starts.remove(&address).unwrap_or(born);
+            start = pool.other_starts.remove(&address).unwrap_or(start);
         }
         if !pool.usages.is_empty() {
             let usage = pool.usages.remove(&address);
             self.pending.usages.extend(usage.map(|usage| ((died.event, address), usage)));
         }
-        Lifetime { site: block.site.0, thread, padding, address, size, born, died }
+        let (born, origin) = start;
+        Lifetime { site: block.site.0, origin, thread, padding, address, size, born, died }
     }
 
     /// Notes that `bytes` of a live block were used, and returns its usage.
@@ -163,8 +170,14 @@ impl Observer for SpanBuilder<'_> {
         let delta = Delta::new(block.site.0, reason, block.size);
         self.pending.series.push(now, delta);
         let pool = &mut self.pools[state.pool_index(block.pool)];
+        pool.largest_size = pool.largest_size.max(block.size);
         if pool.is_mapping || cause != Cause::Call {
-            pool.other_starts.insert(block.address, now);
+            let origin = match cause {
+                Cause::Call => Origin::Allocated,
+                _ if pool.is_mapping && state.pool(block.pool).allocations > 0 => Origin::Remainder,
+                _ => Origin::Older,
+            };
+            pool.other_starts.insert(block.address, (now, origin));
             self.pending.other_starts.push((now.event, delta));
         } else {
             self.pending.fingerprint.add(now.event, block.address, block.size);
@@ -207,6 +220,6 @@ impl Observer for SpanBuilder<'_> {
     }
 
     fn progressed(&mut self, events: u64) {
-        self.progress.fetch_add(events, Ordering::Relaxed);
+        self.progress.done.fetch_add(events, Ordering::Relaxed);
     }
 }

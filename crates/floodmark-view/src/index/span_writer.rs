@@ -16,6 +16,7 @@ pub struct PendingSpan {
     pub other_starts: Vec<(u64, Delta)>,
     pub usages: Vec<((u64, u64), Usage)>,
     pub segments: Vec<SegmentEntry>,
+    pub largest_sizes: Vec<u64>,
     /// The pool sets of each site that is new in this span, and how many pool sets there are.
     pub new_sites: Vec<[u32; 2]>,
     pub pool_sets: usize,
@@ -36,13 +37,14 @@ impl SpanWriter {
         let levels = WINDOWS.map(|windows| {
             let source = finer.as_ref().unwrap_or(&series);
             let level = source.downsample(windows, &self.pool_sets_of, pending.pool_sets);
-            store.put(finer.insert(level))
+            store.put(&finer.insert(level).pack())
         });
         self.spans.push(Span {
             start,
             end,
             fingerprint: pending.fingerprint,
             site_totals: store.put(&site_totals(&series, self.pool_sets_of.len())),
+            largest_sizes: pending.largest_sizes,
             levels: levels.to_vec(),
             freed_blocks: freed_blocks::put(store, &freed_blocks, &self.spans, start.ns),
             other_starts: store.put(&pending.other_starts),

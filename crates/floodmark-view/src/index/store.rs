@@ -53,22 +53,16 @@ impl Store {
     }
 
     pub fn put(&mut self, value: &(impl Serialize + ?Sized)) -> Blob {
-        self.put_bytes(&postcard::to_allocvec(value).expect("the index's types can be stored"))
-    }
-
-    pub fn put_bytes(&mut self, bytes: &[u8]) -> Blob {
+        let bytes = &postcard::to_allocvec(value).expect("the index's types can be stored");
         let offset = self.file_len + self.memory.len() as u64;
         self.append(bytes);
         Blob { offset, len: bytes.len() as u64, checksum: crc32fast::hash(bytes) }
     }
 
     pub fn get<T: DeserializeOwned>(&self, blob: Blob) -> Result<T> {
-        postcard::from_bytes(&self.get_bytes(blob)?).map_err(|_| Error::DamagedIndex)
-    }
-
-    pub fn get_bytes(&self, blob: Blob) -> Result<Vec<u8>> {
         let bytes = self.read(blob.offset, blob.len).ok();
-        bytes.filter(|bytes| crc32fast::hash(bytes) == blob.checksum).ok_or(Error::DamagedIndex)
+        let bytes = bytes.filter(|bytes| crc32fast::hash(bytes) == blob.checksum);
+        bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).ok_or(Error::DamagedIndex)
     }
 
     fn append(&mut self, bytes: &[u8]) {

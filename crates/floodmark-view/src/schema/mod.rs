@@ -3,8 +3,6 @@
 //! Times are nanoseconds since the trace began or, in a process that is not `timed`, numbers of
 //! events. An unknown figure is null. A `subject` is the number of a [`PoolSetInfo`].
 
-use std::sync::atomic::AtomicU64;
-
 /// Declares structs with a JSON form and, in tests, a TypeScript declaration.
 macro_rules! json_structs {
     ($($(#[$meta:meta])* struct $name:ident $(<$generic:ident>)? {
@@ -17,23 +15,13 @@ macro_rules! json_structs {
     )*};
 }
 
+mod compared;
 mod external;
+mod job;
+mod offline;
 mod overview;
 #[cfg(test)]
 mod typescript;
 mod views;
 
-pub use self::{external::*, overview::*, views::*};
-
-/// How far indexing has come, which the server tells at `/progress`.
-#[derive(Debug, Default, serde::Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
-#[non_exhaustive]
-pub struct Progress {
-    /// The events that have been indexed.
-    #[cfg_attr(test, ts(as = "u64"))]
-    pub done: AtomicU64,
-    /// The events of all sources.
-    #[cfg_attr(test, ts(as = "u64"))]
-    pub all: AtomicU64,
-}
+pub(crate) use self::{compared::*, external::*, job::*, offline::*, overview::*, views::*};

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{External, Holes};
-use crate::index::{Instant, SignedAmount, Usage};
-use crate::query::{Ask, Range, Stacking};
+use crate::index::{Instant, Origin, SignedAmount, Usage};
+use crate::key::Key;
+use crate::query::{Range, Stacking};
 
 json_structs! {
     /// Each column holds the fullest instant of its equal part of the range.
@@ -22,10 +23,9 @@ json_structs! {
     }
 
     struct Layer { name: String, colour: Option<usize>, bytes: Vec<i64> }
-    struct GaugeLine { name: String, bytes: Vec<Option<u64>> }
+    struct GaugeLine { name: String, is_sampled: bool, bytes: Vec<Option<u64>> }
     struct StepMark { number: u64, ns: u64 }
     struct FailureMark { at: Instant, bytes: u64 }
-    struct ScopeName { scope: Option<String> }
 
     struct LineName {
         function: Option<String>,
@@ -35,10 +35,13 @@ json_structs! {
         label: Option<String>,
     }
 
+    /// For several sites, it has only what is true of them all.
     struct SiteInfo {
         #[serde(flatten)]
         line: LineName,
-        pool: String,
+        /// The user's own line, whose text can be asked for.
+        source: Option<Key>,
+        pool: Option<String>,
         role: Option<String>,
         operation: Option<String>,
         shape: Option<Vec<u64>>,
@@ -55,7 +58,7 @@ json_structs! {
         /// The part of the whole that matches the search, in `count` rows.
         found: SignedAmount,
         count: usize,
-        /// False where the rows come from only some of the blocks.
+        /// False where compaction has dropped some of the blocks that the totals count.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         complete: Option<bool>,
         rows: Vec<Row>,
@@ -63,25 +66,74 @@ json_structs! {
     }
 
     /// `site` is the largest of the row's `sites`.
-    struct SiteRow { site: u32, sites: u32, bytes: i64, blocks: i64, allocations: i64, change: i64 }
+    struct SiteRow {
+        key: Key,
+        site: u32,
+        sites: u32,
+        bytes: i64,
+        blocks: i64,
+        allocations: i64,
+        change: i64,
+    }
+
+    /// Some sites, in `count` parts that each read alike. `site` has the stack to show.
+    struct Details {
+        /// The name of the frame, if a frame was chosen.
+        frame: Option<String>,
+        name: SiteInfo,
+        site: u32,
+        whole: SignedAmount,
+        count: usize,
+        parts: Vec<Part>,
+        names: BTreeMap<u32, SiteInfo>,
+    }
+
+    struct Part { site: u32, sites: u32, bytes: i64, blocks: i64 }
+
+    /// `text` is null where the file is in none of the allowed folders.
+    struct Source { file: String, line: u32, text: Option<SourceText> }
+    /// `is_newer` tells that the file was changed after the recording began.
+    struct SourceText { path: String, is_newer: bool, first_line: u32, lines: Vec<SourceLine> }
+    /// The bytes that a line leads, and those of the user's other lines that it calls.
+    struct SourceLine { text: String, bytes: i64, called_bytes: i64 }
 
     struct Block {
         id: String,
+        /// With an event after which it is live, this identifies it.
+        handle: String,
+        last_event: u64,
         site: u32,
+        origin: Origin,
         address: Option<String>,
         bytes: u64,
         padding: Option<u32>,
         thread: Option<u32>,
         born: u64,
         died: Option<u64>,
+        /// Up to its free or the end.
+        lived: u64,
         usage: Option<Usage>,
     }
 
     /// The blocks that cover most of a range.
     struct Lifetimes { count: Option<u64>, rows: Vec<Block>, names: BTreeMap<u32, SiteInfo> }
-    struct Flame { whole: SignedAmount, frames: Vec<FlameFrame> }
+
+    struct Flame {
+        whole: SignedAmount,
+        found: SignedAmount,
+        frames: Vec<FlameFrame>,
+        /// Each site with its innermost frame, if they were asked for.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[cfg_attr(test, ts(optional))]
+        sites: Option<Vec<(u32, usize)>>,
+    }
 
     struct FlameFrame {
+        key: Key,
+        /// The position of its caller, which comes before it.
+        parent: Option<usize>,
+        /// The bytes under it that match the search.
+        found: i64,
         name: String,
         location: Option<String>,
         owner: Owner,
@@ -95,9 +147,13 @@ json_structs! {
     struct AddressMap {
         reserved_bytes: u64,
         live_bytes: u64,
+        /// What is reserved, and neither live nor free.
+        rounding_bytes: i64,
         cached_bytes: u64,
         stranded_bytes: u64,
         fragmentation: External<Holes>,
+        /// The line that pins most of the free bytes, in all segments.
+        pinned_by: Option<PinningSite>,
         count: usize,
         segments: Vec<Segment>,
         names: BTreeMap<u32, SiteInfo>,
@@ -115,7 +171,7 @@ json_structs! {
         pieces: Vec<Piece>,
     }
 
-    struct PinningSite { site: u32, bytes: u64 }
+    struct PinningSite { key: Key, site: u32, bytes: u64 }
     /// `count` neighbouring blocks, of which `block` is the largest.
     struct Piece { offset: u64, bytes: u64, count: usize, block: Block }
     struct Stacks { frames: Vec<Frame>, stacks: BTreeMap<u32, Stack> }
@@ -129,25 +185,6 @@ json_structs! {
         module: Option<String>,
         owner: Owner,
     }
-
-    struct Diff { pools: Vec<PoolChange> }
-
-    struct PoolChange {
-        name: String,
-        program: Option<String>,
-        measure: Option<String>,
-        old: Option<u64>,
-        new: Option<u64>,
-        scopes: Changes<ScopeName>,
-        lines: Changes<LineName>,
-    }
-
-    #[cfg_attr(test, ts(bound = "Name: ts_rs::TS"))]
-    struct Changes<Name> { count: usize, rows: Vec<Change<Name>> }
-    #[cfg_attr(test, ts(bound = "Name: ts_rs::TS"))]
-    struct Change<Name> { name: Name, old: u64, new: u64 }
-    /// One answer inside an exported page. `packed` is its JSON, in gzip, in base 64.
-    struct PackedAnswer { query: Ask, at: Option<Instant>, packed: String }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

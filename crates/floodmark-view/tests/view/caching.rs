@@ -1,9 +1,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
 
 use floodmark_format::{Allocation, Coverage, EventKind, NoSymbols, Recording};
-use floodmark_view::{Cache, Options, Source, Viewer};
+use floodmark_view::{Cache, Options, Progress, Source};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -21,14 +20,14 @@ fn write(folder: &TempDir, size: u64) -> PathBuf {
 
 /// How many events had to be indexed, and the bytes that were live after half of them.
 fn open(path: &Path, cache: &Cache) -> (u64, Result<u64, String>) {
-    let (trace, progress) = (Recording::open(path, &mut NoSymbols).unwrap(), AtomicU64::new(0));
+    let (trace, progress) = (Recording::open(path, &mut NoSymbols).unwrap(), Progress::default());
     let mut source = Source::new("run".to_owned(), &trace);
     source.path = Some(path.to_owned());
     let mut options = Options::new(&progress);
     (options.cache, options.span_events) = (Some(cache.clone()), 10);
     let query = json!({ "ask": "blocks", "when": { "event": 100 } });
-    let answer = try_ask(&Viewer::new(vec![source], &options), 0, query);
-    (progress.into_inner(), answer.map(|table| number(&table["whole"]["bytes"])))
+    let answer = try_ask(&crate::open(source, &options), 0, query);
+    (progress.done.into_inner(), answer.map(|table| number(&table["whole"]["bytes"])))
 }
 
 fn indexes(folder: &Path) -> Vec<PathBuf> {

@@ -85,6 +85,7 @@ fn of(run: &Tensors<'_>, device_counts: &[u64]) -> Vec<Change> {
     let change = |name, description: &str, peak_bytes| Change {
         name,
         description: description.to_owned(),
+        process: run.process.0,
         device: run.device.to_owned(),
         devices: None,
         peak_bytes,
@@ -175,8 +176,10 @@ impl Fit {
                 peak_bytes: Some(peak_bytes),
                 ..Prediction::default()
             });
-            self.changes.extend(changes);
+            let renumbered = |it: Change| Change { process: self.processes + it.process, ..it };
+            self.changes.extend(Vec::from_iter(changes.into_iter().map(renumbered)));
         }
+        self.processes += profile.processes.len() as u32;
         Ok(())
     }
 }

@@ -21,6 +21,8 @@ pub struct Fit {
     pub capacity_bytes: Option<u64>,
     pub largest: Option<Sizes>,
     pub changes: Vec<Change>,
+    #[serde(skip)]
+    pub(crate) processes: u32,
 }
 
 impl Default for Fit {
@@ -35,6 +37,7 @@ impl Default for Fit {
             capacity_bytes: None,
             largest: None,
             changes: Vec::new(),
+            processes: 0,
         }
     }
 }
@@ -71,10 +74,12 @@ pub struct Share {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(rename = "TrainingChange"))]
 #[non_exhaustive]
 pub struct Change {
     pub name: &'static str,
     pub description: String,
+    pub process: u32,
     pub device: String,
     pub devices: Option<u64>,
     pub peak_bytes: u64,

@@ -1,8 +1,10 @@
 //! What to recommend from a search.
 
+use floodmark_analysis::Bytes;
+
 use crate::MIB;
 use crate::conf::Conf;
-use crate::report::Card;
+use crate::report::{Card, PoolStudy};
 use crate::search::{Simulator, Trial};
 use crate::simulate::{Setup, simulate};
 
@@ -15,6 +17,8 @@ pub(super) struct Advice {
     pub conf: Conf,
     /// `None` where the benefit is that the trace now fits.
     pub saving_bytes: Option<u64>,
+    /// What the recorded settings reserve from a fresh layout, where the saving is from that.
+    pub afresh_reserved_bytes: Option<u64>,
 }
 
 /// The best settings, if they fit where the recorded ones do not, or save 2%.
@@ -34,8 +38,30 @@ pub(super) fn recommend(simulator: &Simulator<'_>, trials: &[Trial]) -> Option<A
     let saving_bytes =
         before.filter(|_| now.failed.is_none()).map(|b| b.saturating_sub(peak(best)));
     let worthwhile = (now.usage.peak_reserved_bytes / 50).max(20 * MIB);
-    let advice = Advice { conf: best.conf.clone(), saving_bytes };
+    let afresh_reserved_bytes =
+        saving_bytes.and(before).filter(|&it| it < now.usage.peak_reserved_bytes);
+    let advice = Advice { conf: best.conf.clone(), saving_bytes, afresh_reserved_bytes };
     saving_bytes.is_none_or(|saving| saving >= worthwhile).then_some(advice)
+}
+
+/// What a search came to. With settings to recommend, it leads up to them.
+pub(super) fn conclusion(pool: &PoolStudy) -> String {
+    let (needed, failed) = (pool.needed_bytes, pool.failed_request_bytes);
+    match (&pool.recommended_conf, pool.saving_bytes, pool.capacity_bytes) {
+        (Some(_), Some(saving), _) => format!("To reserve {} less:", Bytes(saving)),
+        (Some(_), None, _) => failed.map_or("To make it fit:".to_owned(), |bytes| {
+            format!("To let the failed request for {} pass:", Bytes(bytes))
+        }),
+        (None, _, Some(capacity)) if needed > capacity => format!(
+            "No setting can make it fit: the blocks alone need {}, which is {} too much.",
+            Bytes(needed),
+            Bytes(needed - capacity),
+        ),
+        _ if pool.scenarios[0].fits == Some(false) => {
+            "No setting that was tried makes it fit.".into()
+        }
+        _ => "No setting that was tried saves enough to be worth a change.".to_owned(),
+    }
 }
 
 /// The smallest card on which a replay passes, with the recorded settings if they will do.

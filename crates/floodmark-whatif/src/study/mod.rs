@@ -4,6 +4,7 @@ mod advice;
 mod target;
 
 use floodmark_analysis::Profile;
+use floodmark_analysis::window::{Bound, Window};
 use floodmark_format::Trace;
 
 pub(crate) use self::target::TargetPool;
@@ -36,6 +37,11 @@ impl Default for Study {
 impl Study {
     /// Adds the pools of a trace that have blocks to replay, numbering its processes in turn.
     pub fn add(&mut self, trace: &dyn Trace, question: &Question) -> Result<(), ScriptError> {
+        let from_ns = trace.catalog().uncompacted_from_ns();
+        let rest =
+            (from_ns > 0).then(|| Window::new(Box::new(trace), Some(Bound::Time(from_ns)), None));
+        let rest = rest.and_then(Result::ok);
+        let trace = rest.as_ref().map_or(trace, |rest| rest);
         let profile = Profile::of(trace);
         for target in TargetPool::choose(&profile, question.pool.as_deref()) {
             let script = script::read(trace, target.options)?;
@@ -47,6 +53,11 @@ impl Study {
         self.processes += profile.processes.len() as u32;
         self.complete &= profile.is_complete();
         self.warnings.extend(profile.problems.into_iter().map(|problem| problem.message));
+        self.warnings.extend(rest.map(|_| {
+            "the earlier events were compacted, so every figure here, the peak included, is of \
+             that part alone"
+                .to_owned()
+        }));
         Ok(())
     }
 }
@@ -77,17 +88,19 @@ fn study(target: &TargetPool<'_>, script: &Script, question: &Question) -> PoolS
     let trusted = fidelity.filter(|f| f.total > 0).map(|fidelity| fidelity.is_trusted());
     let can_advise = question.conf.is_none() && (trusted == Some(true) || !target.is_real);
     let advice = can_advise.then(|| advice::recommend(&simulator, &trials)).flatten();
+    let afresh_reserved_bytes = advice.as_ref().and_then(|advice| advice.afresh_reserved_bytes);
     let scenario = |Trial { conf, outcome, smallest_capacity }: &Trial| Scenario {
         conf: conf.to_string(),
         recorded: target.is_real && conf.rules == recorded.rules,
         peak_reserved_bytes: outcome.usage.peak_reserved_bytes,
+        afresh_reserved_bytes: afresh_reserved_bytes.filter(|_| conf.rules == recorded.rules),
         driver_calls: outcome.usage.driver_calls,
         retries: outcome.retries,
         fits: setup.capacity_bytes.map(|_| outcome.failed.is_none()),
         validated: conf.is_validated(),
         smallest_capacity_bytes: *smallest_capacity,
     };
-    PoolStudy {
+    let study = PoolStudy {
         name: target.pool.name.clone(),
         device: target.pool.device.clone(),
         process: target.pool.process.0,
@@ -104,8 +117,10 @@ fn study(target: &TargetPool<'_>, script: &Script, question: &Question) -> PoolS
         scenarios: trials.iter().map(scenario).collect(),
         recommended_conf: advice.as_ref().map(|advice| advice.conf.to_string()),
         saving_bytes: advice.and_then(|advice| advice.saving_bytes),
+        conclusion: None,
         smallest_card: advice::smallest_card(&simulator, &trials),
         early_blocks: headroom.early_blocks(target.catalog, &target.leaks),
         notes: target.notes(script, question),
-    }
+    };
+    PoolStudy { conclusion: can_advise.then(|| advice::conclusion(&study)), ..study }
 }

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::pickler::Pickler;
 use crate::REMAINDER;
-use crate::export::walk::{Change, allocation, walk};
+use crate::export::walk::{Change, walk};
 use crate::opcodes::APPEND;
 
 /// A pool's final state, from which its segments are written.
@@ -152,7 +152,7 @@ impl History<'_, '_> {
     }
 
     fn allocation(&self, state: &ProcessState, block: &Block) -> Allocation {
-        Allocation { address: self.addresses.of(block), ..allocation(state, block) }
+        Allocation { address: self.addresses.of(block), ..state.allocation(block) }
     }
 
     fn entry(&mut self, action: &'static str, what: Allocation, free_bytes: Option<u64>) {

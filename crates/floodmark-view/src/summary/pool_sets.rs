@@ -1,8 +1,8 @@
 //! The pools and devices that the page offers for a process, and what can be asked of each.
 
-use floodmark_analysis::ProcessProfile;
 use floodmark_analysis::attribution::{Attributor, Ownership};
 use floodmark_analysis::replay::{Measure, PoolState};
+use floodmark_analysis::{ProcessProfile, Severity};
 use floodmark_format::{Catalog, Coverage, Pool, PoolId, StackId, Tag, TagId};
 
 use crate::index::{PoolSet, ProcessIndex};
@@ -49,11 +49,13 @@ impl OverviewBuilder<'_> {
         }
     }
 
-    /// The pool set to open on: the pool that ran out, or else the largest. A framework's pool of
-    /// at least an eighth of that size wins, since it names the same bytes better.
+    /// The pool set to open on: that of the first problem, or else the largest. A framework's pool
+    /// of at least an eighth of that size wins, since it names the same bytes better.
     pub fn first_subject(&self) -> Option<usize> {
-        let fatal = self.profile.ooms.iter().rfind(|oom| oom.is_fatal());
+        let problem = self.profile.findings.first().filter(|it| it.severity > Severity::Info);
         let offered = self.offered();
+        let troubled =
+            problem.and_then(|it| self.link(it).subject).filter(|it| offered.contains(it));
         let peak = |pool_set: &usize| self.peak_bytes(*pool_set).unwrap_or(0);
         let largest = offered.iter().copied().max_by_key(peak)?;
         let is_framework_pool = |pool_set: &usize| {
@@ -65,13 +67,13 @@ impl OverviewBuilder<'_> {
         };
         let named = offered.iter().copied().filter(is_framework_pool).max_by_key(peak);
         let named = named.filter(|named| peak(named) >= peak(&largest) / 8);
-        fatal.map(|oom| self.subject_of(oom.pool)).or(named).or(Some(largest))
+        troubled.or(named).or(Some(largest))
     }
 
     pub fn pool_set(&self, number: usize) -> PoolSetInfo {
         let (pool_set, state) = (&self.index.pool_sets[number], &self.profile.state);
         let pools = || pool_set.pools.iter().map(|&pool| &state.pools[pool]);
-        let sum = |figure: fn(&PoolState) -> Option<u64>| {
+        let sum = |figure: &dyn Fn(&PoolState) -> Option<u64>| {
             pools().try_fold(0u64, |sum, pool| Some(sum.saturating_add(figure(pool)?)))
         };
         let (first, described) =
@@ -87,12 +89,14 @@ impl OverviewBuilder<'_> {
                 .map(|parent| self.catalog.pools[parent.index()].name.clone()),
             peak: pool_set.peak,
             peak_bytes: self.peak_bytes(number),
-            end_bytes: sum(PoolState::live_bytes),
-            peak_reserved_bytes: own.and_then(|pool| pool.reserved).map(|level| level.peak_bytes),
-            allocations: sum(|pool| {
+            end_bytes: sum(&PoolState::live_bytes),
+            before_teardown_bytes: sum(&|pool| self.profile.pool_before_teardown(pool)),
+            peak_reserved_bytes: own.and_then(PoolState::peak_reserved_bytes),
+            samples_reserved: own.is_some_and(PoolState::samples_reserved),
+            allocations: sum(&|pool| {
                 (pool.tells(Measure::Allocated) && pool.counts_blocks()).then_some(pool.allocations)
             }),
-            failures: sum(|pool| pool.coverage.has(Coverage::FAILURES).then_some(pool.failures)),
+            failures: sum(&|pool| pool.coverage.has(Coverage::FAILURES).then_some(pool.failures)),
             tells_allocated: pools().all(|pool| pool.tells(Measure::Allocated)),
             counts_blocks: pools().all(PoolState::counts_blocks),
             sees_accesses: pools().all(|pool| pool.coverage.has(Coverage::ACCESSES)),
