@@ -4,6 +4,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
+use object::elf::{ELF_NOTE_GNU, NT_GNU_BUILD_ID};
+use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 pub(crate) type Elf<'a> = object::read::elf::ElfFile64<'a>;
@@ -26,9 +28,17 @@ impl Binary {
         Elf::parse(&*self.bytes).ok()
     }
 
-    /// A file without a build id matches only a module that had none.
+    /// A file without a build id matches only a module that had none. So does a file whose id is in
+    /// none of its segments of notes, as old versions of patchelf leave it.
     pub(crate) fn has_build_id(&self, build_id: &[u8]) -> bool {
-        self.elf().and_then(|elf| elf.build_id().ok()?).unwrap_or_default() == build_id
+        let Some(elf) = self.elf() else { return false };
+        if !build_id.is_empty() {
+            return elf.build_id().ok().flatten() == Some(build_id);
+        }
+        let (endian, headers) = (elf.endian(), elf.elf_program_headers().iter());
+        let segments = headers.filter_map(|it| it.notes(endian, elf.data()).ok()?);
+        let mut notes = segments.flat_map(|it| it.map_while(Result::ok));
+        !notes.any(|it| it.name() == ELF_NOTE_GNU && it.n_type(endian) == NT_GNU_BUILD_ID)
     }
 
     /// The size of its DWARF entries, once decompressed.

@@ -14,11 +14,19 @@ const FRACTION: &str = "per_process_memory_fraction";
 const NON_SPLIT_ROUNDING: &str = "max_non_split_rounding_mb";
 const LARGE_SEGMENT: &str = "large_segment_size_mb";
 /// Options that PyTorch has, which may move blocks in ways that the model does not follow.
-const UNMODELLED: &[&str] = &[
-    "graph_capture_record_stream_reuse",
-    "throw_on_cudamalloc_oom",
-    "expandable_segments_reserve",
-    "expandable_segments_reserve_by_class",
+const UNMODELLED_SWITCHES: [&str; 2] =
+    ["graph_capture_record_stream_reuse", "throw_on_cudamalloc_oom"];
+const UNMODELLED_SIZES: [&str; 2] =
+    ["expandable_segments_reserve", "expandable_segments_reserve_by_class"];
+
+/// Options that move no block on the device, and which take True or False.
+const SWITCHES: &[&str] = &[
+    "release_lock_on_cudamalloc",
+    "release_lock_on_hipmalloc",
+    "pinned_use_cuda_host_register",
+    "pinned_use_hip_host_register",
+    "pinned_use_background_threads",
+    "pinned_free_catch_all",
 ];
 
 /// Settings that PyTorch would refuse, or that the model cannot replay.
@@ -68,6 +76,8 @@ impl Conf {
         let get = |key: &str| properties.get(key).map(String::as_str);
         let written = get("PYTORCH_ALLOC_CONF").or(get("PYTORCH_CUDA_ALLOC_CONF"));
         let written = split(written.unwrap_or_default()).filter_map(|text| text.split_once(':'));
+        let mut written: Vec<_> = written.map(|(key, value)| (key.trim(), value.trim())).collect();
+        written.sort_by_key(|&(key, _)| key != LARGE_SEGMENT);
         // The string holds only the options set last, so the numeric properties override it.
         let split_bytes = get("max_split_size").and_then(|bytes| bytes.parse::<u64>().ok());
         let split_mib = split_bytes.map(|bytes| (bytes / MIB).to_string());
@@ -82,7 +92,7 @@ impl Conf {
 
         let mut conf = Self::default();
         for (key, value) in written {
-            conf = conf.with(key.trim(), value.trim()).unwrap_or(conf);
+            conf = conf.with(key, value).unwrap_or(conf);
         }
         for (key, value) in stated {
             conf = conf.with(key, value).ok().filter(|new| new.rules != conf.rules).unwrap_or(conf);
@@ -109,7 +119,9 @@ impl Conf {
 
     fn of(options: Vec<(String, String)>) -> Result<Self, ConfError> {
         let mut rules = Rules::default();
-        for (key, value) in &options {
+        // PyTorch reads this one first, since the bounds and a default of others follow from it.
+        let (first, rest): (Vec<_>, Vec<_>) = options.iter().partition(|it| it.0 == LARGE_SEGMENT);
+        for (key, value) in first.into_iter().chain(rest) {
             let refuse = |reason| ConfError { option: format!("{key}:{value}"), reason };
             rules.set(key, value).map_err(refuse)?;
         }
@@ -121,7 +133,9 @@ impl Conf {
         let rules = &self.rules;
         let resizes_pages = rules.large_segment_bytes != Rules::default().large_segment_bytes;
         let collects = rules.garbage_threshold.is_some();
-        !(self.options.iter().any(|(key, _)| UNMODELLED.contains(&key.as_str()))
+        let is_unmodelled =
+            |key: &str| UNMODELLED_SWITCHES.contains(&key) || UNMODELLED_SIZES.contains(&key);
+        !(self.options.iter().any(|(key, _)| is_unmodelled(key))
             || (rules.expandable && (resizes_pages || collects)))
     }
 }
@@ -138,30 +152,47 @@ impl Rules {
             let enough = bytes.filter(|&bytes| bytes >= least);
             enough.ok_or(format!("it takes a whole number of MiB, at least {}", least / MIB))
         };
-        let share = || {
-            let share = value.parse::<f64>().ok().filter(|&share| share > 0.0 && share <= 1.0);
-            share.ok_or("it takes a number between 0 and 1".to_owned())
+        let share = value.parse::<f64>().ok().filter(|share| (0.0..=1.0).contains(share));
+        let switch = || match value {
+            "True" | "False" => Ok(value == "True"),
+            _ => Err("it takes True or False, with a capital"),
         };
         match key {
-            EXPANDABLE if matches!(value, "True" | "False") => self.expandable = value == "True",
-            EXPANDABLE => return Err("it takes True or False, with a capital".into()),
+            EXPANDABLE => self.expandable = switch()?,
             MAX_SPLIT => self.max_split_bytes = mebibytes(self.large_segment_bytes)?,
             NON_SPLIT_ROUNDING => {
                 self.non_split_rounding_bytes = mebibytes(self.large_segment_bytes)?;
             }
-            LARGE_SEGMENT => self.large_segment_bytes = mebibytes(11 * MIB)?,
+            LARGE_SEGMENT => {
+                self.large_segment_bytes = mebibytes(11 * MIB)?;
+                self.non_split_rounding_bytes = self.large_segment_bytes;
+            }
             DIVISIONS => {
                 self.divisions = parse_divisions(value).ok_or(
                     "it takes a power of two, or a list of them by size such as [256:1,512:2,>:4]",
                 )?;
             }
-            GARBAGE_COLLECTION => self.garbage_threshold = Some(share()?),
-            FRACTION => self.fraction = Some(share()?).filter(|&share| share < 1.0),
+            GARBAGE_COLLECTION => {
+                let inner = share.filter(|&share| share > 0.0 && share < 1.0);
+                self.garbage_threshold =
+                    Some(inner.ok_or("it takes a number above 0 and below 1")?);
+            }
+            FRACTION => {
+                let share = share.ok_or("it takes a number from 0 to 1")?;
+                self.fraction = Some(share).filter(|&share| share < 1.0);
+            }
             "backend" if value != "native" => {
                 return Err("only PyTorch's own allocator, backend:native, is modelled".into());
             }
-            "backend" | "release_lock_on_cudamalloc" => {}
-            _ if key.starts_with("pinned_") || UNMODELLED.contains(&key) => {}
+            "backend" => {}
+            "pinned_max_round_threshold_mb" | "pinned_max_cached_size_mb" => _ = mebibytes(0)?,
+            "pinned_reserve_segment_size_mb" => _ = mebibytes(MIB)?,
+            "pinned_num_register_threads" => {
+                let count = value.parse::<u64>().ok().filter(|n| n.is_power_of_two() && *n <= 128);
+                count.ok_or("it takes a power of two, up to 128")?;
+            }
+            _ if SWITCHES.contains(&key) || UNMODELLED_SWITCHES.contains(&key) => _ = switch()?,
+            _ if UNMODELLED_SIZES.contains(&key) => {}
             _ => {
                 return Err(format!(
                     "the options modelled are {EXPANDABLE}, {MAX_SPLIT}, {DIVISIONS}, \
@@ -228,38 +259,4 @@ impl Display for Conf {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The expected tables are PyTorch 2.16's own.
-    #[test]
-    fn lists_of_divisions_are_read_as_pytorch_reads_them() {
-        let table = |list| parse_divisions(list).unwrap();
-        assert_eq!(table("[8:1,32:2,>:8]"), [1, 1, 1, 1, 0, 2, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8]);
-        assert_eq!(table("[256:2,1024:4]"), [2, 2, 2, 2, 2, 2, 2, 2, 2, 0, 4, 0, 0, 0, 0, 0]);
-        assert_eq!(table("[>:4]"), [0, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4]);
-    }
-
-    #[test]
-    fn options_keep_their_order_and_lose_their_spaces() {
-        let conf: Conf =
-            " max_split_size_mb : 64, roundup_power2_divisions:[8:1, >:2],".parse().unwrap();
-        assert_eq!(conf.to_string(), "max_split_size_mb:64,roundup_power2_divisions:[8:1,>:2]");
-    }
-
-    #[test]
-    fn a_bad_option_is_named() {
-        for bad in [
-            "max_split_size_mb:19",
-            "max_split_size_mb=128",
-            "expandable_segments:true",
-            "roundup_power2_divisions:3",
-            "roundup_power2_divisions:[8:1",
-            "garbage_collection_threshold:nan",
-            "backend:cudaMallocAsync",
-            "max_split:128",
-        ] {
-            assert!(bad.parse::<Conf>().unwrap_err().to_string().contains(bad), "{bad}");
-        }
-    }
-}
+mod tests;

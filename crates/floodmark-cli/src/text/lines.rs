@@ -9,8 +9,9 @@ use floodmark_format::{Pool, PoolId};
 
 use super::{ACCENT, BOLD, DIM, Level, PLAIN, Page, ProcessView, shortened};
 
-/// Where names begin, after the figures.
-const INDENT: usize = 19;
+/// The least width of the column of figures, and that of the shares after it.
+const FIGURE_WIDTH: usize = 12;
+const SHARE_WIDTH: usize = 7;
 const NAME_WIDTH: usize = 72;
 /// Unless more were asked for, a list ends at lines below this share of the whole.
 const MIN_SHARE: u64 = 1000;
@@ -152,19 +153,26 @@ pub(super) fn list<'a>(
         top > super::Detail::FULL.top || sort_by.of(line.held) >= sort_by.of(whole) / MIN_SHARE
     };
     let shown = lines.iter().take(top).take_while(is_notable).count();
+    let width = sort_by.show(whole).len().max(FIGURE_WIDTH);
     for line in &lines[..shown] {
-        page.put(BOLD, format_args!("{:>12}", sort_by.show(line.held)));
+        page.put(BOLD, format_args!("{:>width$}", sort_by.show(line.held)));
         page.put(DIM, format_args!("{:>5}  ", percent(sort_by.of(line.held), sort_by.of(whole))));
-        describe(page, view, line, sort_by);
+        describe(page, view, line, sort_by, width + SHARE_WIDTH);
     }
     if let rest @ [_, ..] = &lines[shown..] {
         let share = percent(sort_by.of(sum(rest)), sort_by.of(whole));
         let more = Count(rest.len() as u64);
-        page.line(DIM, format_args!("{:>12}{share:>5}  {more} more", sort_by.show(sum(rest))));
+        page.line(DIM, format_args!("{:>width$}{share:>5}  {more} more", sort_by.show(sum(rest))));
     }
 }
 
-fn describe(page: &mut Page, view: &ProcessView<'_>, line: &LineTotal<'_>, sort_by: SortBy) {
+fn describe(
+    page: &mut Page,
+    view: &ProcessView<'_>,
+    line: &LineTotal<'_>,
+    sort_by: SortBy,
+    indent: usize,
+) {
     let pool = &view.catalog.pools[line.pool.index()];
     match &line.place {
         Some(place) => {
@@ -201,7 +209,7 @@ fn describe(page: &mut Page, view: &ProcessView<'_>, line: &LineTotal<'_>, sort_
     }
     page.end_line();
 
-    let mut detail = |text: String| page.line(DIM, format_args!("{:INDENT$}{text}", ""));
+    let mut detail = |text: String| page.line(DIM, format_args!("{:indent$}{text}", ""));
     let names: Vec<&str> =
         line.scope.into_iter().chain(line.label).skip(line.place.is_none().into()).collect();
     if !names.is_empty() {

@@ -49,3 +49,18 @@ fn a_wrong_file_exits_2_with_its_name_and_the_cause() {
         "echo 'version https://git-lfs.github.com/spec/v1' > a.pickle; $FLOODMARK report a.pickle";
     fail(&mut Sandbox::new().shell(script), 2, &["a.pickle", "git lfs pull"]);
 }
+
+#[test]
+fn counts_of_ten_digits_keep_their_column() {
+    let sandbox = with_fixtures();
+    let path = sandbox.path("grow-dhat.json");
+    let mut file: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    file["pps"][0]["tbk"] = 5_000_000_000u64.into();
+    file["pps"][1]["tbk"] = 700_000_000u64.into();
+    fs::write(&path, file.to_string()).unwrap();
+    let page = succeed(&mut sandbox.floodmark(&["report", "--detail", "grow-dhat.json"])).stdout;
+    let page = text(&page);
+    let rows = page.split_once("Churn").unwrap().1.split("\n\n").next().unwrap().lines();
+    let columns: Vec<_> = rows.filter_map(|row| row.find('%')).collect();
+    assert!(columns.len() >= 2 && columns.iter().all(|&at| at == columns[0]), "{page}");
+}

@@ -101,3 +101,16 @@ fn a_rebuilt_program_lends_no_wrong_names() {
     let site = pools.iter().map(|pool| &pool["sites"][0]).find(|site| site["allocations"] == 5000);
     assert_eq!(functions(site.unwrap())[0], "?");
 }
+
+#[test]
+fn a_file_whose_build_id_is_in_no_segment_is_still_named() {
+    const PT_NOTE: [u8; 4] = 4u32.to_le_bytes();
+    let sandbox = Sandbox::with("large_heap.c");
+    let mut file = fs::read(sandbox.path("program")).unwrap();
+    let count = usize::from(file[56]);
+    for header in file[64..].chunks_mut(56).take(count).filter(|it| it.starts_with(&PT_NOTE)) {
+        header[0] = 0;
+    }
+    fs::write(sandbox.path("program"), file).unwrap();
+    assert_eq!(sandbox.record(&["./program"]).allocations(&["take"]), 1000);
+}

@@ -20,6 +20,9 @@ macro_rules! weights {
 /// How `torch.save` began a file before it used zip: a pickle of one magic number.
 const LEGACY_CHECKPOINT: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
+const LZ4: &[u8] = b"\x04\x22\x4d\x18";
+const MEMRAY: &str = "this is a memray capture. Record the program with `floodmark run` instead";
+
 const BY_PREFIX: &[(&[u8], &str)] = &[
     (
         b"version https://git-lfs",
@@ -37,7 +40,8 @@ const BY_PREFIX: &[(&[u8], &str)] = &[
     (b"\xd0\xcf\x11\xe0", "this is an Excel workbook. Save the sheet as CSV"),
     (b"heap profile:", "this is a heap profile in text form. Convert it with `pprof -proto`"),
     (b"heap_v2/", "this is a jemalloc heap profile. Convert it with `pprof -proto`"),
-    (b"memray\0", "this is a memray capture. Record the program with `floodmark run` instead"),
+    (b"memray\0", MEMRAY),
+    (LZ4, "this is compressed with LZ4. Pipe it in: `lz4 -dc FILE | floodmark report -`"),
     (b"desc:", "this is a massif file. Run Valgrind with --tool=dhat, or use `floodmark run`"),
     (b"(dp0\n", "this is a pickle of protocol 0. Save it with protocol 2 or later"),
     (b"}q\0(", "this is a pickle of protocol 1. Save it with protocol 2 or later"),
@@ -59,6 +63,8 @@ pub(super) fn recognise(head: &[u8]) -> Option<&'static str> {
             "this is a spreadsheet's workbook. Save the sheet as CSV"
         }
         [b'P', b'K', 3, 4, ..] => "this is a zip archive. Unpack the profile from it first",
+        // memray compresses its captures, which leaves their first bytes as they are.
+        _ if head.starts_with(LZ4) && holds(b"memray\0") => MEMRAY,
         [0x80, _, rest @ ..] if rest.starts_with(LEGACY_CHECKPOINT) => {
             weights!("a file from torch.save")
         }

@@ -6,13 +6,15 @@ use crate::{fixture, refusal};
 
 #[test]
 fn a_wrong_file_is_named() {
-    let cases: [(&[u8], &str); 13] = [
+    let cases: [(&[u8], &str); 15] = [
         (b"", "it is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         (b"PK\x03\x04\0\0\x08\x08model/data.pkl", "model checkpoint"),
         (b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.", "model checkpoint"),
         (b"\x40\0\0\0\0\0\0\0{\"weight\":{}}", "safetensors"),
         (b"GGUF\x03\0\0\0", "model checkpoint"),
+        (b"\x04\x22\x4d\x18\x40\x40\xc0\x70\x08\0\0\xfa\x04memray\0\x0d\0\0\0", "memray capture"),
+        (b"\x04\x22\x4d\x18\x40\x40\xc0\x70\x08\0\0\xfa\x04other", "lz4 -dc"),
         (b"<!DOCTYPE html><html>", "web page"),
         (b"{\"hidden_size\": 384}", "`hidden_size`"),
         (b"{\"traceEvents\": []}", "profile_memory=True"),
