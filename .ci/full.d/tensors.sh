@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Python stacks in each version, PyTorch beside its own tools and on CUDA, llama.cpp, and the wheel.
+# PyTorch beside its own tools and on CUDA, llama.cpp, and the wheel.
 set -euo pipefail
 shopt -s inherit_errexit
 source .ci/common.sh
@@ -7,18 +7,13 @@ source .ci/common.sh
 cargo build --locked --release -p floodmark-cli
 check() { python3 validation/tensors/check.py "${CARGO_TARGET_DIR:-target}/release/floodmark" "$@"; }
 
-pythons=python3
-for version in 3.10 3.11 3.12 3.13 3.14; do
-    pythons+=:$(need_conda "python$version" "python=$version")/python
-done
-FLOODMARK_TEST_PYTHONS=$pythons cargo test --locked --workspace --test cli -- python:: holders::
-
 torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 check neighbours "$torch/python"
 "$torch/python" -m venv --system-site-packages "$FLOODMARK_CI_CACHE/transformers"
 check fine-tuning "$(need_python transformers transformers)/python"
 
 python=$(need_python torch-cuda 'torch==2.16.*' numpy 'nvidia-cuda-crt==13.2.*')/python
+"$python" validation/allocator/settings.py
 stand_in=$FLOODMARK_CI_CACHE/stand-in
 validation/allocator/build_stand_in.sh "$("$python" -c 'import site; print(site.getsitepackages()[0])')" "$stand_in"
 LD_LIBRARY_PATH=$stand_in LD_PRELOAD=$stand_in/libcuda.so.1 STAND_IN_BYTES=$((512 << 20)) check cuda "$python" --oom

@@ -2,13 +2,19 @@
  * libtorch_cpu, and otherwise a program that makes 300 tensors of 1,000 floats, and
  * given "too-large" asks for one that is. Given a number, it makes tiny ones until
  * an address space of that many KiB is full.
- * The allocator reports to the old function only with -DREPORTS, and has it only with -DHAS_IT. */
+ * The allocator reports to the old function only with -DREPORTS, and has it only with -DHAS_IT.
+ * -DLACKS_FREE leaves out its counterpart, and -DOLD gives EMPTY its name in PyTorch 2.1. */
 #include <stdlib.h>
 #include <sys/resource.h>
 
 #define REPORT _ZN3c1025ProfiledCPUMemoryReporter3NewEPvm
 #define FAIL _ZN3c1025ProfiledCPUMemoryReporter11OutOfMemoryEm
+#ifdef OLD
+#define EMPTY _ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeENS1_8optionalINS1_12MemoryFormatEEE
+#else
 #define EMPTY _ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE
+#endif
+#define STRIDED _ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE
 enum { CPU = 1, FLOAT = 6 };
 
 void *storage(size_t size);
@@ -18,6 +24,9 @@ void EMPTY(void **out, long *sizes, long rank, void *allocator, long keys, long 
 #ifdef HAS_IT
 void REPORT(void *reporter, void *block, size_t size) {}
 void FAIL(void *reporter, size_t size) {}
+#ifndef LACKS_FREE
+void _ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv(void *reporter, void *block) {}
+#endif
 #endif
 void *storage(size_t size) {
     void *block = malloc(size);
@@ -27,6 +36,7 @@ void *storage(size_t size) {
     return block;
 }
 #elif defined OPERATIONS
+void STRIDED(void) {}
 void EMPTY(void **out, long *sizes, long rank, void *allocator, long keys, long dtype) {
     *out = storage(4 * sizes[0] * (rank == 2 ? sizes[1] : 1));
 }

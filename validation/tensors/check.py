@@ -1,6 +1,7 @@
 """Holds the `torch` and `ggml` pools to figures that come from elsewhere.
 
 check.py FLOODMARK training PYTHON
+check.py FLOODMARK build PYTHON [WHAT_IT_WARNS_OF...]
 check.py FLOODMARK cuda PYTHON [--oom]
 check.py FLOODMARK neighbours PYTHON
 check.py FLOODMARK fine-tuning PYTHON
@@ -30,14 +31,15 @@ def run(*command: object, status: int = 0) -> subprocess.CompletedProcess[str]:
     return done
 
 
-def record(*command: object, status: int = 0) -> tuple[Any, subprocess.CompletedProcess[str]]:
+def record(
+    *command: object, status: int = 0, lost: tuple[str, ...] = ()
+) -> tuple[Any, subprocess.CompletedProcess[str]]:
     path = Path(SCRATCH.name, "run.fmk")
     done = run(FLOODMARK, "run", "--quiet", "--force", "-o", path, "--", *command, status=status)
     report = json.loads(run(FLOODMARK, "report", "--json", "--top", "1000", path).stdout)
     assert report["complete"], report["warnings"]
-    assert not [w for w in report["warnings"] if "PyTorch" in w or "pool torch" in w], report[
-        "warnings"
-    ]
+    ours = [w for w in report["warnings"] if "PyTorch" in w or "pool torch" in w]
+    assert [warning.split(" are not recorded")[0] for warning in ours] == list(lost), ours
     return report, done
 
 
@@ -91,6 +93,28 @@ def training(python: str) -> None:
     check_leak(report, *pools(report, "torch"))
     [pool] = pools(record(python, TRAIN, "--steps", 6, "--no-leak")[0], "torch")
     assert pool["growth"] == []
+
+
+def build(python: str, *lost: str) -> None:
+    """Tries each of the private hooks and layouts, in any build of PyTorch."""
+    report, done = record(python, PROGRAMS / "every_role.py", lost=lost)
+    own = json.loads(done.stdout)
+    [pool] = pools(report, "torch")
+    roles = by_role(pool)
+    assert {role: roles.get(role) for role in own["roles"]} == own["roles"], roles
+    found = {(t["scope"], t["label"]): (t["shape"], t["dtype"]) for t in pool["tensors"]}
+    assert found["Net.layers.0", "weight"] == ([512, 256], "f32"), found
+    assert found["Net", "table"] == ([2, 3, 4, 5, 6, 7], "i16"), found
+    shaped = sum(t["bytes_at_peak"] for t in pool["tensors"] if t["shape"] is not None)
+    assert shaped > 0.99 * pool["peak_bytes"], pool["tensors"]
+    nodes = [site for site in pool["sites"] if site["stack"][0]["function"] == "AddmmBackward0"]
+    assert {site["scope"] for site in nodes} == {"Net.layers.0", "Net.layers.2"}, nodes
+
+    growth = pool["growth"][0]
+    assert (growth["bytes_per_step"], growth["scope"]) == (own["leak"], "Net.layers.2"), growth
+    held_by = next(it["held_by"] for it in report["findings"] if it["kind"] == "growth")
+    assert held_by is None if own["free_threaded"] else held_by[0]["path"] == "kept[*]", held_by
+    print(own["build"], "passed")
 
 
 def snapshot_peaks(path: Path) -> tuple[int, int]:

@@ -90,16 +90,20 @@ fn an_allocator_that_cannot_be_followed_is_named_with_the_reason() {
 
 #[test]
 fn pythons_small_objects_are_recorded_one_by_one_on_request() {
-    let script = "def make(): return [bytes(200) for _ in range(5000)]\nkept = make()";
+    let script = "import sys\nkept, places = [0] * 5000, list(range(5000))\n\
+        def make():\n  for at in places: kept[at] = bytes(200)\n\
+        make()\nprint(sys.getsizeof(kept[0]))";
     for python in pythons() {
         let sandbox = Sandbox::new();
-        succeed(sandbox.run(&["--python-objects", "--"]).arg(&python).args(["-c", script]));
+        let mut run = sandbox.run(&["--python-objects", "--"]);
+        let size: u64 =
+            text(&succeed(run.arg(&python).args(["-c", script])).stdout).trim().parse().unwrap();
         let report = sandbox.report();
         let sites = items(&pools(&report, "python")[0]["sites"]).iter();
         let sites = sites.filter(|site| functions(site).contains(&"make"));
         let largest = sites.map(|site| number(&site["bytes_before_teardown"]));
-        // Each object has 33 bytes beside its own. A list's first table may be one more.
-        assert!(largest.sum::<u64>().abs_diff(5000 * 233) < 512, "{python:?}");
+        // The loop's own objects may stay on a free list.
+        assert!(largest.sum::<u64>().abs_diff(5000 * size) < 512, "{python:?}");
     }
 }
 

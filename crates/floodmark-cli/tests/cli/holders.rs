@@ -3,7 +3,7 @@
 use floodmark_format::Trace;
 use serde_json::Value;
 
-use crate::support::{Sandbox, items, pythons, source, succeed};
+use crate::support::{Sandbox, is_free_threaded, items, pythons, source, succeed};
 
 const SECRET: &str = "word_from_outside";
 
@@ -36,6 +36,11 @@ fn a_search_calls_nothing_of_the_programs_and_records_none_of_its_data() {
         let calls = output(recorded);
         assert_eq!(calls, output(sandbox.command(&python)), "{python:?}");
         assert!(calls.contains("collector start") && calls.contains("\"del\""), "{python:?}");
+        if is_free_threaded(&python) {
+            let report = sandbox.report();
+            assert!(searches(&report.0).is_empty() && report.warnings().contains("was not sought"));
+            continue;
+        }
 
         let contents = contents(&std::fs::read(sandbox.path("run.fmk")).unwrap());
         let has = |text: &str| contents.windows(text.len()).any(|part| part == text.as_bytes());

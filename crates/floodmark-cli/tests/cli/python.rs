@@ -1,16 +1,28 @@
 //! Python stacks, against those that Python's own `traceback` sees.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, functions, items, number, pythons, source, succeed};
+use crate::support::{
+    Sandbox, functions, is_free_threaded, items, number, pythons, source, succeed,
+};
+
+/// A free-threaded build warns that it is not searched, unless that is turned off.
+fn run(sandbox: &Sandbox, python: &Path) -> Command {
+    let flags = if is_free_threaded(python) { &["--no-python-references"][..] } else { &[] };
+    let mut run = sandbox.run(flags);
+    run.arg("--").arg(python);
+    run
+}
 
 #[test]
 fn python_frames_match_tracebacks_and_lie_in_order_among_native_ones() {
     for python in pythons() {
         let sandbox = Sandbox::new();
-        let output = succeed(sandbox.run(&["--"]).arg(&python).arg(source("frames.py")));
+        let output = succeed(run(&sandbox, &python).arg(source("frames.py")));
         let expected: BTreeMap<u64, Value> = serde_json::from_slice(&output.stdout).unwrap();
         assert_eq!(expected.len(), 48);
 
@@ -53,4 +65,34 @@ fn an_unknown_python_keeps_its_native_frames_and_is_named() {
     let report = sandbox.report();
     assert!(report.warnings().contains("Python 3.99.0 have only native frames"));
     assert_eq!(report.allocations(&["main"]), 1);
+}
+
+#[test]
+fn threads_that_run_at_once_each_get_their_own_line() {
+    for python in pythons() {
+        let sandbox = Sandbox::new();
+        let output = succeed(run(&sandbox, &python).arg(source("parallel.py")));
+        let expected: BTreeMap<u64, u64> = serde_json::from_slice(&output.stdout).unwrap();
+        let report = sandbox.report().clean();
+        let mut found = BTreeMap::new();
+        for site in report.sites(&["keep"]) {
+            let line = items(&site["stack"]).iter().find(|it| it["function"] == "keep").unwrap();
+            *found.entry(number(&line["line"])).or_insert(0) +=
+                number(&site["bytes_before_teardown"]);
+        }
+        for (line, bytes) in expected {
+            assert_eq!(found[&line], bytes, "{python:?}: line {line} of {found:?}");
+        }
+        // A free-threaded build's arena, of a gibibyte, is not in use.
+        assert!(number(&report.0["totals"][0]["peak_bytes"]) < 200 << 20, "{python:?}");
+    }
+}
+
+#[test]
+fn objects_that_another_allocator_hides_are_said_to_be_missing() {
+    for python in pythons() {
+        let sandbox = Sandbox::new();
+        succeed(sandbox.run(&["--python-objects", "--"]).arg(&python).args(["-Xdev", "-c", "0"]));
+        assert!(sandbox.report().warnings().contains("lacks Python's objects"), "{python:?}");
+    }
 }

@@ -39,6 +39,10 @@ pub fn library(name: &str) -> String {
     format!("/usr/lib/{}-linux-gnu/{name}", std::env::consts::ARCH)
 }
 
+pub fn is_free_threaded(python: &Path) -> bool {
+    text(&succeed(Command::new(python).arg("-VV")).stdout).contains("free-threading")
+}
+
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

@@ -7,14 +7,13 @@ use crate::support::{Report, Sandbox, events, items, number, succeed};
 
 const WARNING: &str = "tensors on the CPU are not recorded";
 
-fn built(core: &[&str]) -> Sandbox {
+fn built(flags: &[&str]) -> Sandbox {
     let sandbox = Sandbox::new();
-    let build =
-        |output, flags: &[&[&str]]| sandbox.compile("future_torch.c", output, &flags.concat());
+    let build = |output, all: &[&[&str]]| sandbox.compile("future_torch.c", output, &all.concat());
     let shared = &["-shared", "-fPIC"][..];
-    build("libc10.so", &[shared, &["-DCORE"], core]);
-    build("libtorch_cpu.so", &[shared, &["-DOPERATIONS", "./libc10.so"]]);
-    build("program", &[&["./libtorch_cpu.so", "./libc10.so"]]);
+    build("libc10.so", &[shared, &["-DCORE"], flags]);
+    build("libtorch_cpu.so", &[shared, &["-DOPERATIONS", "./libc10.so"], flags]);
+    build("program", &[&["./libtorch_cpu.so", "./libc10.so"], flags]);
     sandbox
 }
 
@@ -25,15 +24,19 @@ fn record(core: &[&str]) -> Report {
 }
 
 #[test]
-fn a_hook_that_fires_gives_tensors_and_no_warning() {
+fn a_hook_that_fires_gives_tensors_and_each_missing_one_a_warning() {
     let report = record(&["-DHAS_IT", "-DREPORTS"]);
     assert_eq!(report.pool("torch")["peak_bytes"], 300 * 4000);
-    assert!(!report.warnings().contains(WARNING), "{}", report.warnings());
+    let warnings = report.warnings();
+    assert!(!warnings.contains(WARNING), "{warnings}");
+    for lost in ["weights in mapped files", "shapes of resized tensors", "roles of parameters"] {
+        assert!(warnings.contains(lost), "{warnings}");
+    }
 }
 
 #[test]
 fn a_missing_or_silent_hook_gives_a_warning_and_no_empty_pool() {
-    for core in [&[][..], &["-DHAS_IT"]] {
+    for core in [&[][..], &["-DHAS_IT"], &["-DHAS_IT", "-DREPORTS", "-DLACKS_FREE"]] {
         let report = record(core);
         assert!(report.warnings().contains(WARNING), "{core:?}: {}", report.warnings());
         assert!(items(&report.0["pools"]).iter().all(|pool| pool["name"] != "torch"));
@@ -43,7 +46,12 @@ fn a_missing_or_silent_hook_gives_a_warning_and_no_empty_pool() {
 
 #[test]
 fn a_failed_tensor_has_its_shape_and_dtype() {
-    let sandbox = built(&["-DHAS_IT", "-DREPORTS"]);
+    check_failed_tensor("-DNEW");
+    check_failed_tensor("-DOLD");
+}
+
+fn check_failed_tensor(release: &str) {
+    let sandbox = built(&["-DHAS_IT", "-DREPORTS", release]);
     succeed(&mut sandbox.run(&["./program", "too-large"]));
     let recording = sandbox.recording();
     let tags = events(&recording)[0]

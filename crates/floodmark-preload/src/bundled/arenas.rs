@@ -39,7 +39,7 @@ fn constant_segments(module: &LoadedModule, is_code: bool) -> impl Iterator<Item
 }
 
 /// The address of some text among a module's constants.
-pub(super) fn find_text(module: &LoadedModule, text: &str) -> Option<u64> {
+pub(crate) fn find_text(module: &LoadedModule, text: &str) -> Option<u64> {
     let is_code =
         |bytes: &[u8]| constant_segments(module, true).any(|it| it.as_ptr() == bytes.as_ptr());
     // Older linkers put the constants in with the code.

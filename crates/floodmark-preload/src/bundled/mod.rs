@@ -17,7 +17,7 @@ use std::sync::{Mutex, OnceLock};
 use floodmark_format::Hidden;
 use floodmark_record::{Lane, LoadedModule, sys};
 
-pub(crate) use arenas::{record_arena, record_unmapped, region_label};
+pub(crate) use arenas::{find_text, record_arena, record_unmapped, region_label};
 use install::Functions;
 pub(crate) use pool::BundledPool;
 use symbols::{ModuleFile, Symbols};
@@ -102,12 +102,26 @@ struct Carrier<'a> {
     known: Vec<&'static str>,
 }
 
+fn code_of(module: &LoadedModule) -> Option<Range<u64>> {
+    let is_code =
+        |it: &&libc::Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0;
+    Some(module.range(module.headers.iter().find(is_code)?))
+}
+
+/// Makes the module's arenas the segments of a pool whose blocks the caller records.
+pub(crate) fn with_arenas_of(
+    module: &LoadedModule,
+    pool: BundledPool,
+) -> Option<&'static BundledPool> {
+    let instance: &Instance = Box::leak(Box::new(Instance::new(&code_of(module)?, pool)));
+    instance.register();
+    Some(&instance.pool)
+}
+
 /// Follows the allocators in a module, or says why it cannot.
 pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) -> Option<()> {
     static HAS_SEEN_PROGRAM: AtomicBool = AtomicBool::new(false);
-    let is_code =
-        |it: &&libc::Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0;
-    let code = module.range(module.headers.iter().find(is_code)?);
+    let code = code_of(module)?;
     // The heap has the blocks of a preloaded allocator, and Python's own mimalloc has no entry points.
     let is_known = crate::heap::is_allocator_code(code.start)
         || find_symbol(module, c"Py_GetVersion").is_some();

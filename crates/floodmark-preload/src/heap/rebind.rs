@@ -8,6 +8,7 @@ use floodmark_record::{ForkLock, LoadedModule, sys};
 
 use super::symbols::{exported_function, references};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Binding {
     pub(crate) name: &'static CStr,
     /// Receives the address of the module's own function.

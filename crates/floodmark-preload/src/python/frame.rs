@@ -5,9 +5,10 @@
 
 use std::ffi::c_int;
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::Python;
+use super::{Layout, Python};
 use crate::loading::field;
 
 const OWNED_BY_GENERATOR: u8 = 1;
@@ -135,12 +136,25 @@ impl<'a> PythonFrame<'a> {
             return Some((self.position() as c_int).wrapping_mul(2));
         }
         let code = self.has_code().then(|| self.code())?;
-        let offset =
-            self.position().wrapping_sub((code + layout.code_instructions) as u32) as c_int;
+        let offset = self.position().wrapping_sub(self.instructions(code)? as u32) as c_int;
         // SAFETY: the frame keeps its code alive.
         let first: c_int = unsafe { field(code, layout.code_first_traceable) };
         (offset >= 2 * first || self.word::<u8>(layout.frame_owner) == OWNED_BY_GENERATOR)
             .then_some(offset)
+    }
+
+    /// The address of the first instruction in the copy that it runs.
+    fn instructions(self, code: usize) -> Option<usize> {
+        let layout = &self.python.layout;
+        let copy = layout.thread_copies.map(|(table, index)| (table, self.word::<u32>(index)));
+        let Some((table, index @ 1..)) = copy else { return Some(code + layout.code_instructions) };
+        // SAFETY: a table holds its length and then the copies. Another thread may replace it by a
+        // longer one, but frees the old one only later, and into an arena that stays mapped.
+        let word = |address: usize| unsafe { AtomicUsize::from_ptr(address as _) }.load(Acquire);
+        (0..4).find_map(|_| {
+            let copies = word(code + table);
+            Some(word(copies + 8 + 8 * index as usize)).filter(|_| word(code + table) == copies)
+        })
     }
 
     /// Whether it runs code, and has got far enough to be in a traceback.
@@ -164,8 +178,15 @@ impl<'a> PythonFrame<'a> {
     }
 
     pub(super) fn line(self) -> Option<u32> {
-        // SAFETY: the call only reads the code's line table.
-        unsafe { (self.python.line_at)(self.code(), self.offset()?) }.try_into().ok()
+        let (code, offset, mut line) = (self.code(), self.offset()?, -1);
+        // SAFETY: both calls only read the code's line table.
+        unsafe {
+            match self.python.location_at {
+                Some(locate) => _ = locate(code, offset, &raw mut line, &mut 0, &mut 0, &mut 0),
+                None => line = (self.python.line_at)(code, offset),
+            }
+        }
+        line.try_into().ok()
     }
 
     /// Its function's name in UTF-8, made in `buffer` if need be.
@@ -179,22 +200,27 @@ impl<'a> PythonFrame<'a> {
     }
 
     fn text(self, offset: usize, buffer: &'a mut [u8]) -> &'a [u8] {
-        const COMPACT: u8 = 1 << 5;
-        const ASCII: u8 = 1 << 6;
+        const COMPACT: u16 = 1 << 3;
+        const ASCII: u16 = 1 << 4;
         const MAX_CHARACTERS: usize = 4096;
-        let (ascii_header, other_header) = self.python.layout.string_headers;
+        let Layout {
+            longer_header,
+            string_kind_bit,
+            string_headers: (ascii_header, other_header),
+            ..
+        } = self.python.layout;
         // SAFETY: the code keeps the string alive, and a compact one's characters follow it.
         unsafe {
             let string = field(self.code(), offset);
-            let (len, state) =
-                (field::<usize>(string, 16).min(MAX_CHARACTERS), field::<u8>(string, 32));
+            let len = field::<usize>(string, 16 + longer_header).min(MAX_CHARACTERS);
+            let state = field::<u16>(string, 32 + longer_header) >> string_kind_bit;
             if state & COMPACT == 0 {
                 return b"?";
             } else if state & ASCII != 0 {
                 return std::slice::from_raw_parts((string + ascii_header) as *const u8, len);
             }
             let start = string + other_header;
-            let characters = (0..len).map(|at| match (state >> 2) & 7 {
+            let characters = (0..len).map(|at| match state & 7 {
                 1 => field::<u8>(start, at).into(),
                 2 => field::<u16>(start, 2 * at).into(),
                 _ => field::<u32>(start, 4 * at),

@@ -7,6 +7,8 @@ const OWNED_BY_LOOP: u8 = 3;
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     pub(super) minor: u8,
+    /// How much longer than usual an object's header is. It is 0 unless the build is free-threaded.
+    pub(super) longer_header: usize,
     /// In a thread state: its current frame, or the C frame that holds it.
     pub(super) thread_frame: usize,
     /// In that C frame, if the version has them.
@@ -24,12 +26,18 @@ pub(super) struct Layout {
     /// Also the size of a code object, which confirms the layout.
     pub(super) code_instructions: usize,
     pub(super) code_first_traceable: usize,
+    /// Where threads run their own copies of the instructions: a code object's table of those, and a
+    /// frame's index into it.
+    pub(super) thread_copies: Option<(usize, usize)>,
+    /// The bit of a string's state at which its kind begins.
+    pub(super) string_kind_bit: u8,
     /// The sizes of the headers of an ASCII string and of any other.
     pub(super) string_headers: (usize, usize),
 }
 
 const V3_10: Layout = Layout {
     minor: 10,
+    longer_header: 0,
     thread_frame: 24,
     c_frame_frame: None,
     frame_code: 32,
@@ -42,6 +50,8 @@ const V3_10: Layout = Layout {
     code_name: 112,
     code_instructions: 176,
     code_first_traceable: 0,
+    thread_copies: None,
+    string_kind_bit: 2,
     string_headers: (48, 72),
 };
 
@@ -93,11 +103,38 @@ const V3_14: Layout = Layout {
     ..V3_13
 };
 
+const V3_13_FREE_THREADED: Layout = Layout {
+    longer_header: 16,
+    code_file: 128,
+    code_name: 136,
+    code_instructions: 216,
+    code_first_traceable: 200,
+    string_headers: (56, 72),
+    ..V3_13
+};
+
+const V3_14_FREE_THREADED: Layout = Layout {
+    minor: 14,
+    frame_owner: 78,
+    frame_entry: (78, OWNED_BY_LOOP),
+    frame_locals: 80,
+    code_instructions: 232,
+    code_first_traceable: 208,
+    thread_copies: Some((224, 72)),
+    string_kind_bit: 8,
+    ..V3_13_FREE_THREADED
+};
+
 impl Layout {
     /// The layout for a version such as `3.12.4`. Alpha and beta versions have none.
-    pub(super) fn of(version: &str) -> Option<Self> {
+    pub(super) fn of(version: &str, is_free_threaded: bool) -> Option<Self> {
         let (minor, patch) = version.strip_prefix("3.")?.split_once('.')?;
         let minor = minor.parse::<u8>().ok().filter(|_| !patch.contains(['a', 'b']))?;
-        [V3_10, V3_11, V3_12, V3_13, V3_14].into_iter().find(|layout| layout.minor == minor)
+        let all = [V3_10, V3_11, V3_12, V3_13, V3_14, V3_13_FREE_THREADED, V3_14_FREE_THREADED];
+        all.into_iter().find(|it| (it.minor, it.is_free_threaded()) == (minor, is_free_threaded))
+    }
+
+    pub(super) fn is_free_threaded(&self) -> bool {
+        self.longer_header != 0
     }
 }

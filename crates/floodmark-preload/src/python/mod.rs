@@ -1,10 +1,10 @@
 //! Python frames in every stack, read from CPython's own structures. No trace function is set
 //! and no Python code is run.
 
+mod allocator;
 mod frame;
 mod layout;
 mod objects;
-mod small_objects;
 mod stack;
 mod waiting;
 
@@ -19,7 +19,7 @@ use floodmark_record::{Lane, LoadedModule};
 pub(crate) use frame::Frames;
 use frame::PythonFrame;
 use layout::Layout;
-pub(crate) use objects::{Gil, Object, with_gil};
+pub(crate) use objects::{Gil, Object, object_field, with_gil};
 pub(crate) use stack::{is_importing, is_library_file, mix, stack, stack_of_small_block};
 
 use crate::heap::symbols::find_symbol;
@@ -35,7 +35,12 @@ pub(crate) struct Python {
     this_thread: unsafe extern "C" fn() -> usize,
     is_finalizing: unsafe extern "C" fn() -> c_int,
     line_at: unsafe extern "C" fn(usize, c_int) -> c_int,
+    /// Takes the place of `line_at` without a GIL, where that may need a lock.
+    location_at: Option<Locate>,
 }
+
+type Locate =
+    unsafe extern "C" fn(usize, c_int, *mut c_int, *mut c_int, *mut c_int, *mut c_int) -> c_int;
 
 pub(crate) static PYTHON: OnceLock<Python> = OnceLock::new();
 
@@ -59,9 +64,7 @@ pub(crate) fn on_module_load(module: &LoadedModule) {
     };
     let version = version.split(' ').next().unwrap_or(version);
     let is_free_threaded = find_symbol(module, c"_Py_MergeZeroLocalRefcount").is_some();
-    match Layout::of(version)
-        .filter(|_| !is_free_threaded)
-        .and_then(|layout| bind_interpreter(module, layout))
+    match Layout::of(version, is_free_threaded).and_then(|layout| bind_interpreter(module, layout))
     {
         Some(()) => {
             floodmark_record::set_interpreter(stack::merge);
@@ -99,7 +102,9 @@ fn bind_interpreter(module: &LoadedModule, layout: Layout) -> Option<()> {
     // SAFETY: the names have these types in every version that has a layout.
     unsafe {
         let code_type = data_symbol(module, c"PyCode_Type")?;
-        if field::<usize>(code_type, BASIC_SIZE_OFFSET) != layout.code_instructions {
+        if field::<usize>(code_type, BASIC_SIZE_OFFSET + layout.longer_header)
+            != layout.code_instructions
+        {
             return None;
         }
         let python = Python {
@@ -110,13 +115,27 @@ fn bind_interpreter(module: &LoadedModule, layout: Layout) -> Option<()> {
             is_finalizing: function(module, c"Py_IsFinalizing")
                 .or_else(|| function(module, c"_Py_IsFinalizing"))?,
             line_at: function(module, c"PyCode_Addr2Line")?,
+            location_at: function(module, c"PyCode_Addr2Location")
+                .filter(|_| layout.is_free_threaded()),
         };
         PYTHON.set(python).ok()?;
-        stack::hook_code_dealloc(code_type);
+        stack::hook_code_dealloc(code_type, layout.longer_header);
     }
-    crate::references::python::bind(module, layout.minor);
+    let is_searchable = !layout.is_free_threaded()
+        && crate::references::python::bind(module, layout.minor).is_some();
+    if !is_searchable && Lane::enter().is_some_and(|it| it.control().searches_python.load(Relaxed))
+    {
+        let why = if layout.is_free_threaded() {
+            "has no GIL to hold its objects still"
+        } else {
+            "lacks a function that the search needs"
+        };
+        warn(&format!(
+            "what holds memory was not sought, since this Python {why}; --no-python-references leaves out this warning"
+        ));
+    }
     waiting::bind(module);
-    small_objects::install(module);
+    allocator::install(module, layout.is_free_threaded());
     Some(())
 }
 
@@ -133,7 +152,7 @@ fn warn_unsupported(version: &str, is_free_threaded: bool) {
     let _ = write!(
         message,
         "the stacks of {build}Python {version} have only native frames: Python frames are read \
-         from the ordinary builds of CPython 3.10 to 3.14"
+         from CPython 3.10 to 3.14"
     );
     let text = message.get_ref().get(..message.position() as usize).unwrap_or_default();
     warn(str::from_utf8(text).unwrap_or_default());

@@ -1,5 +1,9 @@
 //! Reads Python objects under the GIL, through calls of the stable API that run no Python code.
+//!
+//! A free-threaded build has no such lock, so there each dictionary is read from a copy, which also
+//! keeps its items alive.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int};
 use std::marker::PhantomData;
 
@@ -7,6 +11,7 @@ use super::{PYTHON, Python};
 use crate::loading::field;
 use crate::memory::Fallible;
 
+/// Offsets in an ordinary build.
 const TYPE: usize = 8;
 const TYPE_NAME: usize = 24;
 const TYPE_FLAGS: usize = 168;
@@ -23,14 +28,28 @@ functions_of! {
         decref: c"Py_DecRef" fn(usize);
         attributes: c"PyObject_GenericGetDict" fn(usize, usize) -> usize;
         item: c"PyDict_GetItemString" fn(usize, *const c_char) -> usize;
+        copy: c"PyDict_Copy" fn(usize) -> usize;
         next: c"PyDict_Next" fn(usize, *mut isize, *mut usize, *mut usize) -> c_int;
         utf8: c"PyUnicode_AsUTF8" fn(usize) -> *const c_char;
     }
 }
 
+/// Reads a field of an object, given its offset in an ordinary build.
+///
+/// # Safety
+/// The object must be live, and have a `T` there.
+pub(crate) unsafe fn object_field<T>(object: usize, offset: usize) -> T {
+    // SAFETY: passed on.
+    unsafe { field(object, offset + PYTHON.get().map_or(0, |it| it.layout.longer_header)) }
+}
+
 /// Proof that this thread holds the GIL.
 #[derive(Clone, Copy)]
-pub(crate) struct Gil<'a>(&'a PythonApi);
+pub(crate) struct Gil<'a> {
+    api: &'a PythonApi,
+    /// The copies to release at the end, if any are to be made.
+    copies: Option<&'a RefCell<Vec<usize>>>,
+}
 
 /// A borrowed object.
 #[derive(Clone, Copy)]
@@ -46,7 +65,9 @@ pub(crate) fn with_gil<T>(work: impl FnOnce(Gil<'_>) -> T) -> Option<T> {
     unsafe {
         let state = (api.ensure)();
         (api.fetch_error)(&raw mut kind, &raw mut value, &raw mut traceback);
-        let result = work(Gil(api));
+        let copies = RefCell::default();
+        let result = work(Gil { api, copies: python.layout.is_free_threaded().then_some(&copies) });
+        copies.take().into_iter().for_each(|copy| (api.decref)(copy));
         (api.restore_error)(kind, value, traceback);
         (api.release)(state);
         Some(result)
@@ -60,19 +81,30 @@ impl<'a> Gil<'a> {
         Object(address, PhantomData)
     }
 
+    /// The dictionary or a copy of it, whose items stay as they are. `None` for any other object.
+    fn steady(self, dict: Object<'a>) -> Option<usize> {
+        dict.has_flag(IS_DICT).then_some(())?;
+        let Some(copies) = self.copies else { return Some(dict.0) };
+        copies.try_borrow_mut().ok()?.make_room()?;
+        // SAFETY: it is a live dictionary.
+        let copy = Some(unsafe { (self.api.copy)(dict.0) }).filter(|&copy| copy != 0)?;
+        copies.try_borrow_mut().ok()?.try_add(copy).map(|()| copy)
+    }
+
     /// The items of the dictionary that is an attribute of `owner`.
     pub(crate) fn items(self, owner: Object<'a>, name: &CStr) -> Vec<(String, Object<'a>)> {
-        let (api, mut items) = (self.0, Vec::new());
+        let (api, mut items) = (self.api, Vec::new());
         // SAFETY: each object is checked before use, and `owner` keeps them all alive.
         unsafe {
             let attributes = (api.attributes)(owner.0, 0);
             if attributes == 0 {
                 return items;
             }
-            let dict = self.object((api.item)(attributes, name.as_ptr()));
+            let dict = self.steady(self.object(attributes));
+            let dict = dict.and_then(|it| self.steady(self.object((api.item)(it, name.as_ptr()))));
             let (mut at, mut key, mut value) = (0, 0, 0);
-            while dict.has_flag(IS_DICT)
-                && (api.next)(dict.0, &raw mut at, &raw mut key, &raw mut value) != 0
+            while let Some(dict) = dict
+                && (api.next)(dict, &raw mut at, &raw mut key, &raw mut value) != 0
             {
                 let text = self.object(key).has_flag(IS_STRING).then(|| (api.utf8)(key));
                 if let Some(text) = text.filter(|text| !text.is_null()) {
@@ -102,21 +134,22 @@ impl<'a> Object<'a> {
     /// The address of its type.
     pub(crate) fn kind(self) -> usize {
         // SAFETY: every object has a type.
-        unsafe { field(self.0, TYPE) }
+        unsafe { object_field(self.0, TYPE) }
     }
 
     /// The name of its type, and then those of that type's bases.
     pub(crate) fn type_names(self) -> impl Iterator<Item = &'a CStr> {
         // SAFETY: an object keeps its type alive, and a type its name and base.
         unsafe {
-            let base = |&kind: &usize| Some(field(kind, TYPE_BASE)).filter(|&base| base != 0);
+            let base =
+                |&kind: &usize| Some(object_field(kind, TYPE_BASE)).filter(|&base| base != 0);
             std::iter::successors(Some(self.kind()), base)
-                .map(|kind| CStr::from_ptr(field(kind, TYPE_NAME)))
+                .map(|kind| CStr::from_ptr(object_field(kind, TYPE_NAME)))
         }
     }
 
     fn has_flag(self, flag: u64) -> bool {
         // SAFETY: an object keeps its type alive.
-        self.0 != 0 && unsafe { field::<u64>(self.kind(), TYPE_FLAGS) } & flag != 0
+        self.0 != 0 && unsafe { object_field::<u64>(self.kind(), TYPE_FLAGS) } & flag != 0
     }
 }

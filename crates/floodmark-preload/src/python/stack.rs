@@ -29,17 +29,19 @@ fn generation(code: usize) -> &'static AtomicU32 {
 
 /// # Safety
 /// `code_type` must be the address of `PyCode_Type`, and this must be called only once.
-pub(super) unsafe fn hook_code_dealloc(code_type: usize) {
+pub(super) unsafe fn hook_code_dealloc(code_type: usize, longer_header: usize) {
     unsafe extern "C" fn deallocate(code: usize) {
+        // First, since without a GIL another thread may reuse the address at once.
+        generation(code).fetch_add(1, Relaxed);
+        super::allocator::warn_if_displaced();
         // SAFETY: this is the interpreter's own call, to the function that was in our place.
         unsafe {
             std::mem::transmute::<usize, unsafe extern "C" fn(usize)>(DEALLOCATE_CODE.load(Relaxed))(
                 code,
             )
         };
-        generation(code).fetch_add(1, Relaxed);
     }
-    let slot = (code_type + DEALLOCATOR_OFFSET) as *mut usize;
+    let slot = (code_type + DEALLOCATOR_OFFSET + longer_header) as *mut usize;
     // SAFETY: types are writable, and the new function has the old one's signature.
     unsafe {
         DEALLOCATE_CODE.store(slot.read(), Relaxed);

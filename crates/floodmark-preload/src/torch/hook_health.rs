@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::warn_of_missing;
+use super::{WEIGHTS, warn_of_missing};
 
 #[derive(Clone, Copy)]
 pub(super) enum TorchHook {
@@ -13,18 +13,29 @@ pub(super) enum TorchHook {
     Operation,
     HostTensor,
     DeviceTensor,
+    /// An operation within a module's call, and one that only looks as if it were.
+    InModule,
+    InForward,
+    /// A parameter that could be read, and one that could not.
+    Weight,
+    UnreadWeight,
 }
 
-/// After this many calls of one hook, its related hook must have fired too.
-const MIN_CALLS: u32 = 200;
+impl TorchHook {
+    /// After this many calls of it, its related hook must have fired too.
+    fn min_calls(self) -> u32 {
+        if matches!(self, Self::InForward | Self::UnreadWeight) { 4 } else { 200 }
+    }
+}
 
-static COUNTS: [AtomicU32; 6] = [const { AtomicU32::new(0) }; 6];
+static COUNTS: [AtomicU32; 10] = [const { AtomicU32::new(0) }; 10];
 
 pub(super) fn count_call(hook: TorchHook) {
     let Some(count) = COUNTS.get(hook as usize).filter(|_| !crate::late::is_stopped()) else {
         return;
     };
-    if count.load(Relaxed) >= MIN_CALLS || count.fetch_add(1, Relaxed) + 1 != MIN_CALLS {
+    let min_calls = hook.min_calls();
+    if count.load(Relaxed) >= min_calls || count.fetch_add(1, Relaxed) + 1 != min_calls {
         return;
     }
     let check = |silent: TorchHook, facts| {
@@ -37,7 +48,10 @@ pub(super) fn count_call(hook: TorchHook) {
         TorchHook::DeviceTensor => check(TorchHook::DeviceBlock, "tensors on GPUs"),
         TorchHook::Shape => check(TorchHook::Operation, "operations, modules, roles and steps"),
         TorchHook::Operation => check(TorchHook::Shape, "the shapes of tensors"),
-        TorchHook::HostBlock | TorchHook::DeviceBlock => {}
+        TorchHook::InForward => check(TorchHook::InModule, "modules and their parameters"),
+        TorchHook::UnreadWeight => check(TorchHook::Weight, WEIGHTS),
+        TorchHook::HostBlock | TorchHook::DeviceBlock | TorchHook::InModule | TorchHook::Weight => {
+        }
     }
 }
 

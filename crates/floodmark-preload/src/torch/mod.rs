@@ -31,6 +31,8 @@ use crate::loading::{Progress, warn};
 use live::{LIVE, TensorMemory};
 pub(crate) use operations::follow_recording;
 
+const WEIGHTS: &str = "the names and roles of parameters and buffers";
+
 /// Each with the back end that its devices are named after. PyTorch itself calls both `cuda`.
 const GPU_LIBRARIES: [(&[u8], &str); 2] =
     [(b"libtorch_cuda", Pool::CUDA), (b"libtorch_hip", Pool::HIP)];
@@ -44,10 +46,12 @@ pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
             && IS_BOUND.get(index).is_some_and(|is_bound| !is_bound.swap(true, Relaxed))
     };
     if is(0, b"libc10") {
-        bind(module, "tensors on the CPU", &host_bindings());
+        bind_host(module);
     } else if is(1, b"libtorch_cpu") {
-        bind(module, "the shapes of tensors", &shapes::bindings());
-        tensor::prepare(module);
+        shapes::bind(module);
+        if tensor::prepare(module).is_none() {
+            warn_of_missing(WEIGHTS);
+        }
         if operations::install(module).is_none() {
             warn_of_missing("operations, modules, roles and steps");
         }
@@ -58,12 +62,17 @@ pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
     }
 }
 
-fn bind(module: &LoadedModule, facts: &str, bindings: &[Binding]) {
-    if bindings.first().and_then(|first| find_symbol(module, first.name)).is_none() {
-        warn_of_missing(facts);
+/// Hooks each of some functions, by whichever of its names the module has. If it lacks one, the rest
+/// would give a false picture, so none is hooked.
+fn bind(module: &LoadedModule, facts: &str, functions: &[&[Binding]]) {
+    let is_there =
+        |names: &&[Binding]| names.iter().any(|it| find_symbol(module, it.name).is_some());
+    if !functions.iter().all(is_there) {
+        return warn_of_missing(facts);
     }
+    let all: Vec<_> = functions.iter().copied().flatten().copied().collect();
     // SAFETY: an observer serves for each function, and modules are noticed under the loader's lock.
-    unsafe { rebind(module, bindings) };
+    unsafe { rebind(module, &all) };
 }
 
 fn warn_of_missing(facts: &str) {
@@ -73,13 +82,14 @@ fn warn_of_missing(facts: &str) {
     ));
 }
 
-fn host_bindings() -> [Binding; 4] {
-    [
-        observer!(c"_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm", allocated),
-        observer!(c"_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv", freed),
-        observer!(c"_ZN3c1025ProfiledCPUMemoryReporter11OutOfMemoryEm", failed),
-        observer!(c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", mapped),
-    ]
+fn bind_host(module: &LoadedModule) {
+    let free = [observer!(c"_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv", freed)];
+    let new = [observer!(c"_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm", allocated)];
+    bind(module, "tensors on the CPU", &[&free, &new]);
+    let fail = [observer!(c"_ZN3c1025ProfiledCPUMemoryReporter11OutOfMemoryEm", failed)];
+    bind(module, "the tensors that did not fit on the CPU", &[&fail]);
+    let map = [observer!(c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", mapped)];
+    bind(module, "weights in mapped files", &[&map]);
 }
 
 fn allocated([_, address, size, ..]: Arguments, caller: Caller) {

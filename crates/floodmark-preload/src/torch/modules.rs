@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use floodmark_format::{Role, Tag};
 use foldhash::{HashMap, HashSet};
 
+use super::hook_health::{TorchHook, count_call};
 use super::live::LIVE;
 use super::tensor::Tensor;
-use crate::loading::field;
 use crate::memory::Fallible;
 use crate::python::{Frames, Gil, Object, with_frames, with_gil};
 
@@ -47,13 +47,21 @@ impl ModulePaths {
 /// The running modules, innermost first.
 fn running(frames: Frames<'_>) -> impl Iterator<Item = ModuleKey> {
     let modules = frames.filter_map(|frame| frame.first_argument_of(CALL));
-    // SAFETY: the frame keeps the object alive, and an object's type follows its count.
-    modules.map(|module| (module, unsafe { field(module, 8) }))
+    // SAFETY: the frame keeps the object alive.
+    modules.map(|module| (module, unsafe { Object::at(module) }.kind()))
 }
 
 /// May take the GIL.
 pub(super) fn current() -> Option<Arc<str>> {
-    let innermost = with_frames(|frames| running(frames).next())?;
+    let Some(innermost) = with_frames(|frames| running(frames).next()) else {
+        let is_in_forward = |frames: Frames<'_>| {
+            frames.zip([&b"forward"[..], b"_call_impl"]).filter(|(it, name)| it.runs(name)).count()
+                == 2
+        };
+        with_frames(is_in_forward).then(|| count_call(TorchHook::InForward));
+        return None;
+    };
+    count_call(TorchHook::InModule);
     {
         let (mut live, _) = LIVE.lock()?;
         live.names.clear_if_due();
@@ -128,7 +136,11 @@ impl<'a> ModuleWalker<'a> {
         name: String,
         role: Role,
     ) -> Option<()> {
-        let tensor = Tensor::of(object)?;
+        let tensor = Tensor::of(object);
+        if object.type_names().next() == Some(c"Parameter") {
+            count_call(if tensor.is_some() { TorchHook::Weight } else { TorchHook::UnreadWeight });
+        }
+        let tensor = tensor?;
         let data = tensor.data();
         let (is_mapped, size) = LIVE.lock().map(|(mut live, _)| {
             (live.is_mapped(data), live.blocks.get(&data).map(|block| block.size))

@@ -1,12 +1,11 @@
 //! The shape and dtype of the tensor that a thread is about to allocate.
 
 use floodmark_format::Tag;
-use floodmark_record::Caller;
+use floodmark_record::{Caller, LoadedModule};
 
 use super::hook_health::{self, TorchHook};
 use super::tensor::{self, dtype};
 use crate::arch::{Arguments, argument_beside_result};
-use crate::heap::rebind::Binding;
 use crate::memory::{Fallible, PerThread};
 
 #[derive(Default)]
@@ -16,13 +15,23 @@ struct PendingShape {
     dtype: Option<u8>,
 }
 
-pub(super) fn bindings() -> [Binding; 4] {
-    [
-        observer!(c"_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE", strided),
-        observer!(c"_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE", contiguous),
-        observer!(c"_ZN2at6native16resize_impl_cpu_EPN3c1010TensorImplENS1_8ArrayRefIlEENS1_16OptionalArrayRefIlEEb", resized),
-        observer!(c"_ZN2at6native7resize_ERKNS_6TensorEN3c108ArrayRefIlEESt8optionalINS4_12MemoryFormatEE", resized_by_operator),
-    ]
+/// Before 2.2, PyTorch had an `optional` of its own, which gives two of these a second name.
+#[rustfmt::skip]
+pub(super) fn bind(module: &LoadedModule) {
+    super::bind(module, "the shapes of tensors", &[
+        &[observer!(c"_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE", strided)],
+        &[
+            observer!(c"_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE", contiguous),
+            observer!(c"_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeENS1_8optionalINS1_12MemoryFormatEEE", contiguous),
+        ],
+    ]);
+    super::bind(module, "the shapes of resized tensors", &[
+        &[observer!(c"_ZN2at6native16resize_impl_cpu_EPN3c1010TensorImplENS1_8ArrayRefIlEENS1_16OptionalArrayRefIlEEb", resized)],
+        &[
+            observer!(c"_ZN2at6native7resize_ERKNS_6TensorEN3c108ArrayRefIlEESt8optionalINS4_12MemoryFormatEE", resized_by_operator),
+            observer!(c"_ZN2at6native7resize_ERKNS_6TensorEN3c108ArrayRefIlEENS4_8optionalINS4_12MemoryFormatEEE", resized_by_operator),
+        ],
+    ]);
 }
 
 fn contiguous(arguments: Arguments, caller: Caller) {

@@ -9,13 +9,28 @@ use floodmark_record::{LoadedModule, sys};
 
 use crate::heap::symbols::find_symbol;
 use crate::loading::field;
-use crate::python::Object;
+use crate::python::{Object, object_field};
 
 /// Offsets in a `TensorImpl` and in a `StorageImpl`.
-pub(crate) const TENSOR_STORAGE: usize = 16;
-pub(crate) const TENSOR_AUTOGRAD: usize = 24;
-pub(crate) const STORAGE_DATA: usize = 16;
-pub(crate) const STORAGE_BYTES: usize = 48;
+#[derive(Clone, Copy)]
+pub(crate) struct Offsets {
+    pub tensor_storage: usize,
+    pub tensor_autograd: usize,
+    pub storage_data: usize,
+    pub storage_bytes: usize,
+}
+
+const OFFSETS: Offsets =
+    Offsets { tensor_storage: 16, tensor_autograd: 24, storage_data: 16, storage_bytes: 48 };
+/// Before 2.3 the counts of references were a word longer, and there were no getters for these.
+const OLD_OFFSETS: Offsets =
+    Offsets { tensor_storage: 24, tensor_autograd: 32, storage_data: 24, storage_bytes: 56 };
+const OLD_RANK: usize = 72;
+const OLD_SIZES: usize = 80;
+const OLD_STORAGE_OFFSET: usize = 160;
+const OLD_DTYPE: usize = 176;
+/// More sizes than this lie behind a pointer.
+const MAX_INLINE_SIZES: i64 = 5;
 
 functions_of! {
     TensorApi {
@@ -26,13 +41,17 @@ functions_of! {
     }
 }
 
-/// With the virtual table of a plain `TensorImpl`.
-static API: OnceLock<(TensorApi, usize)> = OnceLock::new();
+/// The getters, if this version has them, and the virtual table of a plain `TensorImpl`.
+static API: OnceLock<(Option<TensorApi>, usize)> = OnceLock::new();
+
+pub(crate) fn offsets() -> Offsets {
+    if matches!(API.get(), Some((None, _))) { OLD_OFFSETS } else { OFFSETS }
+}
 
 pub(super) fn prepare(module: &LoadedModule) -> Option<()> {
     let table = |module: &LoadedModule| find_symbol(module, c"_ZTVN3c1010TensorImplE");
     let table = table(&LoadedModule::find(|module| table(module).is_some())?)?;
-    API.set((TensorApi::of(module)?, table.start as usize + 16)).ok()
+    API.set((TensorApi::of(module), table.start as usize + 16)).ok()
 }
 
 /// The name and width of one of PyTorch's scalar types.
@@ -70,8 +89,11 @@ pub(super) unsafe fn dtype_of(tensor: &usize) -> Option<u8> {
     let ((api, plain), mut number) = (API.get()?, 0);
     // SAFETY: an `at::Tensor` is such a pointer.
     unsafe {
-        (field::<usize>(*tensor, 0) == *plain && (api.dtype)(tensor, &raw mut number) == 0)
-            .then_some(number as u8)
+        (field::<usize>(*tensor, 0) == *plain).then_some(())?;
+        match api {
+            Some(api) => ((api.dtype)(tensor, &raw mut number) == 0).then_some(number as u8),
+            None => field::<u16>(*tensor, OLD_DTYPE).try_into().ok(),
+        }
     }
 }
 
@@ -90,11 +112,11 @@ impl<'a> Tensor<'a> {
         // SAFETY: the object is a `THPVariable`, which before PyTorch 2.10 has a flag ahead of
         // its pointer. The pointer is followed only if it leads to a plain tensor.
         unsafe {
-            let first: usize = field(object.address(), 16);
-            let inner = if first > 1 { first } else { field(object.address(), 24) };
+            let first: usize = object_field(object.address(), 16);
+            let inner = if first > 1 { first } else { object_field(object.address(), 24) };
             let is_plain =
                 sys::is_readable(inner as u64) && field::<usize>(inner, 0) == API.get()?.1;
-            let storage = is_plain.then(|| field(inner, TENSOR_STORAGE))?;
+            let storage = is_plain.then(|| field(inner, offsets().tensor_storage))?;
             sys::is_readable(storage as u64).then_some(Self { inner, storage, object: PhantomData })
         }
     }
@@ -102,7 +124,7 @@ impl<'a> Tensor<'a> {
     /// The address of its storage's memory.
     pub(crate) fn data(&self) -> u64 {
         // SAFETY: the tensor keeps its storage alive.
-        unsafe { field(self.storage, STORAGE_DATA) }
+        unsafe { field(self.storage, offsets().storage_data) }
     }
 
     /// The address of its `TensorImpl`.
@@ -112,30 +134,43 @@ impl<'a> Tensor<'a> {
 
     pub(crate) fn storage_bytes(&self) -> u64 {
         // SAFETY: as above.
-        unsafe { field(self.storage, STORAGE_BYTES) }
+        unsafe { field(self.storage, offsets().storage_bytes) }
     }
 
     /// Whether autograd knows of it.
     pub(crate) fn has_autograd(&self) -> bool {
         // SAFETY: the tensor is live.
-        unsafe { field::<usize>(self.inner, TENSOR_AUTOGRAD) != 0 }
+        unsafe { field::<usize>(self.inner, offsets().tensor_autograd) != 0 }
     }
 
     /// Its shape and dtype, and its offset and size in bytes. Only for a tensor whose `data` is
     /// real: PyTorch logs an error when asked for a symbolic shape.
     pub(crate) fn describe(&self) -> Option<(Tag, (u64, u64))> {
-        let (api, tensor) = (&API.get()?.0, &raw const self.inner);
-        let (mut rank, mut sizes, mut offset) = (0, std::ptr::null(), 0);
-        // SAFETY: the tensor is live, and its sizes stay put while the GIL is held.
-        let ((name, width), shape) = unsafe {
-            let failed = (api.rank)(tensor, &raw mut rank)
-                | (api.sizes)(tensor, &raw mut sizes)
-                | (api.offset)(tensor, &raw mut offset);
-            let shape = (failed == 0).then(|| (0..rank as usize).map(|at| sizes.add(at).read()))?;
-            (dtype(dtype_of(&self.inner)?)?, shape.collect::<Vec<_>>())
-        };
+        let (shape, offset) = self.shape_and_offset()?;
+        // SAFETY: the tensor is live.
+        let (name, width) = dtype(unsafe { dtype_of(&self.inner) }?)?;
         let bytes = shape.iter().try_fold(width, |bytes, &extent| bytes.checked_mul(extent))?;
         let tag = Tag { shape: Some(shape), dtype: Some(name.to_owned()), ..Tag::default() };
         Some((tag, (offset.checked_mul(width)?, bytes)))
+    }
+
+    fn shape_and_offset(&self) -> Option<(Vec<u64>, u64)> {
+        let (mut rank, mut sizes, mut offset) = (0, std::ptr::null(), 0);
+        // SAFETY: the tensor is live, and its sizes stay put while the GIL is held.
+        unsafe {
+            if let Some(api) = &API.get()?.0 {
+                let tensor = &raw const self.inner;
+                let failed = (api.rank)(tensor, &raw mut rank)
+                    | (api.sizes)(tensor, &raw mut sizes)
+                    | (api.offset)(tensor, &raw mut offset);
+                (failed == 0).then_some(())?;
+            } else {
+                (rank, offset) =
+                    (field(self.inner, OLD_RANK), field(self.inner, OLD_STORAGE_OFFSET));
+                let inline = (self.inner + OLD_SIZES) as *const u64;
+                sizes = if rank > MAX_INLINE_SIZES { field(self.inner, OLD_SIZES) } else { inline };
+            }
+            Some(((0..rank as usize).map(|at| sizes.add(at).read()).collect(), offset))
+        }
     }
 }

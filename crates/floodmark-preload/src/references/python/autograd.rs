@@ -11,7 +11,7 @@ use super::path::Step;
 use super::walk::{EntryId, Walk};
 use crate::memory::Fallible;
 use crate::references::memory::{Memory, WORD, may_be_pointer};
-use crate::torch::tensor::{STORAGE_BYTES, STORAGE_DATA, TENSOR_AUTOGRAD, TENSOR_STORAGE, Tensor};
+use crate::torch::tensor::{Tensor, offsets};
 
 /// Where a node has its vector of edges, with an intrusive and with a shared count of references.
 const NODE_EDGES: [usize; 2] = [88, 96];
@@ -127,7 +127,7 @@ impl<'a> Walk<'a> {
     /// The addresses of a tensor's gradient and of its node. They follow a string, which is 32 bytes
     /// and points into itself, or in the old C++ ABI is one pointer.
     fn autograd_fields(&mut self, tensor: usize) -> Option<(usize, usize)> {
-        let meta = self.memory.field(tensor, TENSOR_AUTOGRAD)?;
+        let meta = self.memory.field(tensor, offsets().tensor_autograd)?;
         let offset = if self.memory.field(meta, WORD)? == meta + 24 { 40 } else { 16 };
         self.memory.field(meta, offset).zip(self.memory.field(meta, offset + WORD))
     }
@@ -198,9 +198,10 @@ impl<'a> Walk<'a> {
     }
 
     fn add_storage(&mut self, entry: EntryId, reach: Reach, tensor: usize) -> Option<()> {
-        let storage = self.memory.field(tensor, TENSOR_STORAGE)?;
-        let data = self.memory.field(storage, STORAGE_DATA).filter(|&it| it != 0)?;
-        let size = self.memory.field(storage, STORAGE_BYTES).filter(|&it| it < 1 << 47)?;
+        let storage = self.memory.field(tensor, offsets().tensor_storage)?;
+        let data = self.memory.field(storage, offsets().storage_data).filter(|&it| it != 0)?;
+        let size =
+            self.memory.field(storage, offsets().storage_bytes).filter(|&it| it < 1 << 47)?;
         self.add_buffer(entry, reach, (data, size), size)
     }
 }
