@@ -19,11 +19,12 @@ use crate::adapter::{AdapterState, TagIds};
 use crate::api::new_pool_id;
 use crate::arch::Arguments;
 use crate::heap::rebind::rebind;
-use crate::heap::symbols::find_symbol;
+use crate::heap::symbols::{find_symbol, imports};
 use crate::loading::{field, warn};
 use crate::startup::{FILE_MAP, HEAP};
 
 const PLACE_TENSOR: &CStr = c"ggml_backend_tensor_alloc";
+const FREE_BUFFER: &CStr = c"ggml_backend_buffer_free";
 /// Where a tensor holds its extents, innermost first.
 const EXTENTS: usize = 16;
 const USAGE_COMPUTE: c_int = 2;
@@ -62,6 +63,7 @@ struct LiveBuffers {
     buffers: BTreeMap<usize, Buffer>,
     pools: BTreeMap<(String, u8), PoolId>,
     tags: TagIds,
+    has_warned_of_split: bool,
 }
 
 /// Binds to the module if it is a copy of ggml, and no other is bound.
@@ -74,8 +76,13 @@ pub(crate) fn on_module_load(module: &LoadedModule) {
     let Some(api) = GgmlApi::of(module) else {
         return warn("this version of ggml lacks a function that its tensors are read with");
     };
-    let hooks =
-        [observer!(PLACE_TENSOR, place), observer!(c"ggml_backend_buffer_free", free_buffer)];
+    if [PLACE_TENSOR, FREE_BUFFER].iter().any(|name| imports(module, name).next().is_none()) {
+        return warn(
+            "ggml's tensors are not recorded, since this build calls its own functions directly, as \
+             -Bsymbolic-functions makes it; the pools below `ggml` still count the memory",
+        );
+    }
+    let hooks = [observer!(PLACE_TENSOR, place), observer!(FREE_BUFFER, free_buffer)];
     let is_ours = |module: &LoadedModule| {
         find_symbol(module, PLACE_TENSOR).is_some_and(|found| found.start == hooks[0].hook as u64)
     };
@@ -176,42 +183,51 @@ impl LiveBuffers {
         let (name, base, size) = unsafe {
             (owned((api.buffer_name)(buffer)), (api.buffer_base)(buffer), (api.buffer_size)(buffer))
         };
+        let Some(pool) = self.pool(lane, &name) else { return };
         let address = if REAL_ADDRESSES.contains(&base) {
             base
         } else {
             NEXT_FAKE.fetch_add(1 << 40, Relaxed)
         };
-        let (pool, tag) = (self.pool(lane, &name), TagId::NONE);
-        let segment = Allocation { pool, address, size, padding: 0, stack, tag };
+        let segment = Allocation { pool, address, size, padding: 0, stack, tag: TagId::NONE };
         lane.event_now(EventKind::Reserve(segment));
         self.buffers.insert(buffer, Buffer { pool, base, address, size, blocks: BTreeMap::new() });
     }
 
-    /// Buffers have names such as `CPU`, `CPU_Mapped`, `CUDA0`, `Vulkan_Host` and `OpenCL`.
-    fn pool(&mut self, lane: &mut Lane, buffer_name: &str) -> PoolId {
-        let backend = buffer_name.trim_end_matches(|c: char| c.is_ascii_digit());
-        let (device, kind, parent) =
-            match buffer_name.strip_prefix(backend).unwrap_or_default().parse::<u32>() {
-                Ok(index) => {
-                    (format!("{}:{index}", backend.to_lowercase()), MemoryKind::Device, None)
-                }
-                _ if backend.ends_with("_Mapped") => {
-                    (Pool::CPU.to_owned(), MemoryKind::Mapped, Some(FILE_MAP))
-                }
-                // Any parent will do: having one keeps pinned memory from being counted twice.
-                _ if backend.ends_with("_Host") => {
-                    (Pool::CPU.to_owned(), MemoryKind::Pinned, Some(HEAP))
-                }
-                _ if ["CPU", "AMX", "BLAS"].iter().any(|host| backend.starts_with(host)) => {
-                    (Pool::CPU.to_owned(), MemoryKind::Host, Some(HEAP))
-                }
-                _ => (backend.to_lowercase(), MemoryKind::Device, None),
-            };
-        *self.pools.entry((device, kind as u8)).or_insert_with_key(|(device, _)| {
+    fn pool(&mut self, lane: &mut Lane, buffer_name: &str) -> Option<PoolId> {
+        let Some((device, kind, parent)) = place_of(buffer_name) else {
+            if !std::mem::replace(&mut self.has_warned_of_split, true) {
+                let message = b"the `ggml` pools lack the tensors that are split across devices; each driver's pool still counts its share";
+                lane.define(&Definition::Problem { message, lost_events: false });
+            }
+            return None;
+        };
+        Some(*self.pools.entry((device, kind as u8)).or_insert_with_key(|(device, _)| {
             let (id, coverage) = (new_pool_id(), Coverage::BLOCKS.without(Coverage::FAILURES));
             let (name, device) = (b"ggml", device.as_bytes());
             lane.define(&Definition::Pool { id, parent, name, device, kind, coverage });
             id
-        })
+        }))
     }
+}
+
+/// The device, kind and parent of a buffer's pool, unless the buffer lies on several devices. A name
+/// is a back end, perhaps a number, and perhaps a variant: `CPU_Mapped`, `ROCm0` or `CUDA0_Split`.
+fn place_of(buffer_name: &str) -> Option<(String, MemoryKind, Option<PoolId>)> {
+    let variant = buffer_name.trim_start_matches(|c: char| c.is_ascii_alphabetic());
+    let back_end = buffer_name.strip_suffix(variant)?.to_lowercase();
+    let number = variant.split(|c: char| !c.is_ascii_digit()).next().filter(|it| !it.is_empty());
+    let on_host = |kind, parent| Some((Pool::CPU.to_owned(), kind, Some(parent)));
+    let back_end = match back_end.as_str() {
+        _ if variant.ends_with("_Split") => return None,
+        "meta" => return None,
+        _ if variant.ends_with("_Mapped") => return on_host(MemoryKind::Mapped, FILE_MAP),
+        // Any parent will do: having one keeps pinned memory from being counted twice.
+        _ if variant.ends_with("_Host") => return on_host(MemoryKind::Pinned, HEAP),
+        "cpu" | "amx" | "blas" => return on_host(MemoryKind::Host, HEAP),
+        "rocm" => Pool::HIP,
+        other => other,
+    };
+    let device = number.map_or(back_end.to_owned(), |number| format!("{back_end}:{number}"));
+    Some((device, MemoryKind::Device, None))
 }

@@ -29,6 +29,7 @@ mod adapter;
 mod api;
 mod bundled;
 mod children;
+mod deep_binding;
 mod ending;
 mod gauges;
 mod ggml;

@@ -29,7 +29,12 @@ extern "C" fn on_load(caller: Caller) {
     let saved_errno = errno();
     match LoadedModule::containing(caller.return_address()) {
         Some(module) if late::joins_late() => late::on_load(Some(&module)),
-        Some(module) => on_module_load(&module, Progress::Loading),
+        Some(module) => {
+            if Lane::enter().is_some() {
+                crate::deep_binding::on_module_load(&module);
+            }
+            on_module_load(&module, Progress::Loading);
+        }
         None => {}
     }
     set_errno(saved_errno);
@@ -42,6 +47,7 @@ pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
         python::on_module_load(module);
         crate::torch::on_module_load(module, progress);
         crate::ggml::on_module_load(module);
+        crate::gpu::on_module_load(module);
     }
     set_errno(saved_errno);
 }

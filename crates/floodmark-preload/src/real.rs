@@ -138,6 +138,7 @@ functions! {
     signal(c_int, usize) -> usize;
     exit(c_int) -> ();
     _exit(c_int) -> ();
+    __cxa_finalize(Pointer) -> ();
     __cxa_thread_atexit_impl(Destructor, Pointer, Pointer) -> c_int;
     pthread_create(*mut pthread_t, *const pthread_attr_t, usize, Pointer) -> c_int;
     pthread_detach(pthread_t) -> c_int;

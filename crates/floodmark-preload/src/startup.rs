@@ -30,6 +30,7 @@ extern "C" fn begin() {
     }
     if Lane::enter().is_some() {
         crate::teardown::watch_main_thread();
+        heap::finish_preparing();
         native::prepare();
     }
     crate::gpu::notice_drivers();

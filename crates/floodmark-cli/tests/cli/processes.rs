@@ -101,7 +101,7 @@ fn a_straggler_is_waited_for_and_a_daemon_is_not() {
 #[test]
 fn spawning_keeps_the_version_that_the_program_was_linked_to() {
     let sandbox = Sandbox::with("spawn_version.c");
-    sandbox.compile("spawn_version.c", "loader.so", &["-DOLD_LOADER", "-shared", "-fPIC"]);
+    sandbox.compile("old_glibc.c", "old.so", &["-shared", "-fPIC"]);
     succeed(&mut sandbox.run(&["./program"]));
-    succeed(sandbox.run(&["./program"]).env("LD_PRELOAD", sandbox.path("loader.so")));
+    succeed(sandbox.run(&["./program"]).env("LD_PRELOAD", sandbox.path("old.so")));
 }

@@ -87,3 +87,22 @@ fn the_doctor_tests_the_device() {
     let page = text(&succeed(in_software(&mut sandbox.floodmark(&["doctor"]))).stdout);
     assert!(page.contains("vulkan:0  llvmpipe") && page.contains("vkCmdCopyBuffer"), "{page}");
 }
+
+#[test]
+fn a_loader_that_will_not_load_the_layer_gets_a_warning() {
+    let Some(sandbox) = program() else { return };
+    succeed(in_software(&mut sandbox.run(&["env", "-u", "VK_INSTANCE_LAYERS", "./program"])));
+    assert!(sandbox.report().warnings().contains("not given the VK_INSTANCE_LAYERS"));
+
+    // Any library that does not know VK_ADD_LAYER_PATH serves as an old loader.
+    sandbox.compile("plugin.c", "libvulkan.so.1", &["-DPADDING=1", "-shared", "-fPIC"]);
+    let with_it = || {
+        let mut run = sandbox.run(&["true"]);
+        run.env("LD_PRELOAD", sandbox.path("libvulkan.so.1"));
+        run
+    };
+    succeed(&mut with_it());
+    assert!(sandbox.report().warnings().contains("older than 1.3.207"));
+    succeed(with_it().env("VK_LAYER_PATH", "."));
+    sandbox.report().clean();
+}

@@ -16,6 +16,7 @@ mod vulkan;
 
 pub(crate) use call::is_driver_allocating;
 pub(crate) use driver::{device_at, join_late, notice_drivers};
+pub(crate) use vulkan::loader::on_module_load;
 
 /// Whether this is a GPU's device file, whose mappings take none of the host's memory.
 pub(crate) fn is_device_file(path: &[u8]) -> bool {

@@ -4,6 +4,7 @@ mod allocator;
 mod extensions;
 mod family;
 mod locking;
+mod malloc_info;
 pub(crate) mod rebind;
 mod reserved;
 pub(crate) mod symbols;
@@ -14,7 +15,7 @@ use floodmark_record::{Caller, Lane, LaneGuard};
 pub(crate) use allocator::{
     hide_until_free, is_allocator_code, is_from_allocator, is_glibc, is_replacement, stop_hiding,
 };
-pub(crate) use reserved::{free_bytes, record_reserved};
+pub(crate) use reserved::{finish_preparing, free_bytes, record_reserved};
 
 use crate::gauges::record_failure;
 use crate::python;

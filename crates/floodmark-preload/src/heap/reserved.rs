@@ -10,6 +10,7 @@ use floodmark_format::{EventKind, Gauge};
 use floodmark_record::{Lane, has_earlier_blocks};
 
 use super::allocator::{in_allocator, is_in_allocator};
+use super::malloc_info;
 use crate::real::{errno, next, set_errno};
 use crate::startup::HEAP;
 
@@ -22,6 +23,7 @@ type Mallctl =
 
 enum StatsApi {
     Glibc(unsafe extern "C" fn() -> libc::mallinfo2),
+    OldGlibc,
     Jemalloc(Mallctl),
 }
 
@@ -34,11 +36,18 @@ pub(super) fn prepare(is_replaced: bool) {
         if is_replaced {
             next(c"mallctl").map(StatsApi::Jemalloc)
         } else {
-            next(c"mallinfo2").map(StatsApi::Glibc)
+            Some(next(c"mallinfo2").map_or(StatsApi::OldGlibc, StatsApi::Glibc))
         }
     };
     if let Some(api) = api {
         let _ = STATS_API.set(api);
+    }
+}
+
+/// Does what `prepare` cannot, which may run inside `malloc`.
+pub(crate) fn finish_preparing() {
+    if matches!(STATS_API.get(), Some(StatsApi::OldGlibc)) {
+        malloc_info::open();
     }
 }
 
@@ -67,6 +76,8 @@ pub(crate) fn record_reserved(lane: &mut Lane) {
             let info = unsafe { mallinfo2() };
             Some((info.arena + info.hblkhd) as u64)
         }
+        // SAFETY: as above.
+        StatsApi::OldGlibc => unsafe { malloc_info::reserved_bytes() },
         StatsApi::Jemalloc(mallctl) => jemalloc_resident(mallctl),
     });
     set_errno(saved_errno);

@@ -15,18 +15,19 @@ use crate::loading::field;
 use crate::memory::Fallible;
 use crate::real::next;
 
-struct Export {
-    name: &'static CStr,
-    hook: usize,
-    original: usize,
+pub(crate) struct Export {
+    pub name: &'static CStr,
+    pub hook: usize,
+    pub original: usize,
 }
 
 /// The functions that both we and another module define, in order of their names.
 fn exports() -> &'static [Export] {
     static EXPORTS: OnceLock<Vec<Export>> = OnceLock::new();
     let export = |(name, hook): (&'static CStr, u64)| {
-        let is_ours =
-            [&b"floodmark"[..], b"__gmon"].iter().any(|it| name.to_bytes().starts_with(it));
+        let is_ours = [&b"floodmark"[..], b"__gmon", b"__cxa_finalize"]
+            .iter()
+            .any(|it| name.to_bytes().starts_with(it));
         // SAFETY: the function is not called.
         let original = unsafe { next::<extern "C" fn()>(name) }.filter(|_| !is_ours)?;
         Some(Export { name, hook: hook as usize, original: original as usize })
@@ -45,21 +46,25 @@ fn span(address: fn(&Export) -> usize) -> RangeInclusive<usize> {
     all.clone().min().unwrap_or(1)..=all.max().unwrap_or(0)
 }
 
-fn export_for(reference: &Reference) -> Option<&'static Export> {
+pub(crate) fn export_for(reference: &Reference) -> Option<&'static Export> {
     let name = reference.c_name()?;
     exports().get(exports().binary_search_by_key(&name, |it| it.name).ok()?)
 }
 
+pub(crate) fn is_loader(module: &LoadedModule) -> bool {
+    find_symbol(module, c"__tls_get_addr").is_some() && !module.name.is_empty()
+}
+
 /// The loader keeps the addresses of `malloc` and `free` in variables, which no relocation names.
 fn loader_variables(module: &LoadedModule) -> impl Iterator<Item = u64> {
-    let is_loader = find_symbol(module, c"__tls_get_addr").is_some() && !module.name.is_empty();
+    let is_loader = is_loader(module);
     let relro =
         module.headers.iter().filter(move |it| is_loader && it.p_type == libc::PT_GNU_RELRO);
     let words = |range: std::ops::Range<u64>| range.start.next_multiple_of(8)..range.end - 7;
     relro.flat_map(move |header| words(module.range(header)).step_by(8))
 }
 
-fn word_at(place: u64) -> usize {
+pub(crate) fn word_at(place: u64) -> usize {
     // SAFETY: a place is a word of a loaded module.
     usize::from_ne_bytes(unsafe { field(place as usize, 0) })
 }

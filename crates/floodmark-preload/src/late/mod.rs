@@ -3,7 +3,7 @@
 //! `floodmark attach` and Python's `record` load a copy of this library whose name ends in
 //! `-late.so`. Stopped, it keeps no hook in the C library's calls, and no mapping of the recording.
 
-mod imports;
+pub(crate) mod imports;
 mod loader_lock;
 
 use std::ffi::{CStr, c_char};
@@ -19,7 +19,7 @@ use floodmark_record::{
 };
 use foldhash::HashSet;
 
-use crate::loading::{Progress, on_module_load, warn};
+use crate::loading::{Progress, on_module_load};
 use crate::memory::Fallible;
 use crate::real::{errno, real, set_errno};
 use crate::{children, gpu, python, references, startup, torch, truncation};
@@ -231,12 +231,6 @@ fn adapt(module: &LoadedModule, progress: Progress) {
     let is_new = with_modules(|Modules { adapted, .. }| {
         !adapted.contains(&key(module)) && adapted.try_add(key(module)).is_some()
     });
-    if is_new && module.file_name().starts_with(b"libvulkan.so") {
-        warn(
-            "Vulkan's memory is not recorded: its layer must be there from the start, as under \
-            `floodmark run`",
-        );
-    }
     if is_new && !module.is_recorder() {
         on_module_load(module, progress);
     }

@@ -119,7 +119,9 @@ pub(super) unsafe fn on_stream<const STREAM: usize>(driver: &'static Driver, cal
     let stream = call.argument(STREAM);
     let is_per_thread = stream == 0 && call.hook.name.to_bytes().ends_with(b"_ptsz");
     let stream = Some(if is_per_thread { PER_THREAD_STREAM } else { stream });
-    let likely = driver.current_device().unwrap_or(0);
+    let Some(likely) = driver.current_device().or(driver.api.has_contexts.then_some(0)) else {
+        return call.forward();
+    };
     let request = Request::new(driver, Memory::Pooled(likely), call.arguments[1]);
     Request { stream, context: None, ..request }.make(call, |new| {
         // SAFETY: as in the headers.

@@ -124,10 +124,7 @@ pub(super) unsafe fn find_function(driver: &Driver, call: &Call) -> i32 {
 
 /// A later driver may add a variant of an allocation function, with unknown arguments.
 fn warn_if_missed(api: &Api, name: &CStr, version: i32) {
-    /// CUDA's earlier variants take 32-bit sizes, and are looked up but never called.
-    const FIRST_WIDE_VERSION: i32 = 3020;
-    let is_narrow = api.prefix == b"cu" && version < FIRST_WIDE_VERSION;
-    if api.watched.contains(&name) && !is_narrow {
+    if api.watched.contains(&name) && version >= api.first_wide_version {
         warn(&format!(
             "{} gave an unknown variant of {} for version {version}, whose calls are not recorded; \
              run `floodmark doctor` and report what it prints",

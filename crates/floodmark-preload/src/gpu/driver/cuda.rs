@@ -14,6 +14,8 @@ pub(super) static CUDA: Api = Api {
     prefix: b"cu",
     required: &[c"cuCtxGetDevice", c"cuMemAlloc_v2", c"cuMemFree_v2"],
     watched: &[c"cuMemAlloc", c"cuMemAllocAsync", c"cuMemCreate", c"cuMemFree"],
+    first_wide_version: 3020,
+    has_contexts: true,
     prepare: nvml::load,
     own_use: nvml::own_use,
     copies: COPIES,

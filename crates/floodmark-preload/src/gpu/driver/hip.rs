@@ -14,6 +14,8 @@ pub(super) static HIP: Api = Api {
     prefix: b"hip",
     required: &[c"hipGetDevice", c"hipMalloc", c"hipFree"],
     watched: &[c"hipMalloc", c"hipMallocAsync", c"hipMemCreate", c"hipFree"],
+    first_wide_version: 0,
+    has_contexts: false,
     prepare: || {},
     own_use: kfd::own_use,
     copies: COPIES,

@@ -66,6 +66,10 @@ struct Api {
     required: &'static [&'static CStr],
     /// Functions, as they are looked up, whose unknown variants deserve a warning.
     watched: &'static [&'static CStr],
+    /// Variants for earlier versions take 32-bit sizes, and are looked up but never called.
+    first_wide_version: i32,
+    /// Whether a thread may have no current device although the driver works.
+    has_contexts: bool,
     /// Prepares `own_use`. It may take the loader's lock, so call it with no lock of ours held.
     prepare: fn(),
     /// What the process is charged on the device with this PCI address.

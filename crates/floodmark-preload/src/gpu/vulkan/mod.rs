@@ -7,6 +7,7 @@ mod chain;
 mod commands;
 mod descriptors;
 mod heaps;
+pub(super) mod loader;
 mod memory;
 mod objects;
 mod resources;

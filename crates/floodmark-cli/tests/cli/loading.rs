@@ -1,0 +1,38 @@
+//! Libraries that are loaded in unusual ways, and a C library that is old.
+
+use crate::support::{Sandbox, number, succeed, text};
+
+const MIB: u64 = 1 << 20;
+
+#[test]
+fn a_library_with_deep_binding_is_recorded() {
+    let sandbox = Sandbox::with("deep_binding.c");
+    sandbox.compile("deep_binding.c", "plugin.so", &["-DPLUGIN", "-shared", "-fPIC"]);
+    for command in [&["./program"][..], &["./program", "lazy"]] {
+        let report = sandbox.record(command);
+        assert_eq!(report.sum(&["early_site"], "allocated_bytes"), MIB);
+        let figures = ["allocated_bytes", "bytes_at_end"];
+        assert_eq!(figures.map(|it| report.sum(&["plugin_site"], it)), [32 * MIB, 2 * MIB]);
+    }
+}
+
+#[test]
+fn such_a_library_keeps_its_own_allocator_and_is_named() {
+    let sandbox = Sandbox::with("deep_binding.c");
+    sandbox.compile("deep_binding.c", "own.so", &["-DALLOCATOR", "-shared", "-fPIC"]);
+    sandbox.compile("deep_binding.c", "plugin.so", &["-DPLUGIN", "-shared", "-fPIC", "./own.so"]);
+    for command in [&["./program"][..], &["./program", "lazy"]] {
+        assert_eq!(text(&succeed(&mut sandbox.run(command)).stdout), "mmf");
+        assert!(sandbox.report().warnings().contains("heap blocks of ./plugin.so are not"));
+    }
+}
+
+#[test]
+fn a_heap_without_mallinfo2_has_its_reserved_bytes() {
+    let sandbox = Sandbox::with("large_heap.c");
+    sandbox.compile("old_glibc.c", "old.so", &["-shared", "-fPIC"]);
+    let output = succeed(sandbox.run(&["./program"]).env("LD_PRELOAD", sandbox.path("old.so")));
+    let expected: u64 = text(&output.stdout).parse().unwrap();
+    assert!(expected > 5 << 30);
+    assert_eq!(number(&sandbox.report().clean().pool("heap")["peak_reserved_bytes"]), expected);
+}
