@@ -23,7 +23,7 @@ for versions in 3.10:2.6 3.11:2.9 3.12:2.13 3.13:2.14 3.14:2.10; do
 done
 check "$(need_python torch-cuda 'torch==2.16.*' numpy)/python"
 
-wheels=$FLOODMARK_CI_CACHE/wheels
+wheels=$(mktemp -d)
 trap 'rm -rf "$wheels"' EXIT
 # Installs PyTorch's wheel with all that it needs but its compiler.
 install() {
