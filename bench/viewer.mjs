@@ -6,14 +6,14 @@
 // Without a recording, it makes one of 100M events from programs/workloads/churn.c.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 
 import { click, figure, floodmark, launch, press, report, ROOT } from "../viewer/tests/support.mjs";
-import { serve, visit } from "../viewer/tests/support.mjs";
+import { FLOODMARK, seeded, serve, settle, visit } from "../viewer/tests/support.mjs";
 
 const PAIRS = 50_000_000;
 const ROUNDS = 3;
@@ -42,16 +42,28 @@ function peakRssMib(pid) {
   return /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1] / 1024;
 }
 
-/** Seconds from starting the command until the overview is drawn with all of its answers. */
+/** Seconds from starting the command until a plot is drawn, and until the overview is whole. */
 async function open(browser, path, use = () => undefined) {
+  const page = await browser.newPage({ viewport: { width: 1366, height: 768 } });
   const start = performance.now();
+  const elapsed = () => (performance.now() - start) / 1000;
   const server = await serve([path]);
-  let elapsed;
-  await visit(browser, server.url, (page) => {
-    elapsed = (performance.now() - start) / 1000;
-    return use(page, server);
-  }).finally(server.stop);
-  return elapsed;
+  try {
+    await page.goto(server.url);
+    await page.waitForFunction(() => document.querySelector(".legend li"));
+    const picture = elapsed();
+    // Waiting frame by frame would take a core from the server.
+    await page.waitForFunction(() => document.querySelector("header"), null, {
+      polling: 100,
+      timeout: 0,
+    });
+    await settle(page);
+    const whole = elapsed();
+    await use(page, server);
+    return { picture, whole };
+  } finally {
+    await Promise.all([page.close(), server.stop()]);
+  }
 }
 
 /** In the page: milliseconds from a gesture to the first frame that has every answer drawn. */
@@ -80,13 +92,11 @@ function gesture({ range, x }) {
   });
 }
 
-let seed = 1;
-const random = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
+const random = seeded(1);
 
 /** Jumps to ranges anywhere, from the whole run down to a millionth of it, and then to instants. */
 async function explore(page, server) {
-  const ask = { method: "POST", body: JSON.stringify({ ask: "overview", process: 0 }) };
-  const { from, to } = (await (await fetch(`${server.url}query`, ask)).json()).answer.range;
+  const { from, to } = (await server.ask({ ask: "overview", process: 0 })).range;
   const time = async (name, next) => {
     const times = [];
     for (let count = 0; count < GESTURES; count++)
@@ -98,8 +108,6 @@ async function explore(page, server) {
       `${name.padEnd(28)}${median.toFixed(0)} ms, and ${p95.toFixed(0)} ms at the 95th percentile`,
     );
   };
-  // The tests' guard sends every request through this script, which a user's browser does not.
-  await page.context().unrouteAll();
   await press(page, "2");
   await time("zoom", () => {
     const width = (to - from) * 10 ** (-6 * random());
@@ -138,15 +146,44 @@ async function checkExport(browser, path) {
   );
 }
 
+/** An export should take memory for what it holds, and not for each process that it passes. */
+function manyProcesses() {
+  const path = join(folder, "many.fmk");
+  floodmark(
+    "run",
+    "--quiet",
+    "-o",
+    path,
+    "--",
+    "sh",
+    "-c",
+    "for n in $(seq 500); do ls >/dev/null; done",
+  );
+  const mib = (...args) => {
+    const options = { encoding: "utf8", maxBuffer: 1 << 29 };
+    const { stderr } = spawnSync("time", ["-f", "%M", FLOODMARK, ...args], options);
+    return (stderr.trim().split("\n").at(-1) / 1024).toFixed(0);
+  };
+  const [exporting, reporting] = [
+    mib("export", path, "--to", "html", "-o", join(folder, "many.html")),
+    mib("report", path),
+  ];
+  console.log(
+    `export of 500 processes     ${exporting} MiB of RSS, where report takes ${reporting}`,
+  );
+}
+
 const browser = await launch();
 try {
   const path = process.argv[2] ?? churn();
-  const times = { report: [], "first view": [], "second opening": [] };
+  const times = { report: [], "first picture": [], "whole overview": [], "second opening": [] };
   for (let round = 0; round < ROUNDS; round++) {
     rmSync(indexes, { recursive: true, force: true });
     times.report.push(await seconds(() => floodmark("report", path)));
-    times["first view"].push(await open(browser, path));
-    times["second opening"].push(await open(browser, path));
+    const { picture, whole } = await open(browser, path);
+    times["first picture"].push(picture);
+    times["whole overview"].push(whole);
+    times["second opening"].push((await open(browser, path)).whole);
   }
   for (const [name, all] of Object.entries(times)) {
     console.log(`${name.padEnd(28)}${all.map((time) => time.toFixed(2)).join(", ")} s`);
@@ -157,6 +194,7 @@ try {
   );
   await open(browser, path, explore);
   await checkExport(browser, path);
+  manyProcesses();
 } finally {
   await browser.close();
   rmSync(folder, { recursive: true });

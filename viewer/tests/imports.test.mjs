@@ -1,11 +1,19 @@
 // Other tools' files. With real users' files at FLOODMARK_TEST_DATA, one of those too.
 
 import assert from "node:assert/strict";
-import { existsSync, readdirSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { checkLargestBlock, checkPeak, exported, served, SNAPSHOTS } from "./inputs.mjs";
+import {
+  checkLargestBlock,
+  bothWays,
+  checkPeak,
+  DATA,
+  NEEDS_DATA,
+  served,
+  SNAPSHOTS,
+} from "./inputs.mjs";
 import { choose, click, figure, figures, floodmark, press, report, ROOT } from "./support.mjs";
 
 async function checkSnapshot(page, path) {
@@ -35,8 +43,7 @@ async function checkPostMortem(page, path) {
 
 test("a PyTorch snapshot has the report's peak, sites and blocks", async () => {
   const path = join(SNAPSHOTS, "h200-streams.pickle.gz");
-  await served([path], (page) => checkSnapshot(page, path));
-  await exported(path, (page) => checkSnapshot(page, path));
+  await bothWays([path], (page) => checkSnapshot(page, path));
 });
 
 test("a snapshot that ran out opens on its verdict, and has the settings of whatif", () => {
@@ -45,11 +52,15 @@ test("a snapshot that ran out opens on its verdict, and has the settings of what
     await checkPostMortem(page, path);
     await click(page, "link", "What if");
     const [study] = JSON.parse(floodmark("whatif", "--json", path)).pools;
-    const shown = (await figures(page, "Settings")).map(([reserved]) => reserved);
+    const shown = await figures(page, "Settings");
+    const fitting = study.scenarios.filter((it) => it.fits).slice(0, 5);
     assert.deepEqual(
-      shown.slice(0, 5),
-      study.scenarios.slice(0, 5).map((s) => s.peak_reserved_bytes),
+      shown.slice(0, fitting.length).map(([reserved]) => reserved),
+      fitting.map((it) => it.peak_reserved_bytes),
     );
+    // The recorded settings failed, so they have no peak.
+    const recorded = page.getByRole("row").filter({ hasText: "recorded" });
+    assert.deepEqual((await recorded.getByRole("cell").allTextContents()).slice(0, 2), ["", ""]);
     assert.ok((await page.locator(".setting").textContent()).endsWith(study.recommended_conf));
   });
 });
@@ -58,7 +69,7 @@ const FIXTURES = join(ROOT, "crates/floodmark-interop/tests/fixtures");
 for (const name of readdirSync(FIXTURES).filter((name) => !/\.(c|go)$|raw/.test(name))) {
   test(`every view opens on ${name}`, () =>
     served([join(FIXTURES, name)], async (page) => {
-      for (const key of "123456") {
+      for (const key of "1234567") {
         await press(page, key);
         assert.deepEqual(await page.getByRole("alert").allTextContents(), []);
         assert.doesNotMatch(await page.locator("main").innerText(), /NaN|undefined|Infinity/);
@@ -66,14 +77,10 @@ for (const name of readdirSync(FIXTURES).filter((name) => !/\.(c|go)$|raw/.test(
     }));
 }
 
-const data = process.env.FLOODMARK_TEST_DATA ?? join(ROOT, "../shared/data");
-const real = join(data, "torch-snapshot/oom-expandable-3gpu.pickle");
-test(
-  "a real failure on one of three GPUs",
-  { skip: !existsSync(real) && "needs FLOODMARK_TEST_DATA" },
-  () =>
-    served([real], async (page) => {
-      await checkPostMortem(page, real);
-      await checkSnapshot(page, real);
-    }),
-);
+test("a real failure on one of three GPUs", NEEDS_DATA, () => {
+  const real = join(DATA, "torch-snapshot/oom-expandable-3gpu.pickle");
+  return served([real], async (page) => {
+    await checkPostMortem(page, real);
+    await checkSnapshot(page, real);
+  });
+});

@@ -5,7 +5,7 @@ import { test } from "node:test";
 
 import { checkLargestBlock, checkPeak, compile, exported, detail, LABEL, MIB } from "./inputs.mjs";
 import { record, served } from "./inputs.mjs";
-import { choose, click, figure, figures, press, report, settle } from "./support.mjs";
+import { choose, click, clickPlot, figure, figures, press, report, settle } from "./support.mjs";
 
 const program = compile("programs/host/training.c");
 const leaking = record("leaking.fmk", "--", program, String(2 * MIB), LABEL);
@@ -16,7 +16,7 @@ const PEAK = 8 * MIB + 4 * 3 * MIB + 4 * 2 * MIB + SPIKE;
 
 const openers = {
   served: (use) => served([leaking], use),
-  exported: (use) => exported(leaking, use),
+  exported: (use) => exported([leaking], use),
 };
 
 for (const [kind, open] of Object.entries(openers)) {
@@ -34,7 +34,7 @@ for (const [kind, open] of Object.entries(openers)) {
       for (const view of ["Overview", "Address map", "Timeline"]) {
         await click(page, "link", view);
         if (view === "Address map") {
-          await page.getByTitle(LABEL).click();
+          await page.locator(".segment").getByTitle(LABEL).click();
           await settle(page);
         }
         assert.ok((await page.locator("main").textContent()).includes(LABEL), view);
@@ -53,7 +53,11 @@ for (const [kind, open] of Object.entries(openers)) {
 
   test(`${kind}: a finding leads to its growth, and the map has the holes`, () =>
     open(async (page) => {
-      await page.getByRole("listitem").filter({ hasText: "grows by" }).getByRole("link").click();
+      await page
+        .locator("[data-figure=cause]")
+        .filter({ hasText: "grows by" })
+        .getByRole("link")
+        .click();
       await settle(page);
       assert.equal(await figure(page, "growth"), arena.growth[0].bytes_per_step);
       await click(page, "link", "Address map");
@@ -64,15 +68,14 @@ for (const [kind, open] of Object.entries(openers)) {
 }
 
 test("the export says what it left out, and a click goes to an instant that it kept", () =>
-  exported(leaking, async (page) => {
+  exported([leaking], async (page) => {
     await page.getByText("What was left out").click();
     assert.match(await page.locator("[data-notice=exported]").innerText(), /4,096 columns/);
     await click(page, "link", "Timeline");
     // One end of the run may be nearest to the peak, but not both.
     const totals = [];
-    for (const x of [68, 955]) {
-      await page.getByLabel("Live bytes over time").click({ position: { x, y: 100 } });
-      await settle(page);
+    for (const share of [0.002, 0.998]) {
+      await clickPlot(page, share);
       totals.push(await figure(page, "total"));
     }
     assert.ok(Math.min(...totals) < PEAK, String(totals));
@@ -140,6 +143,7 @@ test("a range has what was allocated in it, and the pickers reach every pool", (
 test("two recordings have a diff", () =>
   served([leaking, smaller], async (page) => {
     await click(page, "link", "Diff");
+    await click(page, "button", "peak");
     assert.equal(await figure(page, "change"), -4 * MIB);
     await click(page, "link", "Overview");
     await choose(page, "Process", "1");
@@ -148,8 +152,8 @@ test("two recordings have a diff", () =>
 
 test("a stale address and a lost server are explained", () =>
   served([leaking], async (page, server) => {
-    await page.goto(`${server.url}#view=timeline&site=999999&subject=77&range=x`);
-    await page.getByRole("alert").getByText("no such site").waitFor();
+    await page.goto(`${server.url}#view=timeline&site=999999&pool=77&range=x`);
+    await page.getByLabel("Details").getByText("Not here").waitFor();
     // Failing the request itself would put an error in the console, as a lost server does.
     await page.evaluate(() => (window.fetch = () => Promise.reject(new TypeError())));
     await press(page, "w");

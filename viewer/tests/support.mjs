@@ -13,7 +13,7 @@ export const ROOT = resolve(import.meta.dirname, "../..");
 export const FLOODMARK = resolve(process.env.FLOODMARK ?? join(ROOT, "target/debug/floodmark"));
 
 export function floodmark(...args) {
-  return execFileSync(FLOODMARK, args, { encoding: "utf8", maxBuffer: 1 << 30 });
+  return execFileSync(FLOODMARK, args, { encoding: "utf8", maxBuffer: 1 << 29, stdio: "pipe" });
 }
 
 export function report(...args) {
@@ -21,34 +21,47 @@ export function report(...args) {
 }
 
 /** Runs `floodmark view` until `stop` is called. */
-export async function serve(args, env = {}) {
+export async function serve(args, cwd = ROOT) {
   const server = spawn(FLOODMARK, ["view", ...args], {
-    env: { ...process.env, ...env },
+    cwd,
     stdio: ["ignore", "pipe", "inherit"],
   });
   const exited = once(server, "exit");
   const failed = exited.then(([status]) => Promise.reject(new Error(`view exited with ${status}`)));
   const [url] = await Promise.race([once(createInterface(server.stdout), "line"), failed]);
   const stop = () => (server.kill(), exited);
-  return { url, pid: server.pid, stop };
+  const ask = async (query) => {
+    const reply = await fetch(`${url}query`, { method: "POST", body: JSON.stringify(query) });
+    const { answer, error } = await reply.json();
+    if (error !== undefined) throw new Error(error);
+    return answer;
+  };
+  return { url, pid: server.pid, stop, ask };
+}
+
+export function onPath(...names) {
+  const folders = process.env.PATH.split(delimiter);
+  const found = names
+    .flatMap((name) => folders.map((folder) => join(folder, name)))
+    .find(existsSync);
+  assert.ok(found, `these need ${names[0]} on PATH`);
+  return found;
 }
 
 export function launch() {
-  const folders = process.env.PATH.split(delimiter);
-  const executablePath = folders.map((folder) => join(folder, "chromium")).find(existsSync);
-  assert.ok(executablePath, "these need chromium on PATH");
-  return chromium.launch({ executablePath });
+  return chromium.launch({ executablePath: onPath("chromium") });
 }
 
-/** Waits until the page has every answer, and has drawn them. */
-export async function settle(page) {
-  await page.waitForSelector("#app > *", { state: "attached" });
-  await page.evaluate(async () => {
-    for (let calm = 0; calm < 2;) {
-      await new Promise(requestAnimationFrame);
-      calm = document.querySelector("[aria-busy=true]") ? 0 : calm + 1;
-    }
-  });
+/** In the page: waits until it has every answer, and has drawn them. */
+export async function calm() {
+  for (let frames = 0; frames < 2;) {
+    await new Promise(requestAnimationFrame);
+    frames = document.querySelector("[aria-busy=true], #app:empty") ? 0 : frames + 1;
+  }
+}
+
+export function settle(page) {
+  return page.evaluate(calm);
 }
 
 /** Opens a page for `use`. Requests to anywhere else are stopped, and fail it as errors do. */
@@ -104,4 +117,47 @@ export function figures(page, table) {
   return rows.evaluateAll((all) =>
     all.map((row) => [...row.querySelectorAll("data")].map((data) => Number(data.value))),
   );
+}
+
+/** The text of the part of the page that a selector picks. */
+export function text(page, selector = "#app") {
+  return page.locator(selector).first().innerText();
+}
+
+export async function search(page, words) {
+  await page.getByLabel("Search").fill(words);
+  await page.keyboard.press("Enter");
+  await settle(page);
+}
+
+/** The text of a picker's entries, or of the chosen one. */
+export function entries(page, label, selector = "option") {
+  return page
+    .getByRole("combobox", { name: label, exact: true })
+    .locator(selector)
+    .allTextContents();
+}
+
+export async function chosen(page, label) {
+  return (await entries(page, label, "option:checked"))[0];
+}
+
+/** Waits for the address, which is written at most a few times a second, and reloads the page. */
+export async function reload(page) {
+  await page.waitForTimeout(500);
+  await page.reload();
+  await settle(page);
+}
+
+/** Clicks the timeline at a share of its width. */
+export async function clickPlot(page, share, action = "click") {
+  const plot = page.getByLabel("Live bytes over time");
+  const x = 66 + ((await plot.boundingBox()).width - 78) * share;
+  await plot[action]({ position: { x, y: 100 } });
+  await settle(page);
+}
+
+/** Numbers from 0 up to 1, the same for the same seed. */
+export function seeded(seed) {
+  return () => (seed = (seed * 48271) % 2147483647) / 2147483647;
 }

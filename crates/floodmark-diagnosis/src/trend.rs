@@ -46,6 +46,11 @@ pub struct Trend {
 }
 
 impl Trend {
+    /// The steps of the one that gained most. A trickle may have a far faster loop of its own.
+    pub fn steps_of_largest(trends: impl IntoIterator<Item = Self>) -> u64 {
+        trends.into_iter().max_by_key(|trend| trend.gained_bytes).map_or(0, |trend| trend.steps)
+    }
+
     /// Judges samples in order of their steps, from a loop that ended with `last_step`.
     pub fn of(samples: &[Sample], last_step: u64) -> Option<Self> {
         let floor = Floor::of(samples).filter(|floor| floor.keeps_pace(last_step))?;

@@ -51,10 +51,10 @@ export function Plot({ height, by, isPreview }: Props): JSX.Element {
     const drawn = drawnAt(pixel);
     const distance = (at: Instant) => Math.abs(axis.x(at.ns) - LEFT - pixel);
     const nearest = (all: Instant[]) => all.toSorted((a, b) => distance(a) - distance(b))[0];
-    if (backend.kept) return nearest(backend.kept.instants(model.about));
+    const named = model.namedInstants.map(({ at }) => at);
+    if (backend.kept) return nearest([...named, ...backend.kept.instants(model.about)]);
     if (!drawn || drawn.event >= (model.overview.compaction?.at.event ?? 0)) return drawn;
-    const retained = model.namedInstants.map((named) => named.at);
-    return nearest(retained.filter((at) => distance(at) <= REACH_PIXELS));
+    return nearest(named.filter((at) => distance(at) <= REACH_PIXELS));
   };
   const gestures = useGestures(isPreview ? undefined : model, axis, ({ x }) => {
     const instant = pickableAt(axis.pixel(x));

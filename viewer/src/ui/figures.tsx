@@ -26,7 +26,9 @@ export function layerVariable(colour: number | null | undefined): string {
   return `--layer-${colour ?? "rest"}`;
 }
 
+/** Without a colour, it stands for sites in several layers. */
 export function Swatch({ colour }: { colour: number | null | undefined }): JSX.Element {
+  if (colour === undefined) return <span class="swatch mixed" title="In several layers" />;
   return <span class="swatch" style={{ background: `var(${layerVariable(colour)})` }} />;
 }
 

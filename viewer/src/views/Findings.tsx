@@ -134,7 +134,7 @@ export function Holders({ nodes }: { nodes: Data.HolderNode[] | null }): JSX.Ele
   const most = nodes[0]?.bytes ?? 0;
   return (
     <table class="holders" aria-label="Held by">
-      <caption>Held by</caption>
+      <caption>Held by, with the bytes that were found when it was last searched</caption>
       {nodes.map(({ name, depth, bytes, is_estimate: isEstimate, cycle }) => (
         <tr aria-level={depth + 1}>
           <td class="wide" style={{ paddingLeft: 18 * depth }}>

@@ -90,7 +90,7 @@ function Pool({ growth }: { growth: Data.Growth }) {
           <Tile label="Gained">
             <Size bytes={growth.figures.gained_bytes} />
           </Tile>
-          {steps && <Tile label="Steps">{count(steps.count)}</Tile>}
+          <Tile label="Steps">{count(growth.figures.steps)}</Tile>
           {growth.steps_left !== null && (
             <Tile label="Room for about">{counted(roughly(growth.steps_left), "more step")}</Tile>
           )}

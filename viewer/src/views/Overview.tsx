@@ -87,7 +87,6 @@ function Peak() {
     "Peak RSS": overview.peak_rss_bytes ?? undefined,
     "Live at the end": subject.before_teardown_bytes,
     Allocations: <Count number={subject.allocations} />,
-    Steps: overview.steps ? count(overview.steps.count) : undefined,
   };
   return (
     <div class="headline">

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 
-import { useViewModel } from "../app/model";
+import { NO_SELECTION, useViewModel } from "../app/model";
 import type { Oom } from "../data/types";
 import { sentence, size, subjectName } from "../format";
 import { Source } from "../inspect/Source";
@@ -18,6 +18,13 @@ const PARTS = [
   ["outside", "--layer-rest", "held by anything but this pool"],
   ["free", "--layer-2", "not taken"],
 ] as const;
+
+/** A kill's figures are those of all the processes. */
+const KILL_MEANINGS: Record<string, string> = {
+  live: "held by the job's blocks",
+  stranded: "freed, and kept by the heaps",
+  outside: "held by anything but the job's blocks",
+};
 
 const LIMITS: Record<string, string> = {
   device: "reserved and free; what others held is unknown",
@@ -48,6 +55,7 @@ export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
   const finding = model.overview.findings.find(
     ({ kind, link }) => kind === "out-of-memory" && link.subject === oom.subject,
   );
+  const atFailure = { ...NO_SELECTION, over: undefined, range: undefined, search: undefined };
   const happened =
     request === null
       ? "The process was killed at its memory limit."
@@ -75,11 +83,11 @@ export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
               Every process at the kill →
             </Link>
           )}
-          <Link session={model} to={{ view: "timeline" }}>
+          <Link session={model} to={{ ...atFailure, view: "timeline" }}>
             What was live →
           </Link>
           {model.subject.has_map && (
-            <Link session={model} to={{ view: "map" }}>
+            <Link session={model} to={{ ...atFailure, view: "map" }}>
               Address map →
             </Link>
           )}
@@ -100,8 +108,10 @@ export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
 }
 
 /** Where the capacity had gone, with the request set against it. */
-function Breakdown({ oom: { breakdown, requested_bytes: request, limit } }: { oom: Oom }) {
-  const parts = PARTS.flatMap(([name, variable, meaning]) => {
+function Breakdown({ oom }: { oom: Oom }) {
+  const { breakdown, requested_bytes: request, limit } = oom;
+  const parts = PARTS.flatMap(([name, variable, usual]) => {
+    const meaning = (oom.is_kill && KILL_MEANINGS[name]) || usual;
     const bytes = breakdown[`${name}_bytes`];
     return bytes ? [{ name, meaning, bytes, background: `var(${variable})` }] : [];
   });

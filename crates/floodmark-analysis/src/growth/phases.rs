@@ -131,7 +131,11 @@ impl Tracker {
                 found.steps.steps_at(self.now)
             };
             let kind = PhaseKind::Loop { steps, is_marked, site: largest.sites[0] };
-            (!found.is_one_pass).then_some((self.source_of(group[0].sites[0])?, kind))
+            // A path that began long before, as imports do, does not take start-up into the loop.
+            let (began, ended) = (series.first.at.tick, series.last.at.tick);
+            let earliest = began.saturating_sub(ended - began);
+            let first = group.iter().find(|it| it.series.first.at.tick >= earliest)?;
+            (!found.is_one_pass).then_some((self.source_of(first.sites[0])?, kind))
         };
         groups
             .iter()

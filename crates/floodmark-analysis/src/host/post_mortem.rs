@@ -12,7 +12,7 @@ use super::incidents::{Incident, Sign};
 use super::{HostPlan, Kill, Usage, name_of, own_limit};
 use crate::ProcessProfile;
 use crate::attribution::Attributor;
-use crate::growth::{Growth, Growths, total};
+use crate::growth::{Growth, Growths, Trend, total};
 use crate::oom::Oom;
 use crate::replay::{Amount, SiteId};
 
@@ -65,7 +65,7 @@ pub(super) fn of(
     };
     let growth = shares.iter().flat_map(|share| &share.growth);
     facts.growth_bytes_per_step = total(growth.clone(), |trend| trend.bytes_per_step);
-    facts.growth_steps = growth.map(|site| site.trend.steps).max().unwrap_or(0);
+    facts.growth_steps = Trend::steps_of_largest(growth.map(|site| site.trend));
     // Compaction may have dropped blocks and growth, so only what was found is certain.
     let is_partial = |it: &Share<'_>| processes[it.id.index()].state.is_compacted_at(it.holding.at);
     if facts.verdict == Verdict::Outside

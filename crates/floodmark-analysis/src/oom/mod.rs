@@ -11,7 +11,7 @@ use floodmark_format::{Catalog, Ending, PoolId, StackId, TagId};
 pub(crate) use figures::{add, failure};
 
 use crate::attribution::Attributor;
-use crate::growth::{Growths, total};
+use crate::growth::{Growths, Trend, total};
 use crate::references::References;
 use crate::replay::{Amount, Moment, ProcessState, SiteId};
 
@@ -113,7 +113,7 @@ impl Oom {
         });
         facts.figures.gained_bytes = total(&growth.sites, |trend| trend.gained_bytes);
         facts.growth_bytes_per_step = total(&growth.sites, |trend| trend.bytes_per_step);
-        facts.growth_steps = growth.sites.iter().map(|site| site.trend.steps).max().unwrap_or(0);
+        facts.growth_steps = Trend::steps_of_largest(growth.sites.iter().map(|site| site.trend));
         facts.began_late =
             attributor.catalog.processes[end.process.index()].before_recording_bytes.is_some();
         facts.verdict = facts.judge();

@@ -209,7 +209,7 @@ impl SiteInfo {
         keep(&mut self.shape, &other.shape);
         keep(&mut self.dtype, &other.dtype);
         keep(&mut self.stream, &other.stream);
-        self.layers.values_mut().zip(other.layers.values()).for_each(|(own, it)| keep(own, it));
+        self.layers.retain(|by, layer| other.layers.get(by) == Some(layer));
     }
 }
 

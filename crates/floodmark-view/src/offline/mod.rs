@@ -106,8 +106,12 @@ impl Viewer<'_> {
 
         let name = |process: usize| {
             let info = &self.contents.processes[process];
-            let catalog = self.files[info.file].source.trace.catalog();
-            floodmark_analysis::host::name_of(catalog, floodmark_format::ProcessId(info.number))
+            let source = &self.files[info.file].source;
+            match (info.rank, info.pid) {
+                (Some(rank), _) => format!("rank {rank}"),
+                (None, Some(pid)) => format!("pid {pid}"),
+                (None, None) => source.name.clone(),
+            }
         };
         let html = page::offline(&packer.into_json());
         Ok(OfflinePage { html, left_out: left_out.into_iter().map(name).collect() })

@@ -47,7 +47,7 @@ json_structs! {
         shape: Option<Vec<u64>>,
         dtype: Option<String>,
         stream: Option<String>,
-        /// The site's colour under each stacking.
+        /// The site's colour under each stacking. Sites of several colours have no entry.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         layers: BTreeMap<Stacking, Option<u8>>,
     }

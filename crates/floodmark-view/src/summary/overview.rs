@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use floodmark_analysis::growth::{Growth, total};
+use floodmark_analysis::growth::{Growth, Trend, total};
 use floodmark_analysis::oom::Oom;
 use floodmark_analysis::replay::Moment;
 use floodmark_analysis::{Kind, Severity};
@@ -139,7 +139,7 @@ impl OverviewBuilder<'_> {
             schema::Trend {
                 bytes_per_step: sum(|trend| trend.bytes_per_step),
                 gained_bytes: sum(|trend| trend.gained_bytes),
-                steps: lines.iter().map(|line| line.trend.steps).max().unwrap_or(0),
+                steps: Trend::steps_of_largest(lines.iter().map(|line| line.trend)),
             }
         };
         let listed = lines.iter().take(MAX_GROWING_LINES).map(|&growth| {

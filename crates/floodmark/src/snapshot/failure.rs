@@ -111,7 +111,7 @@ impl Failure {
             rounding_bytes,
             gained_bytes: figures.gained_bytes,
             growth_bytes_per_step: sum(|trend| trend.bytes_per_step),
-            growth_steps: trends.iter().map(|trend| trend.steps).max().unwrap_or(0),
+            growth_steps: Trend::steps_of_largest(trends.iter().copied()),
             evictable_bytes,
             largest_free_bytes: None,
             pinned_by: None,

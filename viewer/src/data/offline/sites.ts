@@ -76,17 +76,15 @@ function grouped<Key>(sites: Site[], keyOf: (site: Site) => Key) {
 
 /** What is true of all these sites. */
 function shared(sites: Site[]): Data.SiteInfo {
-  const common = (values: unknown[]) =>
-    values.every((value) => JSON.stringify(value) === JSON.stringify(values[0])) ? values[0] : null;
-  const merged = (all: object[]): object => {
-    const values = (field: string) => all.map((one) => (one as Record<string, unknown>)[field]);
-    const fields = Object.keys(all[0] ?? {}).map((field) => [
-      field,
-      field === "layers" ? merged(values(field) as object[]) : common(values(field)),
-    ]);
-    return Object.fromEntries(fields) as object;
-  };
-  return merged([...new Set(sites.map((site) => site.named.info))]) as Data.SiteInfo;
+  const all = [...new Set(sites.map((site) => site.named.info))];
+  const common = (objects: object[]) =>
+    Object.entries(objects[0] ?? {}).filter(([field, value]) =>
+      objects.every((it) => JSON.stringify(it[field as never]) === JSON.stringify(value)),
+    );
+  const unknown = Object.keys(all[0] ?? {}).map((field) => [field, null]);
+  const layers = common(all.map((info) => info.layers ?? {}));
+  const info = Object.fromEntries([...unknown, ...common(all)]) as Data.SiteInfo;
+  return { ...info, layers: layers.length ? Object.fromEntries(layers) : undefined };
 }
 
 export function table(sites: Site[], by: Data.Group, wanted: Data.Rows): Data.Table<Data.SiteRow> {
