@@ -14,6 +14,7 @@ mod export;
 mod fit;
 mod http;
 mod input;
+mod interrupt;
 #[cfg(can_record)]
 mod metrics;
 mod output;

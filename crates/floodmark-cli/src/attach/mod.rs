@@ -7,8 +7,7 @@ use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -19,8 +18,8 @@ use floodmark_format::Ending;
 use floodmark_symbols::LocalFiles;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::output;
 use crate::run::{self, Destination, library, session};
+use crate::{interrupt, output};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -109,12 +108,7 @@ fn collect<T>(
     (library, setting): (&Path, OsString),
     on_start: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let is_interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        // A second signal ends a `floodmark` that is stuck, which does the target no harm.
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_interrupted))?;
-        signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
-    }
+    let is_interrupted = interrupt::flag_for(&[SIGINT, SIGTERM, SIGHUP])?;
     let (setting, own_pid) = (CString::new(setting.into_vec())?, pid_as_it_sees_it(args.pid));
     let result = while_collecting(collector, |handle| {
         target.call(library, c"floodmark_v1_start", &setting)?;

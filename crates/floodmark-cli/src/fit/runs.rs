@@ -14,13 +14,12 @@ use std::{env, thread};
 use anyhow::{Context, Result, bail, ensure};
 use floodmark_format::NoSymbols;
 use floodmark_live::Follower;
-use floodmark_whatif::fit::Variable;
+use floodmark_whatif::fit::{Variable, describe};
 use itertools::Itertools;
 use tempfile::TempDir;
 
-use super::sizes::describe;
 use crate::input::Input;
-use crate::output;
+use crate::{interrupt, output};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LINES_SHOWN: usize = 12;
@@ -52,13 +51,7 @@ impl Runner {
         let folder =
             TempDir::with_prefix("floodmark-fit-").context("cannot make a temporary folder")?;
         // Ctrl-C reaches the command too, and must leave us time to remove the folder.
-        let is_interrupted = Arc::new(AtomicBool::new(false));
-        #[cfg(unix)]
-        {
-            use signal_hook::{consts::SIGINT, flag};
-            flag::register_conditional_default(SIGINT, Arc::clone(&is_interrupted))?;
-            flag::register(SIGINT, Arc::clone(&is_interrupted))?;
-        }
+        let is_interrupted = interrupt::flag_for(&[signal_hook::consts::SIGINT])?;
         Ok(Self {
             is_interrupted,
             command: command.to_vec(),
@@ -116,8 +109,12 @@ impl Runner {
             follower.take_if(|it| it.poll(&mut NoSymbols).is_err());
             match &follower {
                 Some(follower) if self.has_enough_steps(follower) => {
-                    kill_descendants(run.id());
-                    return Ok(run.wait().map(|_| None)?);
+                    // A process may start while the others are being listed.
+                    while run.try_wait()?.is_none() {
+                        kill_descendants(run.id());
+                        thread::sleep(POLL_INTERVAL);
+                    }
+                    return Ok(None);
                 }
                 Some(follower) if follower.is_behind() => {}
                 _ => thread::sleep(POLL_INTERVAL),

@@ -1,10 +1,9 @@
 //! The sizes that a user names.
 
 use anyhow::{Context, Result, ensure};
-use floodmark_whatif::fit::{Point, Variable};
+use floodmark_whatif::fit::{MAX_VALUE, Point, Variable};
 use itertools::Itertools;
 
-const MAX_VALUE: u64 = 1 << 32;
 /// A polynomial through more points only magnifies rounding.
 const MAX_VALUES: usize = 4;
 const MAX_RUNS: usize = 36;
@@ -65,8 +64,4 @@ pub fn points_to_check(variables: &[Variable]) -> Vec<Point> {
     let beyond = last_two().map(|[a, b]| b + (b - a)).collect();
     let between = last_two().map(|&[a, b]| (b - a > 1).then(|| a.midpoint(b))).collect();
     [Some(beyond), between].into_iter().flatten().collect()
-}
-
-pub fn describe(variables: &[Variable], point: &[u64]) -> String {
-    variables.iter().zip(point).map(|(it, value)| format!("{}={value}", it.name)).join(", ")
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use floodmark_analysis::attribution::Attributor;
 use floodmark_format::Pool;
@@ -26,7 +27,7 @@ pub(super) struct Device<'s, 'a> {
     pub tensors: &'s Tensors<'a>,
     /// PyTorch's caching allocator, if it served the blocks.
     allocator: Option<Setup>,
-    extended: Extended,
+    extended: OnceLock<Extended>,
     pub has_unmodelled_allocator: bool,
 }
 
@@ -37,26 +38,22 @@ impl<'s, 'a> Device<'s, 'a> {
             model: Model::fit(variables, fitted, template),
             tensors: &template.tensors,
             allocator,
-            extended: extended(&template.tensors.script),
+            extended: OnceLock::new(),
             has_unmodelled_allocator: is_modelled == Some(false),
         }
     }
 
-    fn peak_bytes(&self, at: &[u64], bound: Bound) -> u64 {
-        self.tensors.peak(&self.model.sizes(at, bound)).0
-    }
-
-    /// The least and the most that the peak may be, if they are too far apart for one figure.
-    fn range(&self, at: &[u64]) -> Option<[u64; 2]> {
-        let [low, likely, high] =
-            [Bound::Low, Bound::Likely, Bound::High].map(|it| self.peak_bytes(at, it));
+    /// The sizes to judge a fit by, and the least and the most that the peak may be if those are too
+    /// far apart for one figure. The sizes then err on the safe side.
+    fn sizes(&self, at: &[u64]) -> (Vec<u64>, Option<[u64; 2]>) {
+        let all = [Bound::Low, Bound::Likely, Bound::High].map(|it| self.model.sizes(at, it));
+        let [low, likely, high] = all.each_ref().map(|sizes| self.tensors.peak(sizes).0);
         let spread = likely.abs_diff(low).max(likely.abs_diff(high));
-        (spread as f64 > likely as f64 * TOLERANCE).then_some([low, high])
-    }
-
-    /// The sizes to judge a fit by, which err on the safe side where they are uncertain.
-    fn sizes(&self, at: &[u64]) -> Vec<u64> {
-        self.model.sizes(at, if self.range(at).is_some() { Bound::High } else { Bound::Likely })
+        let [_, likely_sizes, high_sizes] = all;
+        match spread as f64 > likely as f64 * TOLERANCE {
+            true => (high_sizes, Some([low, high])),
+            false => (likely_sizes, None),
+        }
     }
 
     fn replay(&self, sizes: &[u64], setup: Setup) -> Outcome {
@@ -65,7 +62,8 @@ impl<'s, 'a> Device<'s, 'a> {
             new_segment: None,
             ..*self.tensors.script.block(id)
         };
-        let Extended { script, originals } = &self.extended;
+        let Extended { script, originals } =
+            self.extended.get_or_init(|| extended(&self.tensors.script));
         let blocks = originals.iter().map(resized).collect();
         simulate(&Script { blocks, ..script.without_blocks() }, setup)
     }
@@ -74,28 +72,32 @@ impl<'s, 'a> Device<'s, 'a> {
         capacity_bytes.saturating_sub(self.tensors.outside_bytes.unwrap_or(0))
     }
 
-    /// The capacity to seek the largest size in. A GPU kernel's workspace can be larger at a large size
-    /// than any small run shows, so a fiftieth of a card is left for that.
-    pub fn with_margin(&self, capacity_bytes: u64) -> u64 {
-        capacity_bytes - self.allocator.map_or(0, |_| capacity_bytes / 50)
+    /// A GPU kernel's workspace can be larger at a large size than any small run shows, so a
+    /// fiftieth of a card is left for that.
+    fn safe_room_in(&self, capacity_bytes: u64) -> u64 {
+        self.room_in(capacity_bytes - self.allocator.map_or(0, |_| capacity_bytes / 50))
     }
 
     /// Whether the tensors alone fit, which no allocator can do better than.
     pub fn has_room(&self, at: &[u64], capacity_bytes: u64) -> bool {
-        self.tensors.peak(&self.sizes(at)).0 <= self.room_in(capacity_bytes)
+        self.tensors.peak(&self.sizes(at).0).0 <= self.safe_room_in(capacity_bytes)
     }
 
     pub fn fits(&self, at: &[u64], capacity_bytes: u64) -> bool {
-        let (sizes, room) = (self.sizes(at), self.room_in(capacity_bytes));
-        let passes = |setup| self.replay(&sizes, Setup { capacity_bytes: Some(room), ..setup });
-        self.tensors.peak(&sizes).0 <= room
-            && self.allocator.is_none_or(|it| passes(it).failed.is_none())
+        self.passes(&self.sizes(at).0, self.safe_room_in(capacity_bytes))
+    }
+
+    fn passes(&self, sizes: &[u64], room_bytes: u64) -> bool {
+        let replay =
+            |setup| self.replay(sizes, Setup { capacity_bytes: Some(room_bytes), ..setup });
+        self.tensors.peak(sizes).0 <= room_bytes
+            && self.allocator.is_none_or(|it| replay(it).failed.is_none())
     }
 
     pub fn predict(&self, at: &[u64], capacity_bytes: Option<u64>) -> Prediction {
-        let (range, sizes) = (self.range(at), self.sizes(at));
+        let (sizes, range) = self.sizes(at);
         let (peak_bytes, ops) = self.tensors.peak(&sizes);
-        let fits = capacity_bytes.map(|it| self.fits(at, it));
+        let fits = capacity_bytes.map(|it| self.passes(&sizes, self.safe_room_in(it)));
         // A full allocator gives its cache back, and so reserves less than it would with room to spare.
         let room = capacity_bytes.filter(|_| fits == Some(true)).map(|it| self.room_in(it));
         let reserved = |setup| self.replay(&sizes, setup).usage.peak_reserved_bytes;
@@ -111,7 +113,10 @@ impl<'s, 'a> Device<'s, 'a> {
             largest.map(|(name, bytes)| Share { name, bytes }).collect()
         };
         let allocator = self.allocator.map(|setup| Setup { capacity_bytes: room, ..setup });
-        let may_fit = |&capacity: &u64| range.is_some_and(|it| it[0] <= self.room_in(capacity));
+        let may_fit = |&capacity: &u64| {
+            let room = self.room_in(capacity);
+            range.map_or_else(|| self.passes(&sizes, room), |[least, _]| least <= room)
+        };
         Prediction {
             device: self.tensors.device.to_owned(),
             peak_bytes: is_certain.then_some(peak_bytes),

@@ -12,6 +12,15 @@ pub struct Variable {
 /// A value for each variable, in their order.
 pub type Point = Vec<u64>;
 
+/// No variable goes higher.
+pub const MAX_VALUE: u64 = 1 << 32;
+
+/// Such as `batch=4, length=128`.
+pub fn describe(variables: &[Variable], point: &[u64]) -> String {
+    let parts = variables.iter().zip(point).map(|(it, value)| format!("{}={value}", it.name));
+    Vec::from_iter(parts).join(", ")
+}
+
 /// Every combination of the values. The last has the largest of each.
 pub fn grid(variables: &[Variable]) -> Vec<Point> {
     variables.iter().fold(vec![Vec::new()], |points, variable| {

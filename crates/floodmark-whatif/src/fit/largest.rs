@@ -1,9 +1,8 @@
 //! Searches for the largest value of the first variable that fits.
 
 use super::device::Device;
-use super::grid::Point;
+use super::grid::{MAX_VALUE, Point};
 
-const MAX_VALUE: u64 = 1 << 32;
 /// How many values above the first that fails are tried too.
 const MAX_RETRIES: u64 = 12;
 
@@ -24,10 +23,8 @@ pub(super) fn that_fits(
     capacity_bytes: u64,
 ) -> Result<Point, (Point, &'static str)> {
     let with = |value| [&[value], &point[1..]].concat();
-    let has_room =
-        |value| devices.iter().all(|it| it.has_room(&with(value), it.with_margin(capacity_bytes)));
-    let fits =
-        |value| devices.iter().all(|it| it.fits(&with(value), it.with_margin(capacity_bytes)));
+    let has_room = |value| devices.iter().all(|it| it.has_room(&with(value), capacity_bytes));
+    let fits = |value| devices.iter().all(|it| it.fits(&with(value), capacity_bytes));
     let mut doublings = (0..).map(|it| point[0] << it).take_while(|&it| it <= MAX_VALUE);
     let too_large =
         doublings.find(|&it| !has_room(it)).ok_or((with(MAX_VALUE), "would still fit"))?;

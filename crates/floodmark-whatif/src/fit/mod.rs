@@ -16,7 +16,7 @@ mod steady;
 use floodmark_analysis::Bytes;
 use floodmark_format::{Pool, Trace};
 
-pub use grid::{Point, Variable, grid};
+pub use grid::{MAX_VALUE, Point, Variable, describe, grid};
 pub use report::{Change, Check, Fit, Prediction, Share, Sizes};
 
 use crate::ScriptError;
@@ -75,12 +75,6 @@ impl Request<'_> {
         self.variables.iter().map(|it| it.name.clone()).zip(point.iter().copied()).collect()
     }
 
-    fn describe(&self, point: &[u64]) -> String {
-        let parts =
-            self.variables.iter().zip(point).map(|(it, value)| format!("{}={value}", it.name));
-        Vec::from_iter(parts).join(", ")
-    }
-
     fn check(&self, fitted: &[Sample<'_>], checked: &Sample<'_>) -> Option<Check> {
         let largest = fitted.last()?;
         let sizes = Model::fit(self.variables, fitted, largest).sizes(&checked.at, Bound::Likely);
@@ -128,7 +122,7 @@ impl Request<'_> {
                 Err((point, what)) => {
                     fit.warnings.push(format!(
                         "{} {what} in {}",
-                        self.describe(&point),
+                        describe(self.variables, &point),
                         Bytes(capacity)
                     ));
                     points.push(point);

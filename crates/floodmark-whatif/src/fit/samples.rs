@@ -3,6 +3,7 @@
 use floodmark_analysis::Profile;
 use floodmark_format::Pool;
 
+use super::grid::describe;
 use super::matching::Sites;
 use super::{FitError, Point, Request, grid};
 use crate::tensors::Tensors;
@@ -22,7 +23,7 @@ impl Request<'_> {
         for (index, (at, trace)) in runs.chain(self.check.clone()).enumerate() {
             let profile = Profile::of(trace);
             if !profile.is_complete() || trace.catalog().uncompacted_from_ns() > 0 {
-                return Err(FitError::Incomplete(self.describe(&at)));
+                return Err(FitError::Incomplete(describe(self.variables, &at)));
             }
             let found = Tensors::of_each_device(trace, &profile)?;
             let mut used = profile.processes.iter().flat_map(|it| &it.state.devices);
@@ -33,7 +34,7 @@ impl Request<'_> {
             }
             for tensors in found {
                 if tensors.script.failed_request().is_some() {
-                    return Err(FitError::OutOfMemory(self.describe(&at)));
+                    return Err(FitError::OutOfMemory(describe(self.variables, &at)));
                 }
                 match devices.iter_mut().find(|it| it[0].1.device == tensors.device) {
                     Some(runs) => runs.push((at.clone(), tensors)),
@@ -42,7 +43,7 @@ impl Request<'_> {
             }
             devices.retain(|runs| runs.len() == index + 1);
             if devices.is_empty() {
-                return Err(FitError::NoBlocks(self.describe(&at)));
+                return Err(FitError::NoBlocks(describe(self.variables, &at)));
             }
         }
         Ok(devices.into_iter().map(|runs| self.cut(runs)).collect())
