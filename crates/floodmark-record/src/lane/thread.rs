@@ -10,7 +10,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::Lane;
-use crate::process::{PROCESS, process_number};
+use crate::process::{PROCESS, has_left, process_number};
 use crate::recording::{JoinedRecording, Pinned};
 use crate::stack::StackRecorder;
 use crate::sync::{AtomicBool, AtomicPtr, AtomicU32, compiler_fence};
@@ -20,6 +20,8 @@ use crate::{Pages, sys};
 const MAX_NESTING: usize = 64;
 /// How many existing lanes a new thread checks for a dead owner before it makes its own.
 const PROBES: usize = 8;
+/// Never a process's epoch, which is 0 before it begins.
+const NO_EPOCH: u32 = u32::MAX;
 
 /// A place for a lane, and the thread that owns it. Never freed, but vacated between recordings.
 pub(crate) struct ThreadLane {
@@ -142,7 +144,9 @@ fn enter_slowly() -> Option<LaneGuard> {
         recording.count_dropped_event();
         return None;
     };
-    lane.0.epoch.store(PROCESS.epoch.load(SeqCst), Relaxed);
+    let epoch = PROCESS.epoch.load(SeqCst);
+    // Likewise, this may be the epoch of leaving.
+    lane.0.epoch.store(if has_left() { NO_EPOCH } else { epoch }, Relaxed);
     lane.refresh(thread, beat);
     if must_describe {
         recording.describe_process(&mut lane);
@@ -244,8 +248,7 @@ impl ThreadLane {
             let new = place.as_ptr();
             (&raw mut (*new).owner).write(AtomicU32::new(owner));
             (&raw mut (*new).identity).write(PROCESS.identity());
-            // A process's epoch is 0 before it begins.
-            (&raw mut (*new).epoch).write(AtomicU32::new(u32::MAX));
+            (&raw mut (*new).epoch).write(AtomicU32::new(NO_EPOCH));
             Some(place.as_ref())
         }
     }
