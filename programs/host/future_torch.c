@@ -18,7 +18,9 @@
 enum { CPU = 1, FLOAT = 6 };
 
 void *storage(size_t size);
-void EMPTY(void **out, long *sizes, long rank, void *allocator, long keys, long dtype);
+/* Too large for registers, so it is returned in memory as a C++ object is. */
+typedef struct { void *storage, *unused[2]; } Tensor;
+Tensor EMPTY(long *sizes, long rank, void *allocator, long keys, long dtype);
 
 #if defined CORE
 #ifdef HAS_IT
@@ -37,18 +39,18 @@ void *storage(size_t size) {
 }
 #elif defined OPERATIONS
 void STRIDED(void) {}
-void EMPTY(void **out, long *sizes, long rank, void *allocator, long keys, long dtype) {
-    *out = storage(4 * sizes[0] * (rank == 2 ? sizes[1] : 1));
+Tensor EMPTY(long *sizes, long rank, void *allocator, long keys, long dtype) {
+    return (Tensor){storage(4 * sizes[0] * (rank == 2 ? sizes[1] : 1))};
 }
 #else
 int main(int argc, char **argv) {
-    void *tensor;
-    for (int i = 0; i < 300; i++) EMPTY(&tensor, (long[]){1000}, 1, NULL, CPU, FLOAT);
+    Tensor tensor;
+    for (int i = 0; i < 300; i++) tensor = EMPTY((long[]){1000}, 1, NULL, CPU, FLOAT);
     if (argc > 1 && atol(argv[1])) {
         setrlimit(RLIMIT_AS, &(struct rlimit){atol(argv[1]) << 10, atol(argv[1]) << 10});
-        for (long n = 0; tensor; n++) EMPTY(&tensor, (long[]){1 + n % 50}, 1, NULL, CPU, FLOAT);
+        for (long n = 0; tensor.storage; n++) tensor = EMPTY((long[]){1 + n % 50}, 1, NULL, CPU, FLOAT);
         return 0;
     }
-    if (argc > 1) EMPTY(&tensor, (long[]){1L << 40, 32000}, 2, NULL, CPU, FLOAT);
+    if (argc > 1) tensor = EMPTY((long[]){1L << 40, 32000}, 2, NULL, CPU, FLOAT);
 }
 #endif

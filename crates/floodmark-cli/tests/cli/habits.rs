@@ -42,7 +42,7 @@ fn idle_threads_cost_little_and_that_is_shown_as_the_recorders() {
     let sandbox = built();
     let [plain, recorded] = figures(&sandbox, &["idle_threads", "200", "300"]).map(|it| it << 10);
     let (added, report) = (recorded - plain, sandbox.report().clean());
-    assert!(added <= 16 << 20, "{added} bytes");
+    assert!(added <= 4096 * floodmark_record::sys::page_bytes() as u64, "{added} bytes");
     let lines = items(&report.ledger("cpu")["lines"]);
     let own = lines.iter().find(|line| line["name"] == "Floodmark's recorder (estimate)").unwrap();
     assert!(number(&own["bytes"]).abs_diff(added) <= added / 4, "{own} of {added}");
@@ -110,6 +110,7 @@ fn a_process_whose_filter_allows_the_listed_calls_is_recorded() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_process_without_the_time_stamp_counter_is_left_alone() {
     assert!(behaves_the_same(&built(), &["no_counter"]).warnings().contains("time-stamp counter"));
 }

@@ -99,6 +99,7 @@ fn a_straggler_is_waited_for_and_a_daemon_is_not() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn spawning_keeps_the_version_that_the_program_was_linked_to() {
     let sandbox = Sandbox::with("spawn_version.c");
     sandbox.compile("old_glibc.c", "old.so", &["-shared", "-fPIC"]);

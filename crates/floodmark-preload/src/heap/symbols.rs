@@ -120,7 +120,12 @@ pub(crate) fn needs_symbol(module: &LoadedModule, name: &CStr) -> bool {
     let hashes = dynamic_table::<u32>(module, DT_GNU_HASH).or(dynamic_table(module, DT_HASH));
     // SAFETY: the second word of the newer table counts those symbols, and of the older one all.
     tables.zip(hashes).is_some_and(|((symbols, strings), hashes)| unsafe {
-        let mut all = (0..hashes.add(1).read() as usize).map(|index| symbols.add(index).read());
+        let count = hashes.add(1).read() as usize;
+        // The linker leaves it at 1 in a program that exports nothing.
+        if count <= 1 {
+            return imports(module, name).next().is_some();
+        }
+        let mut all = (0..count).map(|index| symbols.add(index).read());
         all.any(|it| it.st_shndx == 0 && CStr::from_ptr(strings.add(it.st_name as usize)) == name)
     })
 }
