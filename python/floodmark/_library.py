@@ -14,7 +14,7 @@ _instances: dict[int | None, ctypes.PyDLL] = {}
 
 def is_supported() -> bool:
     """Whether this platform can record at all."""
-    if sys.platform == "linux" and os.uname().machine == "x86_64":
+    if sys.platform == "linux" and os.uname().machine in ("x86_64", "aarch64"):
         with contextlib.suppress(OSError, ValueError):
             return bool(os.confstr("CS_GNU_LIBC_VERSION"))
     return False

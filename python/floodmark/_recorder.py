@@ -13,7 +13,7 @@ from floodmark._collector import Collector
 from floodmark._command import Error
 from floodmark._loading import Recording
 
-UNSUPPORTED = "recording needs Linux on x86-64 with glibc"
+UNSUPPORTED = "recording needs Linux on x86-64 or 64-bit ARM, with glibc"
 
 # By pid, so that a forked child does not take its parent's recording for its own.
 _in_progress: dict[int, Recording] = {}

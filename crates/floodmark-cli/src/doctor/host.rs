@@ -13,7 +13,8 @@ pub(super) fn describe() -> DeviceInfo {
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     // SAFETY: the version is a constant string.
     let glibc = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy();
-    let description = format!("x86-64, Linux {}, glibc {glibc}", kernel.trim());
+    let description =
+        format!("{}, Linux {}, glibc {glibc}", floodmark_record::arch::NAME, kernel.trim());
     DeviceInfo { device: Pool::CPU.to_owned(), description }
 }
 

@@ -9,7 +9,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use object::elf::{EM_X86_64, FileHeader64};
+use floodmark_record::arch;
+use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache};
 
@@ -77,8 +78,10 @@ pub(super) fn check_preloadable(program: &Path) -> Result<()> {
         Ok(object::FileKind::Elf64) => FileHeader64::<LittleEndian>::parse(data).ok(),
         _ => return Ok(()),
     };
-    let Some(header) = header.filter(|header| header.e_machine(LittleEndian) == EM_X86_64) else {
-        bail!("{name} is not an x86-64 program, and only those can be recorded");
+    let Some(header) =
+        header.filter(|header| header.e_machine(LittleEndian).0 == arch::ELF_MACHINE)
+    else {
+        bail!("{name} is not a program for {}, and only those can be recorded here", arch::NAME);
     };
     let segments = header.program_headers(LittleEndian, data).unwrap_or_default();
     let file_name = path.file_name().unwrap_or_default().as_bytes();

@@ -4,7 +4,7 @@ use super::source::ByteSource;
 use super::unread::UnreadChunks;
 use super::writers::Writing;
 use crate::Problem;
-use crate::wire::spool::{self, PAGE_BYTES};
+use crate::wire::spool;
 
 impl Writing {
     /// The warning for a recording that is still being written.
@@ -56,7 +56,7 @@ impl UnreadChunks {
         if self.is_finished() {
             return problems;
         }
-        let is_cut = self.control.is_none_or(|c| source.len() < c.length.max(PAGE_BYTES as u64));
+        let is_cut = self.control.is_none_or(|c| source.len() < c.length.max(c.page_bytes));
         if self.writing == Writing::Over {
             problems.extend(is_cut.then(|| {
                 Problem::loss(format!(

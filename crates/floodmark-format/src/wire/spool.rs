@@ -13,7 +13,6 @@ use crate::Problem;
 /// The least [page size](super::Header::page_bytes), and the room that the control block has.
 /// Slots start on a page, and the first chunk or slot starts on the second.
 pub const MIN_PAGE_BYTES: usize = 4096;
-pub(crate) const PAGE_BYTES: usize = MIN_PAGE_BYTES;
 
 /// Where the control block's stored fields lie in the file; each is a `u64`.
 /// The rest of the page is private to one version of the recorder.
