@@ -133,7 +133,7 @@ impl Observer for Owners<'_> {
             EventKind::Own { pool, address, owner } => {
                 let own = self.pools.entry(pool).or_default();
                 own.disown(address);
-                if let Some(&Block { site, size, .. }) =
+                if let Some(Block { site, size, .. }) =
                     state.pool(pool).block(address).filter(|_| owner != 0)
                 {
                     own.blocks.insert(address, OwnedBlock { owner, site, size });

@@ -41,11 +41,10 @@ impl<'a> Window<'a> {
         let until_ns = time_of(until)?.unwrap_or(u64::MAX);
         let mut catalog = whole.catalog().clone();
         let whole_from_ns = catalog.uncompacted_from_ns();
-        let end_ns = catalog.processes.iter().map(|it| it.end_ns.unwrap_or(u64::MAX)).max();
         if from_ns > Some(until_ns) {
             return Err("--from must be before --until".to_owned());
-        } else if let Some(end_ns) = end_ns.filter(|&it| Some(it) < from_ns) {
-            return Err(format!("--from is after its end, at {}", Nanos(end_ns)));
+        } else if let Some(end_ns) = from_ns.and_then(|it| end_before(&*whole, it)) {
+            return Err(format!("that range begins after its end, at {}", Nanos(end_ns)));
         } else if from_ns.unwrap_or(until_ns) < whole_from_ns {
             return Err(format!(
                 "its events before {} were compacted; choose a later time",
@@ -87,6 +86,20 @@ impl<'a> Window<'a> {
         each_mark(&*self.whole, process, is_unfinished);
         compacted_steps(&*self.whole, process).saturating_add(marks)
     }
+}
+
+/// When a trace ends, if that is before a time. A process whose end is unknown ends at its last event.
+fn end_before(trace: &dyn Trace, time_ns: u64) -> Option<u64> {
+    trace.catalog().process_ids().try_fold(0, |mut end_ns: u64, id| {
+        match trace.catalog().processes[id.index()].end_ns {
+            Some(own_ns) => end_ns = end_ns.max(own_ns),
+            None => drop(trace.read(id, &mut |events| {
+                end_ns = end_ns.max(events.last().map_or(0, |last| last.time_ns));
+                if end_ns < time_ns { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            })),
+        }
+        (end_ns < time_ns).then_some(end_ns)
+    })
 }
 
 fn compacted_steps(trace: &dyn Trace, process: ProcessId) -> u64 {
@@ -196,9 +209,9 @@ fn restated(state: &ProcessState, time_ns: u64) -> Vec<Event> {
             push(0, EventKind::ExistingSegment(segment));
         }
         for block in own.blocks_by_address() {
-            push(block.thread, EventKind::Existing(state.allocation(block)));
+            push(block.thread, EventKind::Existing(state.allocation(&block)));
         }
-        let in_order = |blocks: &mut dyn Iterator<Item = &Block>| {
+        let in_order = |blocks: &mut dyn Iterator<Item = Block>| {
             BTreeSet::from_iter(blocks.map(|block| block.address))
         };
         for address in in_order(&mut own.pending_blocks()) {

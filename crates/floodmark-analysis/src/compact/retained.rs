@@ -115,7 +115,7 @@ impl Retained {
         let mut retained = std::mem::take(&mut self.ended);
         retained.retain(|lifetime| lifetime.is_kept(instants));
         let blocks = state.pools.iter().flat_map(|pool| pool.blocks_by_address());
-        retained.extend(blocks.map(|block| self.lifetime_of(state, block, None)));
+        retained.extend(blocks.map(|block| self.lifetime_of(state, &block, None)));
         for lifetime in &retained {
             if let (Some(site), EventKind::Alloc(new)) = (lifetime.counted_at, lifetime.birth.kind)
             {

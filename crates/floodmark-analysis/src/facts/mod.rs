@@ -106,8 +106,7 @@ pub(crate) fn of_process(
             latest = uncompacted.map(|()| end);
         }
         if is_instrumented {
-            let blocks = pool.blocks_by_address().into_iter();
-            let placed = blocks.filter(|block| {
+            let placed = pool.blocks_by_address().filter(|block| {
                 pool.coverage.has(Coverage::ADDRESSES) && block.address & HANDLE_BIT == 0
             });
             overlapping_blocks = overlapping(placed.map(|block| block.extent()));

@@ -264,14 +264,14 @@ impl Observer for Tracking<'_> {
                     && !state.is_before_checkpoint()
                     && tracker.pending.insert((pool, address))
                 {
-                    tracker.let_go(state, block, Cause::Call);
+                    tracker.let_go(state, &block, Cause::Call);
                 }
             }
             EventKind::Evictable { pool, address, is_evictable }
                 if !state.is_before_checkpoint() =>
             {
                 if let Some(block) = state.pool(pool).block(address) {
-                    tracker.set_evictable(state, block, is_evictable);
+                    tracker.set_evictable(state, &block, is_evictable);
                 }
             }
             EventKind::Failure { .. } => {

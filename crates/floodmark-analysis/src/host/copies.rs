@@ -62,7 +62,7 @@ impl<'a> CopyTracer<'a> {
         end.pools
             .iter()
             .flat_map(|pool| pool.blocks())
-            .for_each(|block| self.trace(block, u64::MAX));
+            .for_each(|block| self.trace(&block, u64::MAX));
         let catalog = attributor.catalog;
         // Python's collector touches the objects of every module, which no line can change.
         let is_import = |stack| {

@@ -63,7 +63,7 @@ impl Joined {
     /// In a compacted recording `state` may be later than the search, and has only the blocks that
     /// were retained.
     fn new(search: &Search, state: &ProcessState) -> Self {
-        let was_live = |block: &&Block| block.born_ns <= search.time_ns;
+        let was_live = |block: &Block| block.born_ns <= search.time_ns;
         let all_blocks = || state.pools.iter().flat_map(|pool| pool.blocks()).filter(was_live);
         let at = |address| {
             state.pools.iter().filter_map(move |pool| pool.block(address)).filter(was_live)
@@ -100,7 +100,7 @@ impl Joined {
                     && block.extent().contains(&sample.address)
                     && sample.size > block.size / 2
                 {
-                    count(block, *holder, sample);
+                    count(&block, *holder, sample);
                 }
             }
         }

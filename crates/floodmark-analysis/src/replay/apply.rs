@@ -9,10 +9,26 @@ use super::hints::prefetch;
 use super::{Amount, Block, Cause, Level, Moment, Observer, PoolState, ProcessState, Site};
 use floodmark_diagnosis::segments::span;
 
-impl ProcessState {
-    /// How many events' memory to fetch at a time.
-    const PREFETCH_EVENTS: usize = 32;
+/// How many events it takes for memory that was asked for to arrive.
+const PREFETCH_EVENTS: usize = 8;
 
+impl PoolState {
+    /// Begins to fetch the memory that coming events will need, which changes nothing else.
+    #[inline(always)]
+    fn prepare_for(&self, coming: &[Event]) {
+        let Some(far) = coming.get(2 * PREFETCH_EVENTS) else { return };
+        if let EventKind::Alloc(Allocation { address, .. }) | EventKind::Free { address, .. } =
+            far.kind
+        {
+            self.blocks.prefetch_bucket(address);
+        }
+        if let EventKind::Free { address, .. } = coming[PREFETCH_EVENTS].kind {
+            self.blocks.prefetch_block(address);
+        }
+    }
+}
+
+impl ProcessState {
     /// Moves on by all of these events.
     pub fn advance(&mut self, events: &[Event], observer: &mut impl Observer) {
         let _ = self.advance_while(events, observer, |_, _| ControlFlow::Continue(()));
@@ -27,37 +43,18 @@ impl ProcessState {
         observer: &mut O,
         mut after_each: impl FnMut(&Self, &O) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        self.large_pools.clear();
-        self.large_pools
-            .extend((0..self.pools.len()).filter(|&at| self.pools[at].blocks.is_large()));
-        for (run, from) in
-            events.chunks(Self::PREFETCH_EVENTS).zip((0..).step_by(Self::PREFETCH_EVENTS))
-        {
-            self.prepare_for(run);
-            for (at, event) in (from..).zip(run) {
-                // Another core decoded the events, so they are not in this one's cache.
-                events.get(at + 2 * Self::PREFETCH_EVENTS).into_iter().for_each(prefetch);
-                self.apply(event, observer);
-                after_each(self, observer)?;
+        let largest = (0..self.pools.len()).max_by_key(|&at| self.pools[at].blocks.len());
+        let large = largest.filter(|&at| self.pools[at].blocks.is_large());
+        for (at, event) in events.iter().enumerate() {
+            // Another core decoded the events, so they are not in this one's cache.
+            events.get(at + 4 * PREFETCH_EVENTS).into_iter().for_each(prefetch);
+            if let Some(pool) = large {
+                self.pools[pool].prepare_for(&events[at..]);
             }
+            self.apply(event, observer);
+            after_each(self, observer)?;
         }
         ControlFlow::Continue(())
-    }
-
-    /// Begins to fetch the memory that these events will need, which changes nothing else.
-    #[inline(always)]
-    fn prepare_for(&self, events: &[Event]) {
-        for PoolState { id, blocks, .. } in self.large_pools.iter().map(|&at| &self.pools[at]) {
-            let call = |event: &Event| match event.kind {
-                EventKind::Alloc(new) if new.pool == *id => Some((new.address, false)),
-                EventKind::Free { pool, address } if pool == *id => Some((address, true)),
-                _ => None,
-            };
-            if blocks.is_huge() {
-                events.iter().filter_map(call).for_each(|(at, _)| blocks.prefetch_bucket(at));
-            }
-            events.iter().filter_map(call).for_each(|(at, live)| blocks.prefetch_block(at, live));
-        }
     }
 
     /// Moves on by one event. [`ProcessState::advance`] is faster for many.
@@ -147,7 +144,7 @@ impl ProcessState {
 
     fn set_evictable(&mut self, pool: PoolId, address: u64, is_evictable: bool) {
         let pool = self.pool_mut(pool);
-        let Some(&Block { site, size, .. }) = pool.blocks.get(address) else { return };
+        let Some(Block { site, size, .. }) = pool.blocks.get(address) else { return };
         if is_evictable && pool.evictable.insert(address) {
             self.sites.all[site.index()].evictable += Amount::block(size);
         } else if !is_evictable && pool.evictable.remove(&address) {

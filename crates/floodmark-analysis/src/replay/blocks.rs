@@ -1,55 +1,65 @@
 //! Live blocks by address. A replay would spend most of its time waiting for a general map's
 //! memory and guessing its branches wrongly. This table can be asked to fetch a block before it
 //! is needed, and nearly every look-up ends in its first bucket.
+//!
+//! A block takes 32 bytes in a list that has no gaps at the peak, and 7 to 11 in the buckets.
 
 use std::hash::{BuildHasher, RandomState};
 
 use floodmark_format::PoolId;
+use foldhash::HashMap;
 
 use super::hints::{prefer_huge_pages, prefetch};
 use super::{Block, SiteId};
 
-const WAYS: usize = 7;
-/// The table doubles when its buckets hold this many blocks on average.
-const MAX_IN_A_BUCKET: usize = 5;
-const VACANT: Block = Block {
-    pool: PoolId(0),
-    address: 0,
-    size: 0,
-    padding: 0,
-    site: SiteId(0),
-    thread: 0,
-    born_ns: 0,
-};
+const WAYS: usize = 6;
+const PADDING_BITS: u32 = 24;
+/// In place of a size and padding that are too large to pack.
+const UNPACKED: u64 = u64::MAX;
+/// In place of a site, in an entry that is free. Its `thread` is then the next free entry.
+const VACANT: SiteId = SiteId(u32::MAX);
 
-/// A byte of each block's hash, or 0 where there is none, and then how many blocks found the
-/// bucket full and went on. That count sticks at 255.
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    address: u64,
+    size_and_padding: u64,
+    born_ns: u64,
+    site: SiteId,
+    thread: u32,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
-struct Bucket([u8; WAYS + 1]);
+#[repr(align(32))]
+struct Bucket {
+    /// A byte of each block's hash, or 0 where there is none. The byte after them counts the blocks
+    /// that found the bucket full and went on, and sticks at 255.
+    marks: u64,
+    entries: [u32; WAYS],
+}
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct Blocks {
+    pool: PoolId,
     buckets: Vec<Bucket>,
-    places: Vec<[Block; WAYS]>,
+    entries: Vec<Entry>,
+    /// The entry freed last, which is likely to be in the cache, or else the end of the list.
+    next_free: u32,
+    unpacked: HashMap<u64, (u64, u32)>,
     len: usize,
     /// Random, so that no file can be made to collide.
     seed: u64,
 }
 
-impl Default for Blocks {
-    fn default() -> Self {
-        Self::with_buckets(1, RandomState::new().hash_one(0))
-    }
-}
-
 impl Bucket {
+    const ONE_PASSED: u64 = 1 << (8 * WAYS);
+
     /// The ways that have this mark, found by arithmetic on the whole word.
     #[inline(always)]
-    fn ways(self, mark: u8) -> impl Iterator<Item = usize> {
-        const ONES: u64 = u64::MAX / 255;
-        let word = u64::from_le_bytes(self.0) ^ (ONES * u64::from(mark));
+    fn ways(&self, mark: u8) -> impl Iterator<Item = usize> + use<> {
+        const ONES: u64 = (Bucket::ONE_PASSED - 1) / 255;
+        let word = self.marks ^ (ONES * u64::from(mark));
         let nonzero = ((word & (0x7f * ONES)) + 0x7f * ONES) | word;
-        let mut zeros = !nonzero & ((0x80 * ONES) >> 8);
+        let mut zeros = !nonzero & (0x80 * ONES);
         std::iter::from_fn(move || {
             let way = (zeros != 0).then(|| zeros.trailing_zeros() as usize / 8)?;
             zeros &= zeros - 1;
@@ -57,19 +67,28 @@ impl Bucket {
         })
     }
 
-    /// Stores the whole word, which the next load of it can then take without a stall.
     #[inline(always)]
     fn toggle(&mut self, way: usize, mark: u8) {
-        self.0 = (u64::from_le_bytes(self.0) ^ (u64::from(mark) << (8 * way))).to_le_bytes();
+        self.marks ^= u64::from(mark) << (8 * way);
+    }
+
+    #[inline(always)]
+    fn passed(&self) -> u64 {
+        self.marks / Self::ONE_PASSED
     }
 }
 
 impl Blocks {
-    fn with_buckets(count: usize, seed: u64) -> Self {
-        let mut places = Vec::with_capacity(count);
-        prefer_huge_pages(places.spare_capacity_mut());
-        places.resize(count, [VACANT; WAYS]);
-        Self { buckets: vec![Bucket::default(); count], places, len: 0, seed }
+    pub(super) fn new(pool: PoolId) -> Self {
+        Self {
+            pool,
+            buckets: vec![Bucket::default()],
+            entries: Vec::new(),
+            next_free: 0,
+            unpacked: HashMap::default(),
+            len: 0,
+            seed: RandomState::new().hash_one(0),
+        }
     }
 
     /// An address's first bucket and its mark.
@@ -77,24 +96,28 @@ impl Blocks {
     fn home(&self, address: u64) -> (usize, u8) {
         let product = u128::from(address ^ self.seed) * 0x9e37_79b9_7f4a_7c15;
         let hash = ((product >> 64) ^ product) as u64;
-        (hash as usize & (self.buckets.len() - 1), ((hash >> 56) as u8).max(1))
+        (((u128::from(hash) * self.buckets.len() as u128) >> 64) as usize, (hash as u8).max(1))
     }
 
     #[inline(always)]
     fn next(&self, bucket: usize) -> usize {
-        (bucket + 1) & (self.buckets.len() - 1)
+        if bucket + 1 == self.buckets.len() { 0 } else { bucket + 1 }
     }
 
+    /// The bucket, way and entry of the block at an address.
     #[inline(always)]
-    fn find(&self, address: u64, (home, mark): (usize, u8)) -> Option<(usize, usize)> {
+    fn find(&self, address: u64, (home, mark): (usize, u8)) -> Option<(usize, usize, usize)> {
         let mut at = home;
         loop {
-            let bucket = self.buckets[at];
-            if let Some(way) = bucket.ways(mark).find(|&w| self.places[at][w].address == address) {
-                return Some((at, way));
+            let bucket = &self.buckets[at];
+            for way in bucket.ways(mark) {
+                let entry = bucket.entries[way] as usize;
+                if self.entries[entry].address == address {
+                    return Some((at, way, entry));
+                }
             }
             at = self.next(at);
-            if bucket.0[WAYS] == 0 || at == home {
+            if bucket.passed() == 0 || at == home {
                 return None;
             }
         }
@@ -103,13 +126,7 @@ impl Blocks {
     /// Whether it is too large to stay in the nearer caches.
     #[inline]
     pub(super) fn is_large(&self) -> bool {
-        self.len > 2048
-    }
-
-    /// Whether even its buckets are.
-    #[inline]
-    pub(super) fn is_huge(&self) -> bool {
-        self.buckets.len() > 1 << 16
+        self.len > 4096
     }
 
     /// Begins to fetch what [`Blocks::prefetch_block`] will read.
@@ -118,110 +135,191 @@ impl Blocks {
         prefetch(&self.buckets[self.home(address).0]);
     }
 
-    /// Begins to fetch the block at `address`, or else the place where one would go.
+    /// Begins to fetch the block at an address, if it is in its first bucket.
     #[inline(always)]
-    pub(super) fn prefetch_block(&self, address: u64, is_live: bool) {
+    pub(super) fn prefetch_block(&self, address: u64) {
         let (at, mark) = self.home(address);
-        let way = self.buckets[at].ways(if is_live { mark } else { 0 }).next();
-        let block = &self.places[at][way.unwrap_or(0)];
-        prefetch(&block.address);
-        prefetch(&block.thread);
+        let bucket = &self.buckets[at];
+        let entry = bucket.entries[bucket.ways(mark).next().unwrap_or(0)];
+        if let Some(entry) = self.entries.get(entry as usize) {
+            prefetch(&entry.address);
+            prefetch(&entry.thread);
+        }
     }
 
     #[inline]
-    pub(super) fn get(&self, address: u64) -> Option<&Block> {
-        self.find(address, self.home(address)).map(|(at, way)| &self.places[at][way])
+    pub(super) fn get(&self, address: u64) -> Option<Block> {
+        let (.., entry) = self.find(address, self.home(address))?;
+        Some(self.unpack(&self.entries[entry]))
     }
 
-    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &Block> {
-        let places = self.buckets.iter().zip(&self.places).flat_map(|(b, p)| b.0.iter().zip(p));
-        let mut live = places.filter(|(mark, _)| **mark != 0).map(|(_, block)| block);
-        (0..self.len).map(move |_| live.next().unwrap_or(&VACANT))
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = Block> {
+        self.entries.iter().filter(|it| it.site != VACANT).map(|it| self.unpack(it))
+    }
+
+    pub(super) fn by_address(&self) -> impl Iterator<Item = Block> {
+        let entry = |at: u32| &self.entries[at as usize];
+        let mut live = Vec::with_capacity(self.len);
+        live.extend((0..self.entries.len() as u32).filter(|&at| entry(at).site != VACANT));
+        live.sort_unstable_by_key(|&at| entry(at).address);
+        live.into_iter().map(move |at| self.unpack(entry(at)))
+    }
+
+    #[inline(always)]
+    fn unpack(&self, entry: &Entry) -> Block {
+        let &Entry { address, size_and_padding, born_ns, site, thread } = entry;
+        let (size, padding) = match size_and_padding {
+            UNPACKED => self.unpacked[&address],
+            both => (both >> PADDING_BITS, both as u32 % (1 << PADDING_BITS)),
+        };
+        Block { pool: self.pool, address, size, padding, site, thread, born_ns }
+    }
+
+    #[inline(always)]
+    fn pack(
+        &mut self,
+        Block { address, size, padding, site, thread, born_ns, .. }: Block,
+    ) -> Entry {
+        let size_and_padding = if size < UNPACKED >> PADDING_BITS && padding >> PADDING_BITS == 0 {
+            size << PADDING_BITS | u64::from(padding)
+        } else {
+            self.keep_unpacked(address, size, padding)
+        };
+        Entry { address, size_and_padding, born_ns, site, thread }
+    }
+
+    #[cold]
+    fn keep_unpacked(&mut self, address: u64, size: u64, padding: u32) -> u64 {
+        self.unpacked.insert(address, (size, padding));
+        UNPACKED
     }
 
     /// Returns the block that was at its address.
     #[inline(always)]
     pub(super) fn insert(&mut self, block: Block) -> Option<Block> {
-        if self.len >= MAX_IN_A_BUCKET * self.buckets.len() {
-            self.move_to(2 * self.buckets.len());
+        if 4 * self.len >= 3 * WAYS * self.buckets.len() {
+            self.rebuild_buckets();
         }
         let home = self.home(block.address);
-        if let Some((at, way)) = self.find(block.address, home) {
-            return Some(std::mem::replace(&mut self.places[at][way], block));
+        let replaced = self.take(block.address, home);
+        let (entry, at) = (self.pack(block), self.next_free);
+        match self.entries.get_mut(at as usize) {
+            Some(free) => self.next_free = std::mem::replace(free, entry).thread,
+            None => {
+                self.entries.push(entry);
+                self.next_free += 1;
+            }
         }
-        self.add(block, home);
-        None
+        self.len += 1;
+        self.link(at, home);
+        replaced
     }
 
     #[inline(always)]
-    fn add(&mut self, block: Block, (mut at, mark): (usize, u8)) {
-        self.len += 1;
+    fn link(&mut self, entry: u32, (mut at, mark): (usize, u8)) {
         loop {
             let bucket = &mut self.buckets[at];
             if let Some(way) = bucket.ways(0).next() {
                 bucket.toggle(way, mark);
-                self.places[at][way] = block;
+                bucket.entries[way] = entry;
                 return;
             }
-            bucket.0[WAYS] = bucket.0[WAYS].saturating_add(1);
+            bucket.marks += Bucket::ONE_PASSED * u64::from(bucket.passed() < 255);
             at = self.next(at);
         }
     }
 
     #[inline(always)]
     pub(super) fn remove(&mut self, address: u64) -> Option<Block> {
-        let (mut passed, mark) = self.home(address);
-        let (at, way) = self.find(address, (passed, mark))?;
+        self.take(address, self.home(address))
+    }
+
+    #[inline(always)]
+    fn take(&mut self, address: u64, (mut passed, mark): (usize, u8)) -> Option<Block> {
+        let (at, way, entry) = self.find(address, (passed, mark))?;
         self.buckets[at].toggle(way, mark);
-        self.len -= 1;
         while passed != at {
-            let count = &mut self.buckets[passed].0[WAYS];
-            *count -= u8::from(*count != u8::MAX);
+            let bucket = &mut self.buckets[passed];
+            bucket.marks -= Bucket::ONE_PASSED * u64::from(bucket.passed() < 255);
             passed = self.next(passed);
         }
-        Some(self.places[at][way])
+        let block = self.unpack(&self.entries[entry]);
+        let freed = &mut self.entries[entry];
+        (freed.site, freed.thread, self.next_free) = (VACANT, self.next_free, entry as u32);
+        if freed.size_and_padding == UNPACKED {
+            self.unpacked.remove(&address);
+        }
+        self.len -= 1;
+        Some(block)
     }
 
     /// Gives back the room of blocks that have gone, if that is most of it.
     pub(super) fn shrink(&mut self) {
-        let buckets = (self.len / MAX_IN_A_BUCKET + 1).next_power_of_two();
-        if 4 * buckets <= self.buckets.len() {
-            self.move_to(buckets);
+        if 2 * self.len < self.entries.len() {
+            self.entries.retain(|it| it.site != VACANT);
+            self.entries.shrink_to_fit();
+            self.next_free = self.len as u32;
+            self.rebuild_buckets();
         }
     }
 
+    /// Leaves them half full. The old ones go first, so that the two are never held together.
     #[cold]
-    fn move_to(&mut self, buckets: usize) {
-        let mut new = Self::with_buckets(buckets, self.seed);
-        self.iter().for_each(|block| new.add(*block, new.home(block.address)));
-        *self = new;
+    fn rebuild_buckets(&mut self) {
+        const LOOK_AHEAD: usize = 16;
+        let count = 2 * self.len / WAYS + 1;
+        self.buckets = Vec::new();
+        self.buckets.reserve_exact(count);
+        prefer_huge_pages(self.buckets.spare_capacity_mut());
+        self.buckets.resize(count, Bucket::default());
+        for at in 0..self.entries.len() {
+            self.entries.get(at + LOOK_AHEAD).inspect(|it| self.prefetch_bucket(it.address));
+            let Entry { address, site, .. } = self.entries[at];
+            if site != VACANT {
+                self.link(at as u32, self.home(address));
+            }
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashMap;
+    use std::collections::BTreeMap;
 
     use super::*;
 
     #[test]
     fn it_agrees_with_a_map_when_crowded_and_as_it_grows() {
+        const SIZES: [u64; 5] = [0, 24, (1 << 40) - 2, (1 << 40) - 1, u64::MAX];
+        const PADDINGS: [u32; 4] = [0, (1 << 24) - 1, 1 << 24, u32::MAX];
+        let pool = PoolId(3);
         for addresses in [9, 17, 70, 5000] {
-            let (mut blocks, mut model) = (Blocks::with_buckets(1, addresses), HashMap::new());
+            let (mut blocks, mut model) =
+                (Blocks { seed: addresses, ..Blocks::new(pool) }, BTreeMap::new());
             let mut random = 1u64;
-            for size in 0..100_000 {
+            for turn in 0..100_000 {
                 random = random.wrapping_mul(6364136223846793005).wrapping_add(1);
-                let block = Block { address: (random >> 33) % addresses * 16, size, ..VACANT };
+                let address = (random >> 33) % addresses * 16;
+                let (size, padding) = (SIZES[turn % 5], PADDINGS[turn % 4]);
+                let (site, thread, born_ns) = (SiteId(turn as u32), !turn as u32, random);
+                let block = Block { pool, address, size, padding, site, thread, born_ns };
                 if random >> 30 & 7 > 0 {
-                    assert_eq!(blocks.insert(block), model.insert(block.address, block));
+                    assert_eq!(blocks.insert(block), model.insert(address, block));
                 } else {
-                    assert_eq!(blocks.remove(block.address), model.remove(&block.address));
+                    assert_eq!(blocks.remove(address), model.remove(&address));
+                }
+                if turn % 30_000 == 0 {
+                    model.retain(|&at, _| at % 320 == 0 || blocks.remove(at).is_none());
+                    blocks.shrink();
                 }
             }
-            model.retain(|&address, _| address % 320 == 0 || blocks.remove(address).is_none());
-            blocks.shrink();
-            assert!(model.keys().all(|&address| blocks.get(address).is_some()));
-            assert_eq!(blocks.iter().map(|b| (b.address, *b)).collect::<HashMap<_, _>>(), model);
+            assert!(model.iter().all(|(&address, &block)| blocks.get(address) == Some(block)));
+            assert!(blocks.by_address().eq(model.values().copied()));
+            assert_eq!([blocks.len(), blocks.iter().count()], [model.len(); 2]);
         }
     }
 }

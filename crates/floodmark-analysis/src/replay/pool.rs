@@ -115,7 +115,7 @@ impl PoolState {
             overwritten: 0,
             size_histogram: [0; 65],
             earlier_frees: EarlierFrees::default(),
-            blocks: Blocks::default(),
+            blocks: Blocks::new(id),
             pending: HashSet::default(),
             evictable: HashSet::default(),
             reports_segments: false,
@@ -126,29 +126,32 @@ impl PoolState {
     }
 
     /// The live block at an address.
-    pub fn block(&self, address: u64) -> Option<&Block> {
+    pub fn block(&self, address: u64) -> Option<Block> {
         self.blocks.get(address)
     }
 
+    /// How many blocks are live.
+    pub fn block_count(&self) -> u64 {
+        self.blocks.len() as u64
+    }
+
     /// The live blocks, in no particular order.
-    pub fn blocks(&self) -> impl ExactSizeIterator<Item = &Block> {
+    pub fn blocks(&self) -> impl Iterator<Item = Block> {
         self.blocks.iter()
     }
 
     /// The live blocks, by address.
-    pub fn blocks_by_address(&self) -> Vec<&Block> {
-        let mut blocks: Vec<_> = self.blocks().collect();
-        blocks.sort_unstable_by_key(|block| block.address);
-        blocks
+    pub fn blocks_by_address(&self) -> impl Iterator<Item = Block> {
+        self.blocks.by_address()
     }
 
     /// The live blocks that the program has let go of, in no particular order.
-    pub fn pending_blocks(&self) -> impl Iterator<Item = &Block> {
+    pub fn pending_blocks(&self) -> impl Iterator<Item = Block> {
         self.pending.iter().filter_map(|&address| self.block(address))
     }
 
     /// The live blocks that a cache can give back, in no particular order.
-    pub fn evictable_blocks(&self) -> impl Iterator<Item = &Block> {
+    pub fn evictable_blocks(&self) -> impl Iterator<Item = Block> {
         self.evictable.iter().filter_map(|&address| self.block(address))
     }
 

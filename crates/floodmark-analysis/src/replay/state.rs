@@ -44,8 +44,6 @@ pub struct ProcessState {
     pub(super) sites: Sites,
     pub(super) address_space: AddressSpace,
     pub(super) has_earlier_blocks: bool,
-    /// The positions of the pools whose blocks are worth prefetching.
-    pub(super) large_pools: Vec<usize>,
     /// The position and the live bytes of the device of the latest block to come or go.
     pub(crate) changed_device: (usize, u64),
     pub(super) checkpoint: Option<Arc<Checkpoint>>,
@@ -70,7 +68,6 @@ impl ProcessState {
             sites: Sites::default(),
             address_space: AddressSpace::default(),
             has_earlier_blocks: false,
-            large_pools: Vec::new(),
             changed_device: (0, 0),
             checkpoint: catalog.checkpoints.get(&process).cloned(),
             checkpoint_at: None,

@@ -3,6 +3,7 @@
 use floodmark_diagnosis::facts::{EmbeddedAllocator, Line, RssSample};
 use floodmark_format::{Amount, Catalog, Gauge, Pool, PoolId};
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use crate::attribution::Attributor;
 use crate::replay::ProcessState;
@@ -17,10 +18,10 @@ pub(crate) fn pins(
     heap: PoolId,
 ) -> Option<Line> {
     let mut holes = HashMap::<_, Amount>::default();
-    for two in state.pool(heap).blocks_by_address().windows(2) {
-        let hole = two[1].address.saturating_sub(two[0].extent().end);
+    for (before, after) in state.pool(heap).blocks_by_address().tuple_windows() {
+        let hole = after.address.saturating_sub(before.extent().end);
         if HOLE_BYTES.contains(&hole) {
-            *holes.entry(two[1].site).or_default() += Amount::block(hole);
+            *holes.entry(after.site).or_default() += Amount::block(hole);
         }
     }
     attributor.largest_line(holes.into_iter().map(|(site, holes)| (state.site(site), holes)))

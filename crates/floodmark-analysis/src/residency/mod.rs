@@ -221,7 +221,7 @@ impl Residency {
             recorder_bytes,
             before_recording_bytes: self.before_recording_bytes,
             heap_bytes: heap.live.bytes,
-            heap_blocks: heap.blocks().len() as u64,
+            heap_blocks: heap.block_count(),
             heap_reserved_bytes: self.estimate_reserved(heap, resident),
             mmap_bytes,
             bundled_bytes,

@@ -44,7 +44,7 @@ pub(super) const FAMILIES: &[Family] = families! {
     /// The bytes of a pool's live blocks.
     live_bytes: Now, Pool(PoolState::live_bytes);
     /// How many blocks of a pool are live.
-    live_blocks: Now, Pool(|pool| pool.live_bytes().and(Some(pool.blocks().len() as u64)));
+    live_blocks: Now, Pool(|pool| pool.live_bytes().and(Some(pool.block_count())));
     /// A pool's exact peak so far.
     peak_bytes: Most, Pool(PoolState::peak_bytes);
     /// What a pool has reserved.

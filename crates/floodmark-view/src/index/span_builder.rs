@@ -82,7 +82,7 @@ impl<'a> SpanBuilder<'a> {
     pub fn finish(mut self, state: &ProcessState, end_ns: u64) -> (Vec<PoolTracker>, Marks) {
         for (index, pool) in state.pools.iter().enumerate() {
             for block in pool.blocks() {
-                let lifetime = self.end(index, block, Instant::NEVER);
+                let lifetime = self.end(index, &block, Instant::NEVER);
                 self.pools[index].consider(&lifetime, end_ns);
                 self.pending.freed_blocks.push(lifetime);
             }

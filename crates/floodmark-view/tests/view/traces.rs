@@ -100,7 +100,7 @@ pub fn states(trace: &dyn Trace, is_timed: bool) -> Vec<State> {
             state.apply(event, &mut ());
             states.push(State {
                 ns: if is_timed { event.time_ns } else { state.now.events },
-                blocks: state.pools.iter().flat_map(|pool| pool.blocks().copied()).collect(),
+                blocks: state.pools.iter().flat_map(|pool| pool.blocks()).collect(),
                 allocations: [0, 1, 2].map(|pool| state.pools[pool].allocations),
                 reserved_bytes: state.pools[ARENA].segments.bytes(),
             });

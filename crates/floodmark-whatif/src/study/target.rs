@@ -47,7 +47,7 @@ impl<'a> TargetPool<'a> {
             (None, _) => Some(3),
         };
         let has_lifetimes = |state: &PoolState| {
-            let is_still = state.allocations == 0 && state.blocks().len() > 0;
+            let is_still = state.allocations == 0 && state.block_count() > 0;
             !state.is_summary() && (state.coverage.has(Coverage::FREES) || is_still)
         };
         let usable =

@@ -128,7 +128,7 @@ impl History<'_, '_> {
                 let block =
                     state.pool(pool).block(address).filter(|_| self.requested.insert(address));
                 if let Some(block) = block.filter(|_| self.has_begun) {
-                    self.block("free_requested", state, block);
+                    self.block("free_requested", state, &block);
                 }
             }
             EventKind::Failure { pool, size, free_bytes, stack, tag } => {

@@ -64,9 +64,9 @@ pub fn write(catalog: &Catalog, device: u16, end: &End, pickler: &mut Pickler) -
 
 /// Each run of segments with its blocks, by address. A block outside every segment becomes a
 /// segment.
-fn group(end: &End) -> Vec<(Segment, Vec<&Block>)> {
+fn group(end: &End) -> Vec<(Segment, Vec<Block>)> {
     let pool = end.state.pool(end.pool);
-    let mut groups: Vec<(Segment, Vec<&Block>)> = Vec::new();
+    let mut groups: Vec<(Segment, Vec<Block>)> = Vec::new();
     if pool.coverage.has(Coverage::ADDRESSES) {
         let mut segments = pool.segments.iter();
         let run = |range: std::ops::Range<u64>| {
@@ -81,8 +81,8 @@ fn group(end: &End) -> Vec<(Segment, Vec<&Block>)> {
         match groups[..runs].get_mut(at).filter(|(run, _)| run.range.start <= block.address) {
             Some((_, blocks)) => blocks.push(block),
             None => {
-                let (start, site) = (end.addresses.of(block), end.state.site(block.site));
-                let range = start..start.saturating_add(own_segment_bytes(block));
+                let (start, site) = (end.addresses.of(&block), end.state.site(block.site));
+                let range = start..start.saturating_add(own_segment_bytes(&block));
                 groups.push((Segment { range, stack: site.stack, tag: site.tag }, vec![block]));
             }
         }
@@ -90,13 +90,13 @@ fn group(end: &End) -> Vec<(Segment, Vec<&Block>)> {
     groups
 }
 
-fn tiles<'a>(end: &End, segment: &Segment, blocks: &[&'a Block]) -> Vec<Tile<'a>> {
+fn tiles<'a>(end: &End, segment: &Segment, blocks: &'a [Block]) -> Vec<Tile<'a>> {
     let mut tiles = Vec::new();
     let mut covered_to = segment.range.start;
     let free = |address: u64, end: u64| {
         (address < end).then(|| Tile { address, size: end - address, block: None })
     };
-    for (at, &block) in blocks.iter().enumerate() {
+    for (at, block) in blocks.iter().enumerate() {
         let address = end.addresses.of(block);
         let next = blocks.get(at + 1).map_or(segment.range.end, |next| next.address);
         let size = own_segment_bytes(block).min(next - address);

@@ -67,7 +67,7 @@ pub(super) fn fill(selection: &Selection<'_>, rows: &mut dyn Rows) -> io::Result
         })?;
         for block in end.pools.iter().flat_map(|pool| pool.blocks_by_address()) {
             if let Some(&birth) = births.get(&(block.pool, block.address)) {
-                writer.push(block, birth, None)?;
+                writer.push(&block, birth, None)?;
             }
         }
     }
