@@ -1,15 +1,14 @@
-"""Measures a followed call beside a recorded `malloc`: bundled.py FLOODMARK [RUNS].
+"""Measures a followed call beside a recorded `malloc`: bundled.py FLOODMARK [ROUNDS].
 
 It needs the static libraries of Debian's libjemalloc-dev and libgoogle-perftools-dev.
 """
 
 import subprocess
 import sys
-import tempfile
-from functools import partial
-from pathlib import Path
+from statistics import median
 
-from harness import ROOT, WORKLOADS, Command, heading, interleave, measure, row
+from harness import WORKLOADS, added_s, heading, recorded, row, scratch_folder
+from timing import Command, Job, Median, interleave
 
 PAIRS = 4_000_000
 LIBRARIES = {
@@ -20,22 +19,25 @@ LIBRARIES = {
 
 
 def main() -> None:
-    floodmark, runs = sys.argv[1], int((sys.argv[2:] or ["5"])[0])
-    with tempfile.TemporaryDirectory(dir=ROOT / "target") as folder:
-        record = [floodmark, "run", "--quiet", "--force", "-o", f"{folder}/run.fmk"]
-        contenders = {}
+    floodmark, count = sys.argv[1], int((sys.argv[2:] or ["9"])[0])
+    with scratch_folder() as folder:
+        jobs = {}
         for number, (name, flags) in enumerate(LIBRARIES.items()):
-            churn = Path(folder, f"churn{number}")
+            churn = folder / f"churn{number}"
             build: Command = ["gcc", "-O2", "-g", "-pthread", "-no-pie", WORKLOADS / "churn.c"]
             subprocess.run([*build, *flags, "-o", churn], check=True)
-            contenders[name] = partial(measure, [churn, str(PAIRS), "1"])
-            contenders[f"run {name}"] = partial(measure, [*record, churn, str(PAIRS), "1"])
-        costs = interleave(runs, dict(contenders))
-    added = {name: costs[f"run {name}"].cpu_s - costs[name].cpu_s for name in LIBRARIES}
+            jobs[name] = Job([churn, str(PAIRS), "1"])
+            jobs[f"run {name}"] = recorded(jobs[name], floodmark, churn.with_suffix(".fmk"))
+        rounds = interleave(count, jobs)
+    added = [{name: added_s(it, f"run {name}", name) for name in LIBRARIES} for it in rounds]
     heading("Allocator", "Plain, CPU s", "`run` adds, ns a pair", "Times glibc's")
-    for name, seconds in added.items():
-        ratio = seconds / added["glibc"]
-        row(name, f"{costs[name].cpu_s:.2f}", f"{seconds * 1e9 / PAIRS:.0f}", f"{ratio:.2f}")
+    for name in LIBRARIES:
+        row(
+            name,
+            f"{median(it[name].cpu_s for it in rounds):.2f}",
+            f"{median(it[name] for it in added) * 1e9 / PAIRS:.0f}",
+            f"{Median.of(it[name] / it['glibc'] for it in added):.2f}",
+        )
 
 
 if __name__ == "__main__":

@@ -11,78 +11,71 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 
-from harness import (
-    MIB,
-    ROOT,
-    Bench,
-    Command,
-    Cost,
-    Workload,
-    compiled,
-    heading,
-    interleave,
-    measure,
-    row,
-    workloads,
-)
+from harness import MIB, ROOT, added_s, compiled, heading, recorded, row, scratch_folder, workloads
+from timing import Command, Job, Median, interleave, measure
 
 
-class Comparison(Bench):
-    def heaptrack(self, workload: Workload) -> Cost:
-        return measure(["heaptrack", "-o", self.folder / "heaptrack", *workload.command], workload)
+@dataclass(frozen=True)
+class Comparison:
+    floodmark: Path
+    folder: Path
+    rounds: int
 
-    def memray(self, workload: Workload) -> Cost:
-        python, *script = workload.command
-        options: Command = ["-q", "--native", "--force", "-o", self.folder / "memray.bin"]
-        return measure([python, "-m", "memray", "run", *options, *script], workload)
+    @property
+    def recording(self) -> Path:
+        return self.folder / "run.fmk"
 
-    def compare_recording(self, workload: Workload) -> None:
-        contenders: dict[str, Callable[[], Cost]] = {
-            "plain": lambda: measure(workload.command, workload),
-            "floodmark": lambda: self.record(workload),
-            "heaptrack": lambda: self.heaptrack(workload),
+    def under_heaptrack(self, job: Job) -> Job:
+        return job.under("heaptrack", "-o", self.folder / "heaptrack")
+
+    def compare_recording(self, name: str, plain: Job) -> None:
+        jobs = {
+            "plain": plain,
+            "floodmark": recorded(plain, self.floodmark, self.recording),
+            "heaptrack": self.under_heaptrack(plain),
         }
-        if workload.is_python:
-            contenders["memray"] = lambda: self.memray(workload)
-        costs = interleave(self.runs, contenders)
-        added = {name: cost.cpu_s - costs["plain"].cpu_s for name, cost in costs.items()}
+        if name.endswith(".py"):
+            python, *script = plain.command
+            options: Command = ["-q", "--native", "--force", "-o", self.folder / "memray.bin"]
+            jobs["memray"] = replace(
+                plain, command=[python, "-m", "memray", "run", *options, *script]
+            )
+        rounds = interleave(self.rounds, jobs)
 
-        def cell(name: str) -> str:
-            if name not in added:
-                return "not run"
-            return f"{added[name]:.2f} ({added[name] / added['floodmark']:.1f}x)"
+        def times_ours(peer: str) -> str:
+            ratios = (added_s(it, peer) / added_s(it, "floodmark") for it in rounds)
+            return f"{Median.of(ratios):.1f}" if peer in jobs else "not run"
 
         report = subprocess.check_output([self.floodmark, "report", "--json", self.recording])
         (process,) = json.loads(report)["processes"]
         row(
-            workload.name,
-            f"{costs['plain'].cpu_s:.2f}",
-            f"{added['floodmark']:.2f}",
-            cell("heaptrack"),
-            cell("memray"),
-            f"{(process['peak_rss_bytes'] - costs['plain'].rss_bytes) / MIB:.1f}",
+            name,
+            f"{median(it['plain'].cpu_s for it in rounds):.2f}",
+            f"{Median.of(added_s(it, 'floodmark') for it in rounds):.2f}",
+            times_ours("heaptrack"),
+            times_ours("memray"),
+            f"{(process['peak_rss_bytes'] - rounds[-1]['plain'].rss_bytes) / MIB:.1f}",
             f"{self.recording.stat().st_size / process['events']:.2f}",
         )
 
     def compare_report(self, churn: Path, pairs: int, with_heaptrack: bool) -> None:
-        workload = Workload("churn", [churn, str(pairs), "1"])
-        self.record(workload)
-        contenders = {"floodmark": lambda: measure([self.floodmark, "report", self.recording])}
+        plain = Job([churn, str(pairs), "1"])
+        measure(recorded(plain, self.floodmark, self.recording))
+        jobs = {"ours": Job([self.floodmark, "report", self.recording])}
         if with_heaptrack:
-            self.heaptrack(workload)
-            (trace,) = self.folder.glob("heaptrack.*")
-            contenders["heaptrack"] = lambda: measure(["heaptrack_print", trace])
-        costs = interleave(self.runs if with_heaptrack else 1, contenders)
-        ours, theirs = costs["floodmark"], costs.get("heaptrack")
+            measure(self.under_heaptrack(plain))
+            jobs["theirs"] = Job(["heaptrack_print", *self.folder.glob("heaptrack.*")])
+        rounds = interleave(self.rounds, jobs)
+        ratios = (it["theirs"].cpu_s / it["ours"].cpu_s for it in rounds)
         row(
             f"{2 * pairs // 10**6}M",
-            f"{ours.cpu_s:.2f}",
-            f"{ours.rss_bytes / MIB:.0f}",
-            f"{theirs.cpu_s:.2f} ({theirs.cpu_s / ours.cpu_s:.1f}x)" if theirs else "not run",
+            f"{Median.of(it['ours'].cpu_s for it in rounds):.2f}",
+            f"{rounds[-1]['ours'].rss_bytes / MIB:.0f}",
+            f"{Median.of(ratios):.1f}" if with_heaptrack else "not run",
         )
 
 
@@ -98,21 +91,19 @@ def main() -> None:
     if not args.floodmark:
         subprocess.run(["cargo", "build", "--release", "-p", "floodmark-cli"], cwd=ROOT, check=True)
 
-    # Beside the build, since /tmp may be in memory.
-    (ROOT / "target").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=ROOT / "target") as folder:
-        floodmark = args.floodmark or ROOT / "target/release/floodmark"
-        bench = Comparison(floodmark, Path(folder), args.runs)
-        churn = compiled("churn", bench.folder)
-        print(f"CPU seconds, minima of {args.runs} runs; load {os.getloadavg()[0]:.1f}")
+    with scratch_folder() as folder:
+        bench = Comparison(args.floodmark or ROOT / "target/release/floodmark", folder, args.runs)
+        churn = compiled("churn", folder)
+        print(f"CPU seconds, medians of {args.runs} rounds; load {os.getloadavg()[0]:.1f}")
 
-        if chosen := [w for w in workloads(churn) if not args.only or w.name in args.only]:
-            others = ["heaptrack adds", "memray --native adds"]
-            heading("Workload", "Plain", "Floodmark adds", *others, "RSS added, MiB", "Bytes/event")
-            for workload in chosen:
-                bench.compare_recording(workload)
+        chosen = [it for it in workloads(churn).items() if not args.only or it[0] in args.only]
+        if chosen:
+            peers = ["heaptrack adds, times that", "memray --native adds, times that"]
+            heading("Workload", "Plain", "Floodmark adds", *peers, "RSS added, MiB", "Bytes/event")
+            for name, job in chosen:
+                bench.compare_recording(name, job)
         if not args.only or "report" in args.only:
-            heading("Events", "floodmark report", "Its RSS, MiB", "heaptrack_print")
+            heading("Events", "floodmark report", "Its RSS, MiB", "heaptrack_print, times that")
             bench.compare_report(churn, 10_000_000, with_heaptrack=True)
             if args.scale:
                 bench.compare_report(churn, 100_000_000, with_heaptrack=False)

@@ -10,33 +10,34 @@ import argparse
 import json
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
-from harness import MIB, WORKLOADS, Bench, Command, Workload, compiled, heading, measure, row
+from harness import MIB, WORKLOADS, compiled, heading, recorded, row, scratch_folder
+from timing import Command, Job, measure
 
 START_UP_RUNS = 30
 
 
-def cases(folder: Path) -> dict[str, Callable[[int], Workload]]:
+def cases(folder: Path) -> dict[str, Callable[[int], Job]]:
     churn, strain = compiled("churn", folder), compiled("strain", folder)
 
-    def churning(threads: int) -> Callable[[int], Workload]:
-        return lambda scale: Workload("", [churn, str(4_000_000 * scale), str(threads)])
+    def churning(threads: int) -> Callable[[int], Job]:
+        return lambda scale: Job([churn, str(4_000_000 * scale), str(threads)])
 
-    def straining(mode: str, count: int) -> Callable[[int], Workload]:
-        return lambda scale: Workload("", [strain, mode, str(count * scale)])
+    def straining(mode: str, count: int) -> Callable[[int], Job]:
+        return lambda scale: Job([strain, mode, str(count * scale)])
 
-    def python(scale: int) -> Workload:
+    def python(scale: int) -> Job:
         script: Command = [sys.executable, WORKLOADS / "json_sort.py", str(12 * scale)]
-        return Workload("", script, environment={"PYTHONMALLOC": "malloc"})
+        return Job(script, environment={"PYTHONMALLOC": "malloc"})
 
-    def sqlite(scale: int) -> Workload:
+    def sqlite(scale: int) -> Job:
         script = folder / "orders.sql"
         script.write_text(f".open :memory:\n.read '{WORKLOADS / 'orders.sql'}'\n" * scale)
-        return Workload("", ["sqlite3"], stdin=script)
+        return Job(["sqlite3"], stdin=script)
 
     return {
         "json_sort.py": python,
@@ -51,32 +52,25 @@ def cases(folder: Path) -> dict[str, Callable[[int], Workload]]:
     }
 
 
-def figures(bench: Bench, workload: Workload) -> list[float]:
+def figures(job: Job, floodmark: Path, recording: Path) -> list[float]:
     """Seconds to run plain, to record and to report, and MiB to record and to report."""
-    plain, recorded = measure(workload.command, workload), bench.record(workload)
-    reported = measure([bench.floodmark, "report", bench.recording])
-    rss = [recorded.rss_bytes / MIB, reported.rss_bytes / MIB]
-    return [plain.cpu_s, recorded.cpu_s, reported.cpu_s, *rss]
+    plain, run = measure(job), measure(recorded(job, floodmark, recording))
+    report = measure(Job([floodmark, "report", recording]))
+    return [plain.cpu_s, run.cpu_s, report.cpu_s, run.rss_bytes / MIB, report.rss_bytes / MIB]
 
 
-def is_complete(bench: Bench) -> bool:
-    report = subprocess.check_output([bench.floodmark, "report", "--json", bench.recording])
+def is_complete(floodmark: Path, recording: Path) -> bool:
+    report = subprocess.check_output([floodmark, "report", "--json", recording])
     return bool(json.loads(report)["complete"])
 
 
-def median_ms(run: Callable[[], object]) -> float:
+def median_ms(job: Job) -> float:
     def once() -> float:
         start = time.perf_counter()
-        run()
+        measure(job)
         return 1000 * (time.perf_counter() - start)
 
-    return sorted(once() for _ in range(START_UP_RUNS))[START_UP_RUNS // 2]
-
-
-def start_up(bench: Bench, name: str, command: Command) -> None:
-    plain = median_ms(lambda: measure(command))
-    recorded = median_ms(lambda: bench.record(Workload(name, command)))
-    row(name, f"{plain:.1f}", f"{recorded - plain:.1f}")
+    return median(once() for _ in range(START_UP_RUNS))
 
 
 def main() -> None:
@@ -84,22 +78,26 @@ def main() -> None:
     parser.add_argument("floodmark", type=Path)
     parser.add_argument("--only", nargs="+", help="cases by name, or `start-up`")
     args = parser.parse_args()
-    # Beside the command, since /tmp may be in memory.
-    with tempfile.TemporaryDirectory(dir=args.floodmark.parent) as folder:
-        bench = Bench(args.floodmark.resolve(), Path(folder).resolve(), runs=1)
+    with scratch_folder() as folder:
+        floodmark, recording = args.floodmark.resolve(), folder / "run.fmk"
         heading("Case", "Plain, s", "`run`, s", "`report`, s", "`run`, MiB", "`report`, MiB")
-        for name, sized in cases(bench.folder).items():
+        for name, sized in cases(folder).items():
             if args.only and name not in args.only:
                 continue
-            small = figures(bench, sized(1))
-            assert is_complete(bench), name
-            pairs = zip(small, figures(bench, sized(10)), [2, 2, 2, 0, 0], strict=True)
+            small = figures(sized(1), floodmark, recording)
+            assert is_complete(floodmark, recording), name
+            large = figures(sized(10), floodmark, recording)
+            pairs = zip(small, large, [2, 2, 2, 0, 0], strict=True)
             row(name, *(f"{one:.{digits}f} → {ten:.{digits}f}" for one, ten, digits in pairs))
         if not args.only or "start-up" in args.only:
             heading("Exits at once", "Plain, ms", "`run --quiet` adds, ms")
-            start_up(bench, "`true`", ["true"])
-            start_up(bench, "One `malloc`", [bench.folder / "strain", "live", "1"])
-            start_up(bench, "`ls /`", ["ls", "/"])
+            for name, job in {
+                "`true`": Job(["true"]),
+                "One `malloc`": Job([folder / "strain", "live", "1"]),
+                "`ls /`": Job(["ls", "/"]),
+            }.items():
+                plain, run = median_ms(job), median_ms(recorded(job, floodmark, recording))
+                row(name, f"{plain:.1f}", f"{run - plain:.1f}")
 
 
 if __name__ == "__main__":

@@ -2,51 +2,40 @@
 
     python bench/training.py FLOODMARK [ROUNDS]
 
-The interpreter needs PyTorch and memray. Each figure is the least of the rounds, and includes the
-writing of the tool's file.
+The interpreter needs PyTorch and memray. Each figure includes the writing of the tool's file.
 """
 
-import resource
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
+from statistics import median
 
-from harness import ROOT
+from harness import ROOT, heading, recorded, row, scratch_folder
+from timing import Command, Job, Median, interleave
 
-TRAIN = [str(ROOT / "programs/training/train_gpt.py"), "--steps", "20"]
+TRAIN: Command = [ROOT / "programs/training/train_gpt.py", "--steps", "20"]
 UNDER_PROFILER = """
 import runpy, sys, torch
-del sys.argv[0]
+_, output, *sys.argv = sys.argv
 with torch.profiler.profile(profile_memory=True, with_stack=True, record_shapes=True) as profile:
     runpy.run_path(sys.argv[0], run_name="__main__")
-profile.export_chrome_trace("trace.json")
+profile.export_chrome_trace(output)
 """
-
-
-def cpu_seconds(command: list[str]) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([*command, *TRAIN], cwd=folder, check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main() -> None:
-    python, floodmark = sys.executable, str(Path(sys.argv[1]).resolve())
-    commands = {
-        "plain": [python],
-        "floodmark": [floodmark, "run", "--quiet", "-o", "run.fmk", "--", python],
-        "memray --native": [python, "-m", "memray", "run", "--native", "-o", "run.bin"],
-        "torch.profiler": [python, "-c", UNDER_PROFILER],
-    }
-    count = int(sys.argv[2]) if len(sys.argv) > 2 else 3
-    rounds = [[cpu_seconds(command) for command in commands.values()] for _ in range(count)]
-    least = [min(times) for times in zip(*rounds, strict=True)]
-    for name, seconds in zip(commands, least, strict=True):
-        print(
-            f"{name:16} {seconds:6.2f} s  {seconds - least[0]:+6.2f} s  {seconds / least[0]:.2f}x"
-        )
+    python, plain = sys.executable, Job([sys.executable, *TRAIN])
+    with scratch_folder() as folder:
+        memray: Command = ["-m", "memray", "run", "--native", "--force", "-o", folder / "run.bin"]
+        jobs = {
+            "plain": plain,
+            "floodmark": recorded(plain, sys.argv[1], folder / "run.fmk"),
+            "memray --native": Job([python, *memray, *TRAIN]),
+            "torch.profiler": Job([python, "-c", UNDER_PROFILER, folder / "trace.json", *TRAIN]),
+        }
+        rounds = interleave(int((sys.argv[2:] or ["5"])[0]), jobs)
+    heading("Under", "CPU s", "Times plain")
+    for name in jobs:
+        ratio = Median.of(it[name].cpu_s / it["plain"].cpu_s for it in rounds)
+        row(name, f"{median(it[name].cpu_s for it in rounds):.2f}", f"{ratio:.3f}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import { test } from "node:test";
 
 import { bothWays, compile, DATA, detail, driven, exported, folder, MIB } from "./inputs.mjs";
 import { NEEDS_DATA, record, served, snapshot, SNAPSHOTS } from "./inputs.mjs";
-import { choose, chosen, click, figure, figures, floodmark, press, report } from "./support.mjs";
+import { choose, chosen, click, figure, floodmark, press, report } from "./support.mjs";
 import { ROOT, search, settle, text } from "./support.mjs";
 
 const KILLS = join(ROOT, "crates/floodmark-cli/tests/cli/stored/kills");

@@ -25,7 +25,7 @@ test("a leak under an equal spike leads the diff, on the page and in the command
   const runs = [driven("steady.fmk", "spike 200"), driven("leaking.fmk", "spike 200 leak 30")];
   assert.match(
     floodmark("diff", ...runs),
-    /^heap on cpu: live at the end .*\+120\.00 MiB.*\n  peak .*no change[^]*leak/,
+    /^heap on cpu: live at the end .*\+120\.00 MiB.*\n {2}peak .*no change[^]*leak/,
   );
   await bothWays(runs, async (page) => {
     await press(page, "6");
