@@ -318,7 +318,7 @@ export type SiteInfo = {
  */
 source: Key | null, pool: string | null, role: string | null, operation: string | null, shape: Array<number> | null, dtype: string | null, stream: string | null, 
 /**
- * The site's colour under each stacking.
+ * The site's colour under each stacking. Sites of several colours have no entry.
  */
 layers?: { [key in Stacking]?: number | null }, function: string | null, location: string | null, within: string | null, scope: string | null, label: string | null, };
 
