@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use floodmark_format::{Allocation, Backing, CheckpointMapping, PoolId, StackId, TagId};
+use floodmark_format::wire::spool::MIN_PAGE_BYTES;
+use floodmark_format::{Allocation, Backing, Catalog, CheckpointMapping, PoolId, StackId, TagId};
 use foldhash::HashMap;
 
 use floodmark_diagnosis::segments::{RangeMap, inside, outside, span};
@@ -31,6 +32,7 @@ struct Mapping {
 
 #[derive(Debug, Default)]
 pub(super) struct AddressSpace {
+    page_bytes: u64,
     pub(super) anonymous_pool: Option<PoolId>,
     pub(super) file_pool: Option<PoolId>,
     mappings: RangeMap<Mapping>,
@@ -38,12 +40,16 @@ pub(super) struct AddressSpace {
     moving: HashMap<u32, Mapping>,
 }
 
-/// The kernel acts on whole pages, while blocks keep their requested size.
-fn pages(address: u64, size: u64) -> Range<u64> {
-    span(address, size.checked_next_multiple_of(4096).unwrap_or(u64::MAX))
-}
-
 impl AddressSpace {
+    pub(super) fn new(catalog: &Catalog) -> Self {
+        Self { page_bytes: catalog.page_bytes.unwrap_or(MIN_PAGE_BYTES as u64), ..Self::default() }
+    }
+
+    /// The kernel acts on whole pages, while blocks keep their requested size.
+    fn pages(&self, address: u64, size: u64) -> Range<u64> {
+        span(address, size.checked_next_multiple_of(self.page_bytes).unwrap_or(u64::MAX))
+    }
+
     pub(super) fn save(&self) -> Vec<CheckpointMapping> {
         let placed = self.mappings.overlapping(&(0..u64::MAX)).into_iter();
         let placed = placed.map(|(range, mapping)| (range, mapping, None));
@@ -93,7 +99,7 @@ impl AddressSpace {
     }
 
     pub(super) fn unmap(&mut self, address: u64, size: u64) -> Vec<Change> {
-        let cut = pages(address, size);
+        let cut = self.pages(address, size);
         let live = self.mappings.remove(&cut).into_iter().filter(|(_, mapping)| mapping.live);
         live.map(|(range, Mapping { pool, .. })| {
             let rest: Vec<_> = outside(&range, &cut).collect();
@@ -107,7 +113,7 @@ impl AddressSpace {
     }
 
     pub(super) fn unprotect(&mut self, address: u64, size: u64, stack: StackId) -> Vec<Change> {
-        let opened = pages(address, size);
+        let opened = self.pages(address, size);
         let mut changes = Vec::new();
         for (range, mapping) in self.mappings.overlapping(&opened) {
             if !mapping.live {

@@ -66,7 +66,7 @@ impl ProcessState {
             problems: Vec::new(),
             pool_positions: Vec::new(),
             sites: Sites::default(),
-            address_space: AddressSpace::default(),
+            address_space: AddressSpace::new(catalog),
             has_earlier_blocks: false,
             changed_device: (0, 0),
             checkpoint: catalog.checkpoints.get(&process).cloned(),
