@@ -47,3 +47,46 @@ need_conda() {
     fi
     echo "$folder/bin"
 }
+
+# Unpacks the Debian packages that follow NAME and ARCHITECTURE, and all that they depend on, into a
+# folder, and prints its path. Nothing is installed, so this machine's kernel stays as it is.
+need_unpacked() {
+    local folder="$FLOODMARK_CI_CACHE/$1" architecture=$2 suite mirror package
+    shift 2
+    if [ "$(cat "$folder/.packages" 2>/dev/null)" != "$*" ]; then
+        rm -rf "$folder"
+        local state=$folder/.apt
+        mkdir -p "$state"/{lists,archives}/partial
+        : >"$state/status"
+        suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
+        mirror=$(apt-get indextargets --format '$(REPO_URI)' "Codename: $suite" 'Origin: Debian' | sed -n 1p)
+        printf "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror %s main\n" \
+            "$suite" "$suite-backports" >"$state/sources.list"
+        local apt=(-qq -o Dir::State="$state" -o Dir::State::status="$state/status" -o Dir::Cache="$state"
+            -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=-
+            -o APT::Architecture="$architecture" -o APT::Architectures="$architecture"
+            -o APT::Sandbox::User="$(id -un)" -o APT::Install-Recommends=false)
+        apt-get "${apt[@]}" update >&2
+        apt-get "${apt[@]}" --yes --download-only install "$@" >&2
+        for package in "$state"/archives/*.deb; do dpkg -x "$package" "$folder"; done
+        rm -rf "$state"
+        echo "$*" >"$folder/.packages"
+    fi
+    echo "$folder"
+}
+
+# Prints the folder of a Rust toolchain that can build for TARGET. conda-forge has each standard
+# library in only some versions.
+need_rust() {
+    local version=$1 target=$2
+    need_conda "rust-$target" "rust=$version" "rust-std-$target=$version"
+}
+
+# Makes Cargo build for 64-bit ARM, in a folder of its own, for the rest of the script.
+use_arm_toolchain() {
+    local target=aarch64-unknown-linux-gnu toolchain
+    need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+    toolchain=$(need_rust 1.94 "$target")
+    export PATH=$toolchain:$PATH CARGO_BUILD_TARGET=$target CARGO_TARGET_DIR=$FLOODMARK_CI_CACHE/arm
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+}

@@ -9,14 +9,8 @@ torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 cargo build --locked --release -p floodmark-cli
 floodmark=$(realpath "${CARGO_TARGET_DIR:-target}/release/floodmark")
 
-# The kernel is only unpacked, so that this machine's own stays as it is.
-kernel=$FLOODMARK_CI_CACHE/kernel
-if [ ! -d "$kernel/boot" ]; then
-    mkdir -p "$kernel"
-    package=$(apt-cache depends linux-image-amd64 | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p')
-    (cd "$kernel" && apt-get download -qq "$package" && dpkg -x ./*.deb . && rm ./*.deb)
-fi
+kernel=$(need_unpacked kernel-amd64 amd64 linux-image-amd64)
 
 rm -rf "$FLOODMARK_CI_CACHE/kills"
-python3 validation/kills/check.py "$floodmark" "$kernel" "$FLOODMARK_CI_CACHE/kills" "$torch/python"
+python3 validation/guest/kills.py "$floodmark" "$kernel" "$FLOODMARK_CI_CACHE/kills" "$torch/python"
 python3 bench/sampling.py "$floodmark"

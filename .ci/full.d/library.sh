@@ -34,16 +34,12 @@ print(hub.snapshot_download("sentence-transformers/all-MiniLM-L6-v2",
         cargo run --release --manifest-path examples/candle/Cargo.toml -- "$model"
 }
 
-# Runs Cargo VERSION for TARGET. conda-forge has each standard library in only some versions.
+# Runs Cargo VERSION for TARGET.
 cross() {
-    local version=$1 target=$2 toolchain=$cache/rust-$1
+    local toolchain target=$2
+    toolchain=$(need_rust "$1" "$target")
     shift 2
-    if [[ ! -d $toolchain/lib/rustlib/$target ]]; then
-        local verb=create
-        [[ ! -d $toolchain ]] || verb=install
-        micromamba "$verb" -qy -p "$toolchain" -c conda-forge "rust=$version" "rust-std-$target=$version"
-    fi
-    PATH=$toolchain/bin:$PATH CARGO_TARGET_DIR=$cache/cross cargo "$@" --target "$target"
+    PATH=$toolchain:$PATH CARGO_TARGET_DIR=$cache/cross cargo "$@" --target "$target"
 }
 
 targets() {

@@ -10,6 +10,7 @@ trap 'rm -rf "$scratch"' EXIT
 chmod 755 "$scratch"
 cp -r validation/python "$scratch/tests"
 
+machine=$(uname -m)
 # FLOODMARK_WHEEL names a wheel to check in place of a new one.
 tools=$(need_python wheel-tools 'maturin[zig]' auditwheel)
 if [ -n "${FLOODMARK_WHEEL:-}" ]; then
@@ -17,8 +18,8 @@ if [ -n "${FLOODMARK_WHEEL:-}" ]; then
 else
     PATH=$tools:$PATH maturin build --release --zig --compatibility manylinux_2_28 --out "$scratch"
 fi
-wheel=$(echo "$scratch"/floodmark-*-manylinux_2_28_x86_64.whl)
-"$tools/auditwheel" show "$wheel" | grep 'following platform tag: "manylinux_2_28_x86_64"'
+wheel=$(echo "$scratch"/floodmark-*-manylinux_2_28_"$machine".whl)
+"$tools/auditwheel" show "$wheel" | grep "following platform tag: \"manylinux_2_28_$machine\""
 
 # Makes the environment NAME from PYTHON, with all that the tests need but the wheel.
 environment() {
@@ -42,11 +43,11 @@ fi
 
 # auditwheel cannot see the recorder's library, which is inside the command. Here it has to load.
 echo "== on glibc 2.28, with Python 3.10"
-old=$(realpath "$(need_conda glibc2.28 python=3.10 sysroot_linux-64=2.28 libstdcxx)/..")
+old=$(realpath "$(need_conda glibc2.28 python=3.10 "sysroot_linux-${machine#x86_}=2.28" libstdcxx)/..")
 environment old "$old/bin/python"
 "$scratch/old/bin/pip" install --quiet --disable-pip-version-check --no-index "$wheel"
 on_old_glibc() {
-    bwrap --ro-bind "$old/x86_64-conda-linux-gnu/sysroot/lib64" /lib64 --proc /proc --dev /dev --tmpfs /tmp \
+    bwrap --ro-bind "$old/$machine-conda-linux-gnu/sysroot/lib64" /lib64 --symlink lib64 /lib --proc /proc --dev /dev --tmpfs /tmp \
         --ro-bind "$old" "$old" --ro-bind "$scratch" "$scratch" --chdir /tmp --clearenv \
         --setenv HOME /tmp --setenv PATH "$scratch/old/bin" --setenv LD_LIBRARY_PATH "$old/lib" "$@"
 }

@@ -40,8 +40,9 @@ fn a_preloaded_or_linked_jemalloc_is_used_and_counted_once() {
         let report = sandbox.report().clean();
         check_objects(&report);
         let extended = |figure| report.sum(&["store::extended()"], figure);
-        // `puts` keeps a buffer of 4096 bytes.
-        assert_eq!((extended("allocated_bytes"), extended("bytes_at_end")), (9010 + 4096, 4096));
+        // `puts` keeps a buffer of a page, or of `BUFSIZ` if that is less.
+        let kept = floodmark_record::sys::page_bytes().min(8192) as u64;
+        assert_eq!((extended("allocated_bytes"), extended("bytes_at_end")), (9010 + kept, kept));
         assert!(report.pool("heap")["peak_reserved_bytes"].is_u64());
     }
 }

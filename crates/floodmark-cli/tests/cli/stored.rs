@@ -80,3 +80,20 @@ fn a_recording_of_version_1_1_with_teardown_and_a_thread() {
     let stacks = report.pool("thread-stacks");
     assert_eq!([&stacks["peak_bytes"], &stacks["end_bytes"]], [8 << 20, 0]);
 }
+
+/// `mappings.c` on 64-bit ARM, with pages of 64 KiB. It unmaps a whole page by its first byte.
+#[test]
+fn a_recording_with_large_pages() {
+    let report = open("1.1-arm-mapped.fmk").clean();
+    assert_eq!(report.sum(&["holed", "main"], "bytes_at_end"), 4 << 16);
+    assert_eq!(report.pool("mmap")["peak_bytes"], 112 << 16);
+}
+
+/// `lifecycle exit 100000` on the same machine, under a shell that then killed `floodmark`.
+#[test]
+fn a_spool_with_large_pages() {
+    let report = open("1.1-arm-killed.fmk.gz");
+    assert_eq!(report.0["complete"], true);
+    // One more block is the buffer of standard output.
+    assert!(items(&report.0["pools"]).iter().any(|pool| pool["allocations"] == 100_001));
+}

@@ -1,6 +1,6 @@
 """Has a real kernel kill jobs at their memory limits, and checks each post-mortem.
 
-usage: check.py FLOODMARK KERNEL_ROOT FOLDER [PYTHON_WITH_TORCH]
+usage: kills.py FLOODMARK KERNEL_ROOT FOLDER [PYTHON_WITH_TORCH]
 """
 
 import json
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import guest
+import qemu
 
 PROGRAMS = Path(__file__).resolve().parents[2] / "programs"
 FILL, LOADER = PROGRAMS / "host/fill.c", PROGRAMS / "training/kept_batches.py"
@@ -132,7 +132,7 @@ cat $group/memory.{"oom_control" if version == 1 else "events"} > $name.events; 
 """
 
 
-def faults(case: Case, folder: Path, report: dict[str, Any]) -> list[str]:
+def faults(case: Case, folder: Path, report: dict[str, Any], page_bytes: int) -> list[str]:
     host, findings = report["hosts"][0], report["findings"]
     counted = re.search(r"^oom_kill (\d+)", (folder / f"{case.name}.events").read_text(), re.M)
     is_shm = case.name == "full-shm"
@@ -166,9 +166,39 @@ def faults(case: Case, folder: Path, report: dict[str, Any]) -> list[str]:
         }
     held = int((folder / f"{case.name}.held").read_text().split()[-1])
     ratio = host["peak_bytes"] / held
-    checks["the joint peak"] = abs(ratio - 1) <= 0.05 or not case.has_culprit or is_shm
+    # Linux 6.1 leaves up to 64 faults of each thread out of its RSS. Large pages show that.
+    uncounted = 2 * 64 * (page_bytes - 4096) / held
+    checks["the joint peak"] = (
+        -0.05 - uncounted <= ratio - 1 <= 0.05 or not case.has_culprit or is_shm
+    )
     print(f"{folder.name:6} {case.name:10} joint peak {ratio:.3f} of the cgroup's", flush=True)
     return [name for name, holds in checks.items() if not holds]
+
+
+def check(
+    machine: qemu.Machine,
+    commands: tuple[Path, Path],
+    folder: Path,
+    version: int,
+    cases: list[Case],
+) -> list[str]:
+    """The first command records in the guest, and the second reports on this machine."""
+    folder.mkdir(parents=True)
+    for source in [FILL, PROGRAMS / "workloads/marathon.c", Path(__file__).with_name("watch.c")]:
+        flags = ["-O2", "-g", "-pthread", f"-ffile-prefix-map={PROGRAMS.parent}=/src"]
+        build = [machine.compiler, *flags, str(source), "-o", str(folder / source.stem)]
+        subprocess.run(build, check=True, cwd="/")
+    script = f"FLOODMARK={commands[0]}\n{PRELUDE}" + "".join(script_of(it, version) for it in cases)
+    qemu.run(machine, folder, script, version, 1536)
+    wrong = []
+    for case in cases:
+        command = [str(commands[1]), "report", "--json", str(folder / f"{case.name}.fmk")]
+        report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        wrong += [
+            f"{folder.name} {case.name}: {fault}"
+            for fault in faults(case, folder, report, machine.page_bytes)
+        ]
+    return wrong
 
 
 def main() -> None:
@@ -177,25 +207,7 @@ def main() -> None:
     boots[1:1] = [("torch", 2, torch_cases(python)) for python in sys.argv[4:]]
 
     def boot(name: str, version: int, cases: list[Case]) -> list[str]:
-        folder = top / name
-        folder.mkdir(parents=True)
-        for source in [
-            FILL,
-            PROGRAMS / "workloads/marathon.c",
-            Path(__file__).with_name("watch.c"),
-        ]:
-            flags = ["-O2", "-g", "-pthread", f"-ffile-prefix-map={PROGRAMS.parent}=/src"]
-            subprocess.run(["gcc", *flags, source, "-o", folder / source.stem], check=True, cwd="/")
-        script = f"FLOODMARK={floodmark}\n{PRELUDE}" + "".join(
-            script_of(it, version) for it in cases
-        )
-        guest.run(kernel, folder, script, version, 1536)
-        wrong = []
-        for case in cases:
-            command = [str(floodmark), "report", "--json", str(folder / f"{case.name}.fmk")]
-            report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-            wrong += [f"{name} {case.name}: {fault}" for fault in faults(case, folder, report)]
-        return wrong
+        return check(qemu.x86_64(kernel), (floodmark, floodmark), top / name, version, cases)
 
     with ThreadPoolExecutor(2) as pool:
         wrong = [fault for some in pool.map(lambda it: boot(*it), boots) for fault in some]
