@@ -20,7 +20,16 @@ fn pools(report: &Report) -> Value {
 
 #[test]
 fn each_buffer_counts_on_its_own_device() {
-    let names = ["CUDA1", "ROCm0", "Vulkan0", "OpenCL", "CPU_REPACK", "ROCm_Host", "CPU_Mapped"];
+    let names = [
+        "CUDA1",
+        "ROCm0",
+        "Vulkan0",
+        "OpenCL",
+        "CPU_REPACK",
+        "ROCm_Host",
+        "CPU_Mapped",
+        "RPC0[worker:50052]",
+    ];
     let report = record(&[], &names).clean();
     let expected = json!([
         ["cuda:1", "device", 1000, 0],
@@ -30,6 +39,7 @@ fn each_buffer_counts_on_its_own_device() {
         ["cpu", "host", 5000, 0],
         ["cpu", "pinned", 6000, 0],
         ["cpu", "mapped", 7000, 0],
+        ["rpc:0", "device", 8000, 0],
     ]);
     assert_eq!(pools(&report), expected);
     let total = items(&report.0["totals"]).iter().find(|total| total["device"] == "cuda:1");

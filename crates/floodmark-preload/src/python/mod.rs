@@ -121,18 +121,10 @@ fn bind_interpreter(module: &LoadedModule, layout: Layout) -> Option<()> {
         PYTHON.set(python).ok()?;
         stack::hook_code_dealloc(code_type, layout.longer_header);
     }
-    let is_searchable = !layout.is_free_threaded()
-        && crate::references::python::bind(module, layout.minor).is_some();
-    if !is_searchable && Lane::enter().is_some_and(|it| it.control().searches_python.load(Relaxed))
-    {
-        let why = if layout.is_free_threaded() {
-            "has no GIL to hold its objects still"
-        } else {
-            "lacks a function that the search needs"
-        };
-        warn(&format!(
-            "what holds memory was not sought, since this Python {why}; --no-python-references leaves out this warning"
-        ));
+    if layout.is_free_threaded() {
+        warn_of_no_search("has no GIL to hold its objects still");
+    } else if crate::references::python::bind(module, layout.minor).is_none() {
+        warn_of_no_search("lacks a function that the search needs");
     }
     waiting::bind(module);
     allocator::install(module, layout.is_free_threaded());
@@ -144,6 +136,12 @@ fn bind_interpreter(module: &LoadedModule, layout: Layout) -> Option<()> {
 pub(crate) fn data_symbol(module: &LoadedModule, name: &CStr) -> Option<usize> {
     let copy = LoadedModule::find(|_| true).and_then(|main| find_symbol(&main, name));
     Some(copy.or_else(|| find_symbol(module, name))?.start as usize)
+}
+
+fn warn_of_no_search(why: &str) {
+    if Lane::enter().is_some_and(|lane| lane.control().searches_python.load(Relaxed)) {
+        warn(&format!("what holds memory was not sought, since this Python {why}"));
+    }
 }
 
 fn warn_unsupported(version: &str, is_free_threaded: bool) {
