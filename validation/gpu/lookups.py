@@ -18,7 +18,7 @@ from pathlib import Path
 
 PER_THREAD_FLAG = 2
 FIRST_NUMBER = 10_000
-HOOKS = Path(__file__).parents[2] / "crates/floodmark-preload/src/gpu/cuda/mod.rs"
+HOOKS = Path(__file__).parents[2] / "crates/floodmark-preload/src/gpu/driver/cuda.rs"
 # What libcudart needs to work before it makes the other look-ups.
 DRIVER = r"""
 #include <stdio.h>
@@ -102,7 +102,7 @@ def main(floodmark: str, folder: Path, toolkit: Path) -> None:
     folder.mkdir(exist_ok=True)
     known = variants(toolkit)
     numbers = build_driver(known, folder)
-    table = HOOKS.read_text().partition("hooks! {")[2].partition("\n};")[0]
+    table = HOOKS.read_text().partition("drivers!(")[2].partition("\n});")[0]
     hooked = set(re.findall(r'c"(cu\w+)"', table))
     assert hooked <= {each.symbol for each in known}, "a hook has a name that no driver exports"
 
