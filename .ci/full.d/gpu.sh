@@ -41,7 +41,8 @@ assert scopes == ["step.init", "step", "reduce", "reduce", None], scopes
 need_packages mesa-vulkan-drivers libvulkan1
 built=$FLOODMARK_CI_CACHE/burn
 cargo build -q --locked --manifest-path programs/gpu/burn_training/Cargo.toml --target-dir "$built"
-VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/lvp_icd.x86_64.json \
+# On several threads, the last digit of a loss differs between plain runs.
+LP_NUM_THREADS=1 VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/lvp_icd.x86_64.json \
     python3 validation/gpu/software.py "$floodmark" "$driver" burn "$built/debug/burn-training"
 
 llama=$(need_conda llama-vulkan llama.cpp mesa-lavapipe)
