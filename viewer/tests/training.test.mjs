@@ -31,7 +31,7 @@ test("a training run", { skip: !python && "needs FLOODMARK_TEST_TORCH" }, async 
   const { findings, pools } = report(path);
   const torch = pools.find((pool) => pool.name === "torch");
   const { changes } = JSON.parse(floodmark("fit", "--json", path));
-  const activations = torch.roles.find(({ role }) => role === "activation").bytes_at_peak;
+  const activations = torch.groups.role.find(({ name }) => name === "activation").bytes_at_peak;
   const inStep = torch.sites.filter(({ stack }) => stack.some((it) => it.function === "step"));
   assert.ok(torch.sites.every(({ stack }) => stack.at(-1).kind !== "cut"));
 

@@ -10,7 +10,7 @@ use super::{Amount, Block, Cause, Level, Moment, Observer, PoolState, ProcessSta
 use floodmark_diagnosis::segments::span;
 
 /// How many events it takes for memory that was asked for to arrive.
-const PREFETCH_EVENTS: usize = 8;
+const PREFETCH_EVENTS: usize = 16;
 
 impl PoolState {
     /// Begins to fetch the memory that coming events will need, which changes nothing else.
