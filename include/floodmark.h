@@ -1,7 +1,25 @@
 /* Adds a program's own pools, scopes and steps to the recording of `floodmark run`.
  *
  * There is nothing to link but libdl. Outside a recording, floodmark_open returns a table whose
- * functions do nothing. Every function may be called from any thread. See docs/c-api.md.
+ * functions do nothing. Every function may be called from any thread. It needs C99 or C++.
+ *
+ *     floodmark_v1 api = floodmark_open();
+ *     floodmark_pool arena = {.kind = FLOODMARK_DEVICE, .coverage = FLOODMARK_COVERS_BLOCKS,
+ *                             .name = floodmark_text_of("arena"),
+ *                             .device = floodmark_text_of("npu:0")};
+ *     uint32_t pool = api.pool(&arena);
+ *     floodmark_tag keys = {.label = floodmark_text_of("keys"), .stream = FLOODMARK_UNKNOWN};
+ *     uint32_t tag = api.tag(&keys);
+ *     api.event(&(floodmark_event){.kind = FLOODMARK_ALLOC, .pool = pool, .tag = tag,
+ *                                  .address = address, .size = size});
+ *
+ * Name a parent when a pool's memory comes from malloc or mmap, so that it is counted once. Define
+ * each distinct tag once and keep its id. A block's scope is that of its tag; `scope` marks a
+ * stretch of the thread's time, and goes ahead of the scope of PyTorch's tensors. Only `scope`
+ * takes a lock or allocates.
+ *
+ * Without this header, look up floodmark_v1_process, _pool, _tag, _event and _scope with dlsym.
+ * Version 1 never changes, and a recorder ignores kinds of event that it does not know.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
 #ifndef FLOODMARK_H

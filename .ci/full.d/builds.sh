@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Each build of CPython and of PyTorch in the table of docs/builds.md. A wheel takes up to 6 GB.
+# Each build of CPython and of PyTorch in docs/validation.md. A wheel takes up to 6 GB.
 set -euo pipefail
 shopt -s inherit_errexit
 source .ci/common.sh

@@ -19,4 +19,5 @@ need_conda llama llama.cpp >/dev/null
 model=$FLOODMARK_CI_CACHE/gpt2-f16.gguf
 [ -e "$model" ] || "$python" validation/tensors/gpt2_gguf.py "$model"
 
+PATH=$(dirname "$python"):$PATH python validation/manual.py "$floodmark" --needing transformers
 "$python" validation/casebook.py "$floodmark" --runs "${FLOODMARK_CASEBOOK_RUNS:-1}" "$@"

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::arch::{self, GET_LIMIT_CALL, MIN_PAGE_BYTES, PATH_CALLS, PageAligned};
 
-/// Every system call that a hook may make. `docs/transparency.md` lists them too.
+/// Every system call that a hook may make. `docs/recording.md` lists them too.
 pub const CALLS: [i64; 23] = {
     use libc::*;
     [

@@ -1,6 +1,6 @@
 //! The shape of `whatif --json`. Fields may be added, and are never renamed or removed.
 
-#![allow(missing_docs, reason = "docs/whatif.md describes each field")]
+#![allow(missing_docs, reason = "docs/json.md describes each field")]
 
 use floodmark_analysis::json::Origin;
 use serde::Serialize;

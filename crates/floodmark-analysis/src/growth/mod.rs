@@ -2,7 +2,7 @@
 //!
 //! A [`Tracker`] follows each [call path](paths) by its own allocations. The paths that repeat
 //! beside one are its [loop](loops), and `Trend` tests its floor against that loop's steps. What
-//! ended the rise then [tells its kind](judge). `docs/growth.md` gives the rules in full.
+//! ended the rise then [tells its kind](judge). `docs/findings.md` gives the rules.
 
 mod forecast;
 mod judge;

@@ -7,7 +7,7 @@ use crate::Profile;
 use crate::diff::{Basis, Comparison, MergedSite, SitePair, Target};
 use crate::replay::Measure::{self, Allocated, End, Peak};
 
-/// `docs/ci.md` describes each field.
+/// `docs/json.md` describes each field.
 #[derive(Serialize)]
 pub struct DiffReport<'a> {
     schema: u32,

@@ -2,7 +2,7 @@
 //!
 //! What the input cannot tell is `None`, never 0.
 
-#![allow(missing_docs, reason = "docs/report.md describes each field")]
+#![allow(missing_docs, reason = "docs/json.md describes each field")]
 
 mod diagnosis;
 mod diff;

@@ -1,9 +1,7 @@
-//! The manual says what the command does.
+//! The manual's reference and links are current. `validation/manual.py` runs its commands.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
 use crate::support::{Sandbox, succeed, text};
 
@@ -38,53 +36,9 @@ fn the_reference_has_each_commands_help() {
 }
 
 #[test]
-fn the_readmes_commands_work() {
-    let sandbox = Sandbox::new();
-    fs::copy("/bin/ls", sandbox.path("your-program")).unwrap();
-    let readme = fs::read_to_string(page("README.md")).unwrap();
-    let blocks = readme.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let commands = blocks.flat_map(str::lines).filter_map(|line| {
-        line.strip_prefix("cargo run --release -p floodmark-cli --")
-            .or(line.strip_prefix("floodmark"))
-    });
-    let output = |rest: &str| {
-        let mut command = sandbox.shell(&format!("exec $FLOODMARK{rest}"));
-        if rest.starts_with(" demo") {
-            command.current_dir(page(""));
-        }
-        if rest.starts_with(" view") {
-            first_line(&mut command)
-        } else {
-            text(&succeed(&mut command).stdout)
-        }
-    };
-    let [demo, _, report, view] = &commands.map(output).collect::<Vec<_>>()[..] else {
-        panic!("the README's commands have changed");
-    };
-    assert!(report.contains("Live at the peak") && view.contains("http://127.0.0.1:"), "{view}");
-    let sample = readme.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
-    // Lines, block counts and the total's last digit move with the source, the paths and the C
-    // library; the sites' sizes do not.
-    for line in sample.lines() {
-        let stable = if line.starts_with("Live at the peak") { 22 } else { 27 };
-        let start: String = line.chars().take(stable).collect();
-        assert!(demo.contains(&start), "{start} is not in {demo}");
-    }
-}
-
-/// The first line of output from a command that runs until it is stopped.
-fn first_line(command: &mut Command) -> String {
-    command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
-    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-    let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
-    child.kill().and_then(|()| child.wait()).unwrap();
-    line.unwrap().unwrap()
-}
-
-#[test]
 fn every_page_is_listed_and_every_link_leads_somewhere() {
     let readme = fs::read_to_string(page("README.md")).unwrap();
-    let mut pages = vec![page("README.md")];
+    let mut pages = vec![page("README.md"), page("crates/floodmark-compat/README.md")];
     for entry in fs::read_dir(page("docs")).unwrap().map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
         if name.ends_with(".md") {

@@ -1,4 +1,4 @@
-//! What an imported file may hold. `docs/importing.md` states these.
+//! What an imported file may hold. `docs/interop.md` links here.
 
 use super::{ImportError, Result};
 

@@ -1,4 +1,18 @@
-//! The model of PyTorch's CUDA caching allocator. `docs/whatif.md` states its rules.
+//! The model of PyTorch's CUDA caching allocator.
+//!
+//! - Sizes round up to 512 B, or to a division of a power of two (`roundup_power2_divisions`).
+//! - Requests of up to 1 MiB have segments of their own, as has each stream and each private pool.
+//! - The smallest free block that fits is taken. Ties go to the lowest address or, in newer
+//!   releases, the oldest segment; the model keeps whichever explains the trace.
+//! - A miss reserves 2 MiB, 20 MiB (`large_segment_size_mb`), or from 10 MiB up the request rounded
+//!   to 2 MiB.
+//! - Blocks split, and merge when freed. Oversize ones are kept whole (`max_split_size_mb`,
+//!   `max_non_split_rounding_mb`).
+//! - Expandable segments map and unmap pages of one long range.
+//! - Old empty segments go when reserved memory passes `garbage_collection_threshold` of the
+//!   memory fraction's cap.
+//! - A full device releases oversize segments, then waits for streams, empties the cache and
+//!   retries.
 
 mod expandable;
 mod pieces;

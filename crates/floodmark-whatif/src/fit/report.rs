@@ -1,6 +1,6 @@
 //! The shape of `fit --json`. Fields may be added, and are never renamed or removed.
 
-#![allow(missing_docs, reason = "docs/fit.md describes each field")]
+#![allow(missing_docs, reason = "docs/json.md describes each field")]
 
 use std::collections::BTreeMap;
 

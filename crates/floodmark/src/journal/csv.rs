@@ -1,4 +1,4 @@
-//! The timeline as CSV. `docs/timeline-csv.md` describes it.
+//! The timeline as CSV. `docs/interop.md` describes it.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};

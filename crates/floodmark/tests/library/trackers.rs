@@ -1,4 +1,4 @@
-//! Each call that `docs/migration.md` gives in place of one of the four trackers'.
+//! Each call that `floodmark-compat`'s README gives in place of one of the four trackers'.
 
 use floodmark::snapshot::{BlockEventKind, EventKind, Pattern};
 use floodmark::{

@@ -1,4 +1,4 @@
-//! The timeline that Floodmark's library writes; `docs/timeline-csv.md` describes it.
+//! The timeline that Floodmark's library writes; `docs/interop.md` describes it.
 
 use floodmark_analysis::Count;
 use floodmark_format::{
