@@ -132,6 +132,16 @@ static void hidden(char **args) {
     usleep(200000);
 }
 
+#ifndef STATIC_MIB
+#define STATIC_MIB 1
+#endif
+
+static void tables(char **args) {
+    static char table[STATIC_MIB << 20];
+    memset(KEEP(table), 1, sizeof table);
+    usleep(200000);
+}
+
 /* Maps its arena through the C library, as a statically linked mimalloc does. */
 SITE static void mi_reserve(char **args) {
     memset(mmap(NULL, 1 << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 120 << 20);
@@ -146,5 +156,6 @@ static void healthy(char **args) {
 int main(int argc, char **argv) {
     MODE(family) MODE(resizes) MODE(race) MODE(thread_exits) MODE(isolated) MODE(until_killed)
     MODE(orphaned) MODE(stalled) MODE(fragmented) MODE(hidden) MODE(mi_reserve) MODE(healthy)
+    MODE(tables)
     return 2;
 }

@@ -1,9 +1,9 @@
-//! Readings that only the process itself can time exactly: at a failure, and at its exit.
+//! Readings that only the process itself can take, or time exactly: at a failure, and at its exit.
 
 use std::ffi::CStr;
 
 use floodmark_format::{Definition, EventKind, Gauge, PoolId, TagId};
-use floodmark_record::{Caller, Lane, Scratch, has_earlier_blocks, sys};
+use floodmark_record::{Caller, Lane, LoadedModule, Scratch, has_earlier_blocks, sys};
 
 use crate::heap::record_reserved;
 
@@ -27,6 +27,26 @@ pub(crate) fn record_baseline(lane: &mut Lane) {
         }
         record_status(lane, status);
     });
+}
+
+/// Records the size of all static data, if a new module has added much. CUDA's libraries fill
+/// 100 MiB of it as they load, which would pass for the memory of an unknown allocator.
+pub(crate) fn record_static_data(new: &LoadedModule) {
+    let zero_filled = |module: &LoadedModule| {
+        let loaded = module.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        loaded.map(|header| header.p_memsz.saturating_sub(header.p_filesz)).sum::<u64>()
+    };
+    if zero_filled(new) < 4 << 20 || new.is_recorder() {
+        return;
+    }
+    let mut value = 0;
+    LoadedModule::find(|module| {
+        value += if module.is_recorder() { 0 } else { zero_filled(module) };
+        false
+    });
+    if let Some(mut lane) = Lane::enter() {
+        lane.event_now(EventKind::Gauge { gauge: Gauge::StaticData, pool: None, value });
+    }
 }
 
 fn bytes_in(status: &[u8], name: &[u8]) -> Option<u64> {

@@ -43,6 +43,7 @@ extern "C" fn on_load(caller: Caller) {
 pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
     let saved_errno = errno();
     if real().is_some() && Lane::enter().is_some() {
+        crate::gauges::record_static_data(module);
         crate::bundled::on_module_load(module, progress);
         python::on_module_load(module);
         crate::torch::on_module_load(module, progress);

@@ -219,6 +219,7 @@ impl Residency {
             rss_bytes: value,
             file_rss_bytes,
             recorder_bytes,
+            static_bytes: state.gauge(Gauge::StaticData).unwrap_or(0),
             before_recording_bytes: self.before_recording_bytes,
             heap_bytes: heap.live.bytes,
             heap_blocks: heap.block_count(),

@@ -62,3 +62,12 @@ fn a_fragmented_heap_is_told_from_an_unseen_allocator() {
         assert_eq!(kinds, Vec::from_iter(expected), "{mode}");
     }
 }
+
+#[test]
+fn static_data_is_not_taken_for_an_allocator() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("heap.c", "program", &["-DSTATIC_MIB=120"]);
+    let report = sandbox.record(&["./program", "tables"]);
+    assert_eq!(report.finding_kinds(), [""; 0]);
+    assert!(report.0["unjudged"].to_string().contains("static data"), "{}", report.0["unjudged"]);
+}

@@ -88,6 +88,8 @@ pub struct RssSample {
     pub file_rss_bytes: u64,
     /// An estimate of the part that is the recorder's own, or 0 where it did not say.
     pub recorder_bytes: u64,
+    /// The most that static data may have added, or 0 where no module has much.
+    pub static_bytes: u64,
     /// What was resident before recording began, if the process was running by then.
     pub before_recording_bytes: Option<u64>,
     /// Live bytes of the `heap` pool.

@@ -4,13 +4,13 @@ use floodmark_format::Hidden;
 
 use super::{Draft, Judgement, Occasion, Rule};
 use crate::Bytes;
-use crate::facts::{BundledFacts, ProcessFacts, RssSample};
+use crate::facts::{BundledFacts, ProcessFacts, RssSample, Unknown};
 
 pub(super) const RULE: Rule = Rule::Process(judge);
 
 const ACTION: &str = "If an allocator is linked in statically, build with the system \
-    allocator, link it as a shared library, or in Rust wrap it in floodmark::Allocator. Large \
-    static arrays, thread stacks and raw system calls are not seen either.";
+    allocator, link it as a shared library, or in Rust wrap it in floodmark::Allocator. Thread \
+    stacks and raw system calls are not seen either.";
 
 const MIN_HIDDEN_BYTES: u64 = 16 << 20;
 
@@ -73,6 +73,9 @@ fn judge(process: &ProcessFacts) -> Judgement {
         sample.heap_reserved_bytes.is_some()
             && sample.heap_excess_bytes().or(sample.arena_excess_bytes()).is_none()
     });
+    if sample.is_some_and(|it| it.notable_gap_bytes().is_some_and(|gap| it.static_bytes >= gap / 2)) {
+        return Err(Unknown("the memory outside the heap may be the static data of its libraries"));
+    }
     Ok(Vec::from_iter(sample.and_then(|sample| {
         let summary = format!(
             "{}, and the heap does not hold the rest: an allocator that Floodmark cannot see does.",

@@ -153,5 +153,7 @@ coded_enum! {
         Copied = 13 "copied",
         /// An estimate of the private memory that the recorder itself keeps resident.
         Recorder = 14 "recorder",
+        /// The zero-filled static data of the program and its libraries, touched or not.
+        StaticData = 15 "static-data",
     }
 }
