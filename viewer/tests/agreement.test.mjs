@@ -51,8 +51,10 @@ async function checkAgainstReport(server, { about, pool, subject }, pick) {
     if (pool.sites.length === 0 || pool.sites[0][field] === null) continue;
     const ask = (search) =>
       server.ask({ ask: "sites", ...about, when, group: "stack", rows: rows({ search }) });
-    const listed = (await ask("")).rows.map((row) => row.bytes);
-    assert.deepEqual(descending(listed), descending(pool.sites.map((site) => site[field])), when);
+    const { rows: listed, whole } = await ask("");
+    const all = descending(pool.sites.map((site) => site[field]));
+    assert.deepEqual(descending(listed.map((row) => row.bytes)), all.slice(0, rows().limit), when);
+    assert.equal(whole.bytes, sum(pool.sites, field), when);
     const line = (frame) => (frame?.file && frame.line ? `${frame.file}:${frame.line}` : "");
     const search = line(pick(pick(pool.sites).stack));
     const found = pool.sites.filter(({ stack }) =>
@@ -117,13 +119,10 @@ async function checkRange(server, path, targets, random) {
 async function question(server, page, { about, overview, subject }, pick, random) {
   const kept = page.kept.instants(about).filter(({ event }) => event !== subject.peak.event);
   const instants = [...kept, { event: Math.floor(random() * overview.end.event) }];
-  const when = pick([
-    "peak",
-    "peak",
-    "end",
-    "run",
-    ...[pick(instants)].map(({ event }) => ({ event })),
-  ]);
+  // The page offers no instant of an input that has only totals.
+  const during =
+    subject.peak_bytes === null ? [] : ["peak", "peak", { event: pick(instants).event }];
+  const when = pick([...during, "end", "run"]);
   const [group, frames] = [pick(["line", "stack"]), pick(subject.frames)];
   const table = await server.ask({
     ask: "sites",
