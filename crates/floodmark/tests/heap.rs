@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use floodmark::{Allocator, Kind, Level, Pool, Pressure};
+use floodmark_format::{NoSymbols, Recording, Trace};
 
 /// Refuses one size, so that failures can be planted.
 struct Choosy;
@@ -33,12 +34,13 @@ static ALLOCATOR: Allocator<Choosy> = Allocator::new(Choosy);
 
 type Test = fn(&Pool);
 
-const TESTS: [(&str, Test); 7] = [
+const TESTS: [(&str, Test); 8] = [
     ("exact_at_every_level", exact_at_every_level),
     ("own_memory_is_not_counted", own_memory_is_not_counted),
     ("host_pools_nest", host_pools_nest),
     ("failed_realloc_keeps_its_block", failed_realloc_keeps_its_block),
     ("hostile_threads", hostile_threads),
+    ("compaction_is_not_recorded", compaction_is_not_recorded),
     ("callbacks_may_allocate", callbacks_may_allocate),
     ("blocks_from_while_off_are_ignored", blocks_from_while_off_are_ignored),
 ];
@@ -156,6 +158,23 @@ fn allocate_in_forked_child() {
         libc::waitpid(child, &mut status, 0);
         assert_eq!(status, 0);
     }
+}
+
+/// A writer may wait for compaction, so compaction would deadlock if it had to wait to be recorded.
+fn compaction_is_not_recorded(heap: &Pool) {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, pool) = (folder.path().join("a.fmk"), floodmark::pool("t", "cuda:0", Kind::Device));
+    let recording = floodmark::global().record_within(&path, 16 << 20).unwrap();
+    let mut random = 1u64;
+    while Recording::open(&path, &mut NoSymbols).unwrap().catalog().checkpoints.is_empty() {
+        let before = heap.stats().allocations;
+        for _ in 0..250_000 {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            pool.free(pool.alloc_at(random >> 8, random >> 24, "request"));
+        }
+        assert_eq!(heap.stats().allocations, before);
+    }
+    recording.finish().unwrap();
 }
 
 fn callbacks_may_allocate(heap: &Pool) {

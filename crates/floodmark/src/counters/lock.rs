@@ -40,6 +40,11 @@ impl<T> Lock<T> {
         Locked { taken: &self.taken, value: self.value.get() }
     }
 
+    pub fn try_lock(&self) -> Option<Locked<'_, T>> {
+        let is_taken = !self.taken.load(Relaxed) && self.try_take();
+        is_taken.then(|| Locked { taken: &self.taken, value: self.value.get() })
+    }
+
     /// A guard that clears `flag` in place of the lock's own.
     ///
     /// # Safety

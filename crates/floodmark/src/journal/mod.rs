@@ -5,6 +5,7 @@ mod csv;
 mod file;
 mod history;
 mod model;
+mod queue;
 mod recorder;
 
 use std::ops::Range;
@@ -15,9 +16,10 @@ use foldhash::HashMap;
 pub(crate) use csv::Timeline;
 pub(crate) use file::FileSink;
 pub(crate) use history::History;
+pub(crate) use queue::{Place, SharedJournal};
 pub(crate) use recorder::skip_mappings;
 
-use crate::pool::Identity;
+use crate::pool::{Account, Identity};
 use crate::source::Source;
 use crate::{Access, Outcome, clock, thread};
 use counted::SyntheticBlocks;
@@ -89,6 +91,14 @@ pub(crate) enum Entry {
     Step,
 }
 
+/// What a frequent call has to say. The journal turns it into entries when its turn comes.
+pub(crate) enum Call {
+    Entry(Entry),
+    OwnedAlloc(BlockRef, Arc<Account>),
+    CountAlloc { pool: u32, size: u64 },
+    CountFree { pool: u32, size: u64 },
+}
+
 #[derive(Default)]
 pub(crate) struct Journal {
     /// `Some` at the full level.
@@ -98,10 +108,12 @@ pub(crate) struct Journal {
     /// Kept only while the journal is active.
     counted: HashMap<u32, SyntheticBlocks>,
     latest_ns: Option<u64>,
+    /// How many places of the queue it has emptied.
+    dequeued: u64,
 }
 
 impl Journal {
-    pub fn new() -> Self {
+    fn new() -> Self {
         Self { recorder: RecorderSink::find(), ..Self::default() }
     }
 
@@ -122,28 +134,39 @@ impl Journal {
     }
 
     pub fn push(&mut self, entry: Entry) {
+        self.add(clock::now_ns(), thread::identity().id, Call::Entry(entry));
+    }
+
+    fn add(&mut self, time_ns: Option<u64>, thread: u32, call: Call) {
+        self.latest_ns = self.latest_ns.max(time_ns);
+        match call {
+            Call::Entry(entry) => self.write(thread, entry),
+            Call::OwnedAlloc(block, account) => {
+                let ownership = account.entries(block.pool, block.id);
+                self.write(thread, Entry::Alloc(block));
+                ownership.for_each(|entry| self.write(thread, entry));
+            }
+            Call::CountAlloc { pool, size } => {
+                let block = self.counted.entry(pool).or_default().add(pool, size);
+                self.write(thread, Entry::Alloc(block));
+            }
+            Call::CountFree { pool, size } => {
+                for entry in self.counted.entry(pool).or_default().remove(pool, size) {
+                    self.write(thread, entry);
+                }
+            }
+        }
+    }
+
+    fn write(&mut self, thread: u32, entry: Entry) {
         if let Some(recorder) = &mut self.recorder {
             recorder.write(&entry);
         }
-        let time_ns = self.now_ns();
         if let Some(file) = &mut self.file {
-            file.write(time_ns, thread::identity().id, &entry);
+            file.write(self.latest_ns, thread, &entry);
         }
         if let Some(history) = &mut self.history {
-            history.push(time_ns, entry);
-        }
-    }
-
-    #[inline(never)]
-    pub fn count_alloc(&mut self, pool: u32, size: u64) {
-        let block = self.counted.entry(pool).or_default().add(pool, size);
-        self.push(Entry::Alloc(block));
-    }
-
-    #[inline(never)]
-    pub fn count_free(&mut self, pool: u32, size: u64) {
-        for entry in self.counted.entry(pool).or_default().remove(pool, size) {
-            self.push(entry);
+            history.push(self.latest_ns, entry);
         }
     }
 

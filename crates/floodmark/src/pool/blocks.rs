@@ -13,7 +13,7 @@ use super::detail::Sharing;
 use super::handle::{Block, Form, Issuer};
 use super::tables::{Record, SHARDS, Tables, shard_of_address};
 use crate::counters::{Locked, PendingPeak, ShardUpdate};
-use crate::journal::{BlockRef, Entry, Journal};
+use crate::journal::{BlockRef, Call, Entry, Journal, Place};
 use crate::source::{CallSite, Lookup, Query};
 use crate::thread::{self, ReentrancyGuard};
 use crate::{Level, Tag, clock, owner, scope, stack};
@@ -45,6 +45,9 @@ impl State {
     pub(super) fn recording<R: Default>(&self, change: impl FnOnce() -> R) -> R {
         let Some(inside) = ReentrancyGuard::first() else { return R::default() };
         let result = change();
+        if self.journaled.load(Relaxed) {
+            self.shared.journal.write_if_due();
+        }
         drop(inside);
         self.check_pressure();
         result
@@ -142,11 +145,14 @@ impl State {
         )
     }
 
-    /// Must be taken before the counters change, so that events are in the order of the changes
-    /// and replay to the same peak.
-    #[inline(always)]
+    /// For a rare event. A frequent one takes a [place](Self::place).
     pub(super) fn journal(&self) -> Option<Locked<'_, Journal>> {
-        if self.journaled.load(Relaxed) { Some(self.shared.journal.lock()) } else { None }
+        self.journaled.load(Relaxed).then(|| self.shared.journal.lock())
+    }
+
+    #[inline(always)]
+    pub(super) fn place(&self) -> Option<Place<'_>> {
+        if self.journaled.load(Relaxed) { Some(self.shared.journal.place()) } else { None }
     }
 
     #[inline(always)]
@@ -164,7 +170,6 @@ impl State {
                 {
                     self.displace(update, tables, address)?;
                 }
-                let journal = self.journal();
                 if !(tables.has_room() && update.count_alloc(size, born_ns)?) {
                     tables.misuse.oversized += 1;
                     return Ok((Block::default(), false));
@@ -184,12 +189,13 @@ impl State {
                     self.padding_bytes.fetch_add(padding.into(), Relaxed);
                 }
                 let (form, id) = tables.insert(shard, address, record);
-                if let Some(mut journal) = journal {
+                if let Some(place) = self.place() {
                     let (pool, source) = (self.identity.index, tables.sites.source(site).cloned());
-                    journal.push(Entry::Alloc(BlockRef { pool, id, size, padding, source }));
-                    claim
-                        .into_iter()
-                        .for_each(|at| tables.claims.journal(&mut journal, at, pool, id));
+                    let block = BlockRef { pool, id, size, padding, source };
+                    place.fill(match claim.and_then(|at| tables.claims.get(at)) {
+                        Some(claim) => Call::OwnedAlloc(block, Arc::clone(&claim.account)),
+                        None => Call::Entry(Entry::Alloc(block)),
+                    });
                 }
                 tables.until_sample = tables.until_sample.saturating_sub(1);
                 Ok((Block::new(form, id, self.issuer(tables)), tables.until_sample == 0))
@@ -244,7 +250,7 @@ impl State {
         let Some((record, _)) = tables.find(block) else { return Ok(None) };
         // Read here, where the wait for the record hides the clock's cost.
         let lifetime_ns = record.born_ns().and_then(|_| record.age_ns(clock::now_ns()));
-        let journal = self.journal();
+        let place = self.place();
         update.count_free(record.size)?;
         let record = tables.take(block);
         tables.sites.free(record.site(), record.size, lifetime_ns, update.peak());
@@ -258,8 +264,8 @@ impl State {
         if let Some(lifetime_ns) = lifetime_ns {
             tables.lifetimes.add(lifetime_ns, 1);
         }
-        if let Some(mut journal) = journal {
-            journal.push(Entry::Free(self.row(block.key, &record, tables)));
+        if let Some(place) = place {
+            place.fill(Call::Entry(Entry::Free(self.row(block.key, &record, tables))));
         }
         Ok(Some(record))
     }

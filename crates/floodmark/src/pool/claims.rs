@@ -111,7 +111,7 @@ impl Account {
     }
 
     /// The events that say that a block is this owner's.
-    pub(super) fn entries(&self, pool: u32, id: u64) -> impl Iterator<Item = Entry> {
+    pub fn entries(&self, pool: u32, id: u64) -> impl Iterator<Item = Entry> + use<> {
         let owner = self.owner.serial;
         let end = self.end.get().map(|&(outcome, _)| Entry::OwnerEnd {
             pool,

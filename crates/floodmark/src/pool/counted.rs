@@ -6,6 +6,7 @@ use super::State;
 use super::handle::{Block, Form, Issuer};
 use super::tables::Tables;
 use crate::counters::{PendingPeak, ShardUpdate};
+use crate::journal::Call;
 use crate::thread::{self, ReentrancyGuard};
 
 impl State {
@@ -72,13 +73,12 @@ impl State {
             shard,
             #[inline(always)]
             move |update, tables| {
-                let journal = self.journal();
                 if !update.count_alloc(size, None)? {
                     tables.misuse.oversized += 1;
                     return Ok(Block::default());
                 }
-                if let Some(mut journal) = journal {
-                    journal.count_alloc(self.identity.index, size);
+                if let Some(place) = self.place() {
+                    place.fill(Call::CountAlloc { pool: self.identity.index, size });
                 }
                 Ok(Block::new(Form::Counted, size, self.issuer(tables)))
             },
@@ -108,13 +108,13 @@ impl State {
         tables: &mut Tables,
         size: u64,
     ) -> Result<(), PendingPeak> {
-        let journal = self.journal();
+        let place = self.place();
         let taken = update.count_free(size)?;
         if taken < size {
             tables.misuse.excess_frees += 1;
         }
-        if let Some(mut journal) = journal {
-            journal.count_free(self.identity.index, taken);
+        if let Some(place) = place {
+            place.fill(Call::CountFree { pool: self.identity.index, size: taken });
         }
         Ok(())
     }

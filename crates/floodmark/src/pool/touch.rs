@@ -6,7 +6,7 @@ use crate::snapshot::{Touch, Transfer};
 
 use super::handle::{Block, Form};
 use super::{Guard, Pool, State};
-use crate::journal::Entry;
+use crate::journal::{Call, Entry};
 use crate::thread::ReentrancyGuard;
 use crate::{Access, Kind, Level, clock};
 
@@ -76,8 +76,9 @@ fn record_copy([from, to]: [Endpoint<'_>; 2], bytes: u64) {
             target.journal_access(to.block, Access::Write, bytes, None);
         }
         [source, target] => {
-            if let Some(mut journal) = target.or(source).and_then(|state| state.journal()) {
-                journal.push(Entry::Copy { from: from.in_journal(), to: to.in_journal(), bytes });
+            if let Some(place) = target.or(source).and_then(|state| state.place()) {
+                let (from, to) = (from.in_journal(), to.in_journal());
+                place.fill(Call::Entry(Entry::Copy { from, to, bytes }));
             }
         }
     }
@@ -111,8 +112,9 @@ impl State {
     }
 
     fn journal_access(&self, block: Block, mode: Access, bytes: u64, offset: Option<u64>) {
-        if let Some((id, mut journal)) = block.id().zip(self.journal()) {
-            journal.push(Entry::Access { pool: self.identity.index, id, mode, bytes, offset });
+        if let Some((id, place)) = block.id().zip(self.place()) {
+            let pool = self.identity.index;
+            place.fill(Call::Entry(Entry::Access { pool, id, mode, bytes, offset }));
         }
     }
 }

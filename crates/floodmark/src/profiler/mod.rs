@@ -17,7 +17,7 @@ use crate::snapshot::{self, Snapshot, Summary};
 pub use recording::Recording;
 
 use crate::counters::Lock;
-use crate::journal::{Entry, History, Journal, Timeline};
+use crate::journal::{Entry, History, SharedJournal, Timeline};
 use crate::level::AtomicLevel;
 use crate::thread::{ReentrancyGuard, Untracked, make_for_caller};
 use crate::{Finding, Kind, Level, Pool};
@@ -48,7 +48,7 @@ struct State {
 
 /// What pools need of their profiler, which they may outlive.
 pub(crate) struct Shared {
-    pub journal: Lock<Journal>,
+    pub journal: SharedJournal,
     /// The least size of a block whose whole stack is captured.
     pub stacks_from: AtomicU64,
     /// Whether it counts among the readers of scopes.
@@ -93,7 +93,7 @@ impl Profiler {
     pub fn new(level: Level) -> Self {
         let state = |this: &Weak<State>| {
             let shared = Arc::new(Shared {
-                journal: Lock::new(Journal::new()),
+                journal: SharedJournal::new(),
                 stacks_from: AtomicU64::new(u64::MAX),
                 reader: crate::scope::ScopeReader::default(),
                 highest_level: AtomicLevel::new(Level::Off),

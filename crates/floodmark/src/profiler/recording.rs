@@ -65,6 +65,7 @@ impl Profiler {
             all.existing().into_iter().chain(notes).for_each(|what| file.write(now_ns, 0, &what));
             file.flush()?;
             all.journal.file = Some(file);
+            self.0.shared.journal.start_queue(&all.journal);
             all.configure(self.level());
             Ok(())
         })?;

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use floodmark::snapshot::Site;
 use floodmark::{Access, Kind, Level, Profiler, Role, Tag};
@@ -132,6 +133,47 @@ fn racing_threads_replay_to_the_peak_that_was_measured() {
     assert_eq!(csv_peaks(&profiler, &["tensors"]), [live.stats.peak_bytes]);
     assert_eq!(profiler.snapshot().dropped_events, 4 * 2000 * 4 - 500);
     assert_eq!((&csv(&profiler)[0][1], &csv(&profiler)[0][7]), ("dropped", "31500"));
+}
+
+#[test]
+fn threads_go_on_recording_while_another_writes_the_file() {
+    /// Runs a function in each write.
+    struct Watched(Memory, Box<dyn FnMut() + Send>);
+    impl Write for Watched {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            (self.1)();
+            self.0.write(bytes)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let ((profiler, pool), file) = (device_pool(Level::Blocks), Memory::default());
+    let ((begun, has_begun), (done, is_done)) = (mpsc::channel(), mpsc::channel());
+    let slow_write = move || {
+        if std::thread::current().name() == Some("writer") && begun.send(()).is_ok() {
+            let waited = is_done.recv_timeout(Duration::from_secs(60));
+            assert_ne!(waited, Err(mpsc::RecvTimeoutError::Timeout), "it held up the other thread");
+        }
+    };
+    let recording = profiler.record_into(Watched(file.clone(), Box::new(slow_write))).unwrap();
+    pool.count_alloc(1);
+    std::thread::scope(|threads| {
+        let writer = std::thread::Builder::new().name("writer".to_owned());
+        writer.spawn_scoped(threads, || recording.flush().unwrap()).unwrap();
+        has_begun.recv().unwrap();
+        for size in 1..=200 {
+            pool.free(pool.alloc_at(size << 20, size, "by address"));
+            pool.count_alloc(size);
+            pool.count_free(size);
+        }
+        drop::<mpsc::Sender<()>>(done);
+    });
+    recording.finish().unwrap();
+    let replayed = report(&file)["pools"][0].take();
+    assert_eq!([&replayed["allocations"], &replayed["peak_bytes"]], [401, 201]);
 }
 
 #[test]
