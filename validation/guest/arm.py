@@ -110,7 +110,8 @@ def check_recordings(folder: Path, page_bytes: int) -> dict[str, bool]:
             report = json.loads(here.read_text())
             peaks = [pool["peak_bytes"] for pool in report["pools"]]
             known = {"forked": 64 * 2000, "mapped": 112 * page, "spool": 64 * 100_000}[name]
-            is_right = any(0 <= peak - known <= page_bytes * (name == "spool") for peak in peaks)
+            # The last also has the buffer of standard output.
+            is_right = any(0 <= peak - known <= 8192 * (name == "spool") for peak in peaks)
             checks[f"{side}'s {name} has its known peak"] = report["complete"] and is_right
             checks[f"{side}'s {name} reads the same on both"] = figures(here) == figures(there)
     return checks

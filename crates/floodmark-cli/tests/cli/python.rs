@@ -49,7 +49,11 @@ fn python_frames_match_tracebacks_and_lie_in_order_among_native_ones() {
             let names = functions(found[0]);
             let place = |name| names.iter().position(|found| found.contains(name));
             assert_eq!(place("_PyEval_EvalFrame"), None, "{names:?}");
-            assert!(place("ffi_call").unwrap() < place("allocate").unwrap(), "{names:?}");
+            // On ARM `ffi_call` ends in a jump, to a function that a stripped library does not name.
+            let is_ffi =
+                |frame: &Value| frame["module"].as_str().is_some_and(|it| it.contains("libffi"));
+            let ffi = place("ffi_call").or(items(&found[0]["stack"]).iter().position(is_ffi));
+            assert!(ffi.unwrap() < place("allocate").unwrap(), "{names:?}");
             if let Some(callback) = place("compare") {
                 assert!((callback..place("<module>").unwrap()).contains(&place("qsort").unwrap()));
             }

@@ -104,7 +104,8 @@ impl ShadowStack {
         let stack = self.walk(caller, top, access)?.id;
         // Each of the three tables has a page that is partly used.
         let frame_bytes = size_of::<ShadowFrame>() + 2 * size_of::<StackWord>();
-        self.tables.note_used(3 * sys::page_bytes() + self.depth * frame_bytes);
+        let used_bytes = 3 * sys::page_bytes() + self.depth * frame_bytes;
+        self.tables.note_used(used_bytes.min(size_of::<ShadowTables>()));
         let tables = self.tables.first()?;
         let innermost = tables.remembered.get(self.depth.checked_sub(1)?)?;
         let own = StackWord { address: innermost.sp, value: innermost.return_address };
