@@ -78,7 +78,7 @@ impl<'a> Options<'a> {
             cache: None,
             source_folders: SourceFolders::default(),
             progress,
-            span_events: 1 << 18,
+            span_events: 220_000,
         }
     }
 }

@@ -20,9 +20,8 @@ impl QueryContext<'_> {
     /// Calls `visit` with the blocks that are live just after an event.
     pub(super) fn live_after(&self, event: u64, mut visit: impl FnMut(&Lifetime)) -> Result<()> {
         let members = self.members();
-        self.reader.lifetimes(self.index.span_of(event), |block| {
-            if (block.born.event..block.died.event).contains(&event) && members[block.site as usize]
-            {
+        self.reader.live_after(event, |block| {
+            if members[block.site as usize] {
                 visit(block);
             }
         })
@@ -37,7 +36,7 @@ impl QueryContext<'_> {
     ) -> Result<()> {
         let times = range.from.max(self.index.spans[span].start.ns)..=range.to;
         let members = self.members();
-        self.reader.lifetimes(span, |block| {
+        self.reader.lifetimes(span..=span, |block| {
             let is_allocation = block.origin == Origin::Allocated && times.contains(&block.born.ns);
             if is_allocation && members[block.site as usize] {
                 visit(block);
@@ -78,16 +77,7 @@ impl QueryContext<'_> {
             }
             return Ok(are_all && has_events);
         }
-        if last > first {
-            self.reader.prefetch(first, last);
-            let start_ns = self.index.spans[last].start.ns;
-            self.reader.lifetimes(last, |block| {
-                if block.born.ns >= start_ns {
-                    consider(block);
-                }
-            })?;
-        }
-        self.reader.lifetimes(first, consider)?;
+        self.reader.lifetimes(first..=last, consider)?;
         Ok(has_events)
     }
 

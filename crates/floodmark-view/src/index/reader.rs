@@ -1,5 +1,6 @@
 //! Reads the state of one process at any instant from its index.
 
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread;
 
@@ -41,9 +42,13 @@ impl Reader<'_> {
         let key = std::ptr::from_ref(&self.index.spans[span]).addr();
         let opened = recent.shift_remove(&key).unwrap_or_default();
         recent.shift_insert(0, key, Arc::clone(&opened));
-        recent.truncate(MAX_RECENT_SPANS);
+        let oldest = if recent.len() > MAX_RECENT_SPANS { recent.pop() } else { None };
         drop(recent);
-        opened.get_or_init(|| ReplayedSpan::of(self, span).map(Arc::new)).clone()
+        // A third of a replay's time would go on faulting in fresh memory.
+        let spare =
+            oldest.and_then(|(_, it)| Arc::into_inner(Arc::into_inner(it)?.into_inner()?.ok()?));
+        let replay = || ReplayedSpan::of(self, span, spare.unwrap_or_default()).map(Arc::new);
+        opened.get_or_init(replay).clone()
     }
 
     /// Replays two spans in parallel, ahead of their use.
@@ -76,7 +81,7 @@ impl Reader<'_> {
     }
 
     /// Adds to `sums`, by site, the totals of whole spans.
-    pub fn add_spans(&self, spans: std::ops::Range<usize>, sums: &mut [SiteTotals]) -> Result<()> {
+    pub fn add_spans(&self, spans: Range<usize>, sums: &mut [SiteTotals]) -> Result<()> {
         for span in spans {
             for (site, totals) in self.site_totals(span)? {
                 sums[site as usize].add(totals);
@@ -98,24 +103,49 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Calls `visit` with every block that is live at any instant of a span. A block from an
-    /// earlier span may have a `born.event` of 0.
-    pub fn lifetimes(&self, number: usize, mut visit: impl FnMut(&Lifetime)) -> Result<()> {
-        let pools: Vec<_> = self.trace.catalog().pools_of(self.id).map(|(id, _)| id).collect();
-        let (span, replayed) = (&self.index.spans[number], self.replayed(number)?);
-        for (age, later) in self.index.spans[number..].iter().enumerate() {
-            freed_blocks::visit(self.store, later, (age, span.end.ns), |mut block| {
-                if block.born.event == 0 && block.born.ns >= span.start.ns {
-                    let pool = pools[self.index.sites[block.site as usize].pool];
-                    let own = replayed.open.get(&(pool, block.address));
-                    block.born =
-                        own.map_or(block.born, |&own| replayed.lifetimes[own as usize].born);
-                }
-                visit(&block);
-            })?;
+    /// Calls `visit` with every block that is live at any instant of some spans, which are replayed
+    /// while the stored blocks are read. A stored block may have a `born.event` of 0.
+    pub fn lifetimes(
+        &self,
+        spans: RangeInclusive<usize>,
+        mut visit: impl FnMut(&Lifetime),
+    ) -> Result<()> {
+        let (first, last) = (*spans.start(), *spans.end());
+        thread::scope(|scope| {
+            spans.clone().for_each(|span| drop(scope.spawn(move || self.replayed(span))));
+            (first..self.index.spans.len()).try_for_each(|later| {
+                let born_by = (later.saturating_sub(last), self.index.spans[last].end.ns);
+                freed_blocks::visit(self.store, &self.index.spans[later], born_by, |it| visit(&it))
+            })
+        })?;
+        for span in spans {
+            let own = self.replayed(span)?;
+            own.lifetimes.iter().filter(|block| block.died != Instant::NEVER).for_each(&mut visit);
         }
-        replayed.lifetimes.iter().filter(|block| block.died != Instant::NEVER).for_each(visit);
         Ok(())
+    }
+
+    /// Calls `visit` with the blocks that are live just after an event.
+    pub fn live_after(&self, event: u64, mut visit: impl FnMut(&Lifetime)) -> Result<()> {
+        let pools: Vec<_> = self.trace.catalog().pools_of(self.id).map(|(id, _)| id).collect();
+        let number = self.index.span_of(event);
+        let (start_ns, replayed) = (self.index.spans[number].start.ns, self.replayed(number)?);
+        let now_ns = replayed.series.latest_by(event).map_or(start_ns, |at| at.ns);
+        // Only a block that shares its time with the event needs the replay to tell their order.
+        let is_born = |block: &Lifetime| match block.born {
+            Instant { event: 0, ns } if ns == now_ns => {
+                let own = (pools[self.index.sites[block.site as usize].pool], block.address);
+                let own = replayed.open.get(&own).map(|&at| &replayed.lifetimes[at as usize]);
+                own.is_none_or(|own| own.born.event <= event)
+            }
+            Instant { event: 0, ns } => ns < now_ns,
+            born => born.event <= event,
+        };
+        self.lifetimes(number..=number, |block| {
+            if event < block.died.event && is_born(block) {
+                visit(block);
+            }
+        })
     }
 
     /// The largest blocks, by area, of the pool at this position.

@@ -36,7 +36,8 @@ struct Replay<'a> {
 }
 
 impl ReplayedSpan {
-    pub fn of(reader: &Reader<'_>, number: usize) -> Result<Self> {
+    /// Replays a span into the memory of `spare`.
+    pub fn of(reader: &Reader<'_>, number: usize, mut spare: Self) -> Result<Self> {
         let [earlier, span] = [number.saturating_sub(1), number].map(|n| &reader.index.spans[n]);
         let numbered = Numbered(reader.trace);
         let trace = if reader.index.is_timed { reader.trace } else { &numbered };
@@ -44,14 +45,13 @@ impl ReplayedSpan {
         let stored = stored_changes(reader, span)?;
         // The order of events with equal times can depend on where reading began.
         for seek_ns in [Some(span.start.ns), Some(earlier.start.ns), None] {
-            let events = (span.end.event - span.start.event) as usize;
+            spare.series.clear();
+            spare.lifetimes.clear();
+            spare.open.clear();
+            spare.open.reserve(stored.len());
+            spare.segment_events.clear();
             let mut replay = Replay {
-                result: Self {
-                    series: Series::with_capacity(events),
-                    lifetimes: Vec::with_capacity(events),
-                    open: HashMap::with_capacity_and_hasher(stored.len(), Default::default()),
-                    ..Self::default()
-                },
+                result: spare,
                 sites: reader.site_numbers.get_or_init(|| site_numbers(reader)),
                 stored: &stored,
                 event: span.start.event,
@@ -61,6 +61,7 @@ impl ReplayedSpan {
             if (replay.event, replay.fingerprint) == (span.end.event, span.fingerprint) {
                 return Ok(replay.result);
             }
+            spare = replay.result;
         }
         Err(Error::Changed)
     }

@@ -78,10 +78,6 @@ pub struct Series {
 }
 
 impl Series {
-    pub fn with_capacity(events: usize) -> Self {
-        Self { instants: Vec::with_capacity(events), deltas: Vec::with_capacity(events) }
-    }
-
     #[inline]
     pub fn push(&mut self, at: Instant, delta: Delta) {
         self.deltas.push(delta);
@@ -105,6 +101,12 @@ impl Series {
     pub fn clear(&mut self) {
         self.instants.clear();
         self.deltas.clear();
+    }
+
+    /// The last instant at or before an event.
+    pub fn latest_by(&self, event: u64) -> Option<Instant> {
+        let count = self.instants.partition_point(|(at, _)| at.event <= event);
+        self.instants[..count].last().map(|&(at, _)| at)
     }
 
     /// Each instant, with what changed since the one before.
