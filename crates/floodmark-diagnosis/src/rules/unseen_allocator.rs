@@ -73,7 +73,8 @@ fn judge(process: &ProcessFacts) -> Judgement {
         sample.heap_reserved_bytes.is_some()
             && sample.heap_excess_bytes().or(sample.arena_excess_bytes()).is_none()
     });
-    if sample.is_some_and(|it| it.notable_gap_bytes().is_some_and(|gap| it.static_bytes >= gap / 2)) {
+    if sample.is_some_and(|it| it.notable_gap_bytes().is_some_and(|gap| it.static_bytes >= gap / 2))
+    {
         return Err(Unknown("the memory outside the heap may be the static data of its libraries"));
     }
     Ok(Vec::from_iter(sample.and_then(|sample| {
