@@ -115,8 +115,10 @@ proptest! {
             levels.push(sizes.iter().sum::<u64>());
         }
         let within = &levels[from.min(actions.len())..=(from + length).min(actions.len())];
-        let [from, until] = [from, from + length].map(|at| Some(Bound::Time(at as u64 * 100 + 50)));
-        let report = window(program, from, until).unwrap();
+        let [start, until] = [from, from + length].map(|at| Some(Bound::Time(at as u64 * 100 + 50)));
+        let report = window(program, start, until);
+        prop_assert_eq!(report.is_err(), from >= actions.len(), "only a range after the end is refused");
+        let Ok(report) = report else { return Ok(()) };
         let sum = |field: &str| (0..2).map(|at| report["pools"][at][field].as_u64().unwrap()).sum::<u64>();
         prop_assert_eq!(report["totals"][0]["peak_bytes"].as_u64(), within.iter().copied().max());
         let total = &report["totals"][0];
