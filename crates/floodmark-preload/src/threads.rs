@@ -18,6 +18,7 @@ use libc::{clockid_t, pthread_attr_t, pthread_key_t, pthread_t, timespec};
 
 use crate::gauges::record_failure;
 use crate::real::{Pointer, next, real};
+use crate::references::STACK_BYTES;
 use crate::startup::THREAD_STACKS;
 
 const STARTED: u32 = 1;
@@ -33,7 +34,13 @@ struct ThreadRecord {
     /// Stands for the block's address. A join is recorded only once it has returned, and by then
     /// another thread may have the real one.
     key: AtomicU64,
+    size: AtomicU64,
     routine: AtomicUsize,
+}
+
+struct Block {
+    key: u64,
+    size: u64,
 }
 
 floodmark_record::thread_storage!("floodmark_thread", size_of::<ThreadRecord>());
@@ -77,12 +84,16 @@ impl ThreadRecord {
         (record.process.load(Acquire) == process_number().max(1)).then_some(record)
     }
 
+    fn block(&self) -> Block {
+        Block { key: self.key.load(Relaxed), size: self.size.load(Relaxed) }
+    }
+
     /// Frees the block if `change` is the second of [`DETACHED`] and [`FINISHED`].
     fn note(&self, change: u32) {
-        let key = self.key.load(Relaxed);
+        let block = self.block();
         let before = self.state.fetch_or(change, AcqRel) & (DETACHED | FINISHED);
         if before != 0 && before & change == 0 {
-            record_free(key);
+            record_free(block);
         }
     }
 }
@@ -108,13 +119,15 @@ fn pool(lane: &mut Lane) -> PoolId {
 fn record_block(lane: &mut Lane, size: u64, caller: Caller) -> u64 {
     static NEXT_KEY: AtomicU64 = AtomicU64::new(4096);
     let (pool, address) = (pool(lane), NEXT_KEY.fetch_add(size, Relaxed));
+    STACK_BYTES.fetch_add(size, Relaxed);
     let stack = lane.stack(caller);
     let block = Allocation { pool, address, size, padding: 0, stack, tag: TagId::NONE };
     lane.event_now(EventKind::Alloc(block));
     address
 }
 
-fn record_free(key: u64) {
+fn record_free(Block { key, size }: Block) {
+    STACK_BYTES.fetch_sub(size, Relaxed);
     if let Some(mut lane) = Lane::enter() {
         lane.event_now(EventKind::Free { pool: THREAD_STACKS, address: key });
     }
@@ -170,6 +183,7 @@ unsafe extern "C" fn on_create(
         let record = unsafe { ThreadRecord::of(*thread) };
         if let Some(mut lane) = Lane::enter() {
             record.key.store(record_block(&mut lane, size as u64, caller), Relaxed);
+            record.size.store(size as u64, Relaxed);
             record.process.store(process_number(), Release);
         }
         record.routine.store(routine, Relaxed);
@@ -222,10 +236,10 @@ macro_rules! joins {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(thread: pthread_t, $($argument: $type),*) -> c_int {
             let Some(join) = $find else { return libc::ENOSYS };
-            let key = ThreadRecord::with_block(thread).map(|record| record.key.load(Relaxed));
+            let block = ThreadRecord::with_block(thread).map(ThreadRecord::block);
             // SAFETY: the program's own call.
             let error = unsafe { join(thread, $($argument),*) };
-            key.into_iter().filter(|_| error == 0).for_each(record_free);
+            block.into_iter().filter(|_| error == 0).for_each(record_free);
             error
         }
     )+};

@@ -15,7 +15,7 @@ use std::time::Duration;
 use floodmark_format::{EventKind, Gauge, Search};
 use floodmark_record::{Lane, own_bytes};
 
-pub(crate) use schedule::{DEVICE_BYTES, TENSOR_BYTES};
+pub(crate) use schedule::{DEVICE_BYTES, STACK_BYTES, TENSOR_BYTES};
 
 /// Writes a search that has just ended.
 fn record(search: Search, pause: Duration) -> Option<()> {

@@ -28,6 +28,9 @@ pub(crate) static DEVICE_BYTES: AtomicU64 = AtomicU64::new(0);
 /// The bytes of all live tensors.
 pub(crate) static TENSOR_BYTES: AtomicU64 = AtomicU64::new(0);
 
+/// The bytes of threads' stacks. They would pass for a rise, and put off the search of a real one.
+pub(crate) static STACK_BYTES: AtomicU64 = AtomicU64::new(0);
+
 /// The process's size at a time.
 struct Reading {
     time_ns: AtomicU64,
@@ -187,9 +190,9 @@ pub(super) fn in_use_bytes() -> u64 {
     size_bytes().unwrap_or(0).saturating_sub(crate::heap::free_bytes().unwrap_or(0))
 }
 
-/// Private writable memory, touched or not, and tensors on devices.
+/// Private writable memory, touched or not, other than stacks, and tensors on devices.
 fn size_bytes() -> Option<u64> {
-    Some(read_statm()?.1 + DEVICE_BYTES.load(Relaxed))
+    Some(read_statm()?.1.saturating_sub(STACK_BYTES.load(Relaxed)) + DEVICE_BYTES.load(Relaxed))
 }
 
 /// The process's address space, and the part that is private and writable.
