@@ -18,6 +18,8 @@ use crate::replay::{Amount, SiteId};
 
 /// RSS can rise by this much after its last sample.
 const TOUCHED_BETWEEN_SAMPLES_BYTES: u64 = 64 << 20;
+/// About how fast a job can touch new pages.
+const TOUCHED_BYTES_PER_NS: u64 = 2;
 
 /// One process's part in an incident. Blocks count only as far as they were resident.
 struct Share<'a> {
@@ -229,9 +231,14 @@ fn in_memory(
     let mut facts = FailureFacts::new(None, limit, figures);
     facts.began_late = shares.iter().any(|it| plan.process(it.id).before_recording_bytes.is_some());
     facts.verdict = facts.judge();
-    // The job was not what ran out, whatever it held.
+    // With that much room the job was not what ran out, unless it had time to fill the room.
     if outsiders[3].1 > capacity / 4 {
-        (facts.verdict, outsider) = (Verdict::Outside, Some((Outsider::Room, capacity - held)));
+        let gap_ns = incident.after.map_or(0, |it| it.time_ns.saturating_sub(sample.time_ns));
+        let fillable = capacity / 4..gap_ns.saturating_mul(TOUCHED_BYTES_PER_NS);
+        (facts.verdict, outsider) = match fillable.contains(&room) {
+            true => (Verdict::Unknown, Some((Outsider::Unsampled, room))),
+            false => (Verdict::Outside, Some((Outsider::Room, capacity - held))),
+        };
     }
     Some((facts, outsider))
 }

@@ -1,6 +1,6 @@
 //! Each kind of failure gets its verdict, and a sum that adds up.
 
-use floodmark_format::{Ending, EventKind, Gauge};
+use floodmark_format::{Ending, EventKind, Gauge, HostSample, LimitKind, Member};
 use serde_json::{Value, json};
 
 use crate::program::{MIB, POOL, Program};
@@ -146,4 +146,28 @@ fn a_kill_near_the_limit_gets_a_verdict_and_one_far_from_it_does_not() {
     assert_eq!(last_oom(&killed(97 * MIB, |p| _ = p.alloc("main", MIB)))["verdict"], "outside");
     let by_hand = killed(40 * MIB, |p| _ = p.alloc("main/untouched", 300 * MIB));
     assert_eq!(by_hand.report()["pools"][0]["ooms"], json!([]));
+}
+
+#[test]
+fn room_at_the_last_sample_clears_the_job_only_if_it_had_no_time_to_fill_it() {
+    let verdict_after = |gap_ms: u64| {
+        let mut program = Program::host();
+        program.alloc("main/load", 100 * MIB);
+        program.end(SIGKILL);
+        let catalog = &mut program.trace.catalog;
+        catalog.processes[0].pid = Some(7);
+        let before = HostSample {
+            limit: Some((LimitKind::Cgroup, 1024 * MIB)),
+            room_bytes: Some(924 * MIB),
+            kills: Some(0),
+            anonymous_bytes: 100 * MIB,
+            members: vec![Member { pid: 7, anonymous_bytes: 100 * MIB, written_bytes: None }],
+            ..HostSample::default()
+        };
+        let time_ns = gap_ms * 1_000_000;
+        let after = HostSample { time_ns, kills: Some(1), members: Vec::new(), ..before.clone() };
+        catalog.host_samples = vec![before, after];
+        program.report()["hosts"][0]["kills"][0]["verdict"].clone()
+    };
+    assert_eq!([verdict_after(25), verdict_after(4000)], ["outside", "unknown"]);
 }

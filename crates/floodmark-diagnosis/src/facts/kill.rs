@@ -36,6 +36,8 @@ pub enum Outsider {
     Untracked,
     /// Nothing: the limit had this much room, so something tighter ran out.
     Room,
+    /// Unknown: the limit had this much room, but long before the kill.
+    Unsampled,
 }
 
 /// The inherited pages that the forks of one process copied.

@@ -34,14 +34,18 @@ impl KillFacts {
     }
 
     fn has_room(&self, failure: &FailureFacts) -> bool {
-        failure.verdict == Verdict::Outside && matches!(self.outsider, Some((Outsider::Room, _)))
+        matches!(
+            (failure.verdict, self.outsider),
+            (Verdict::Outside, Some((Outsider::Room, _))) | (_, Some((Outsider::Unsampled, _)))
+        )
     }
 
     /// Why the verdict holds, where a failed request would have other words.
     pub(super) fn evidence(&self, failure: &FailureFacts) -> Option<String> {
         let figures = &failure.figures;
         Some(match (failure.verdict, self.outsider) {
-            (Verdict::Outside, Some((outsider, bytes))) => {
+            (Verdict::Outside, Some((outsider, bytes)))
+            | (_, Some((outsider @ Outsider::Unsampled, bytes))) => {
                 let bytes = Bytes(bytes);
                 match outsider {
                     Outsider::ShmFiles => format!("files in /dev/shm had taken {bytes}"),
@@ -55,6 +59,9 @@ impl KillFacts {
                     }
                     Outsider::Room => format!(
                         "its limit had {bytes} left, so the machine or a cgroup that is not visible ran out"
+                    ),
+                    Outsider::Unsampled => format!(
+                        "what ran out is unknown, as the last sample, with {bytes} left, was taken too long before"
                     ),
                 }
             }
@@ -102,6 +109,9 @@ impl KillFacts {
             (Verdict::TooBig, _) if failure.limit == Limit::Shm => {
                 "Make /dev/shm larger: `docker run --shm-size`, or an emptyDir with `medium: Memory` \
                  in Kubernetes. Or use fewer workers, a smaller prefetch_factor or smaller batches."
+            }
+            (_, Some(Outsider::Unsampled)) => {
+                "A slow disk or a busy machine held `floodmark` up. See what was live at the kill, or record again with -o on a local disk."
             }
             (Verdict::Unknown, _) => "Record again with a larger --max-size.",
             _ if self.is_mostly_copies(failure) => {
