@@ -185,17 +185,22 @@ def main() -> None:
     native, artifacts, root, top = (Path(argument).resolve() for argument in sys.argv[1:5])
     build = Build.read(artifacts)
     shared = (REPOSITORY, build.floodmark.parents[1])
-    with ThreadPoolExecutor(3) as pool:
-        jobs = []
-        for size, _, kernel in (argument.partition("=") for argument in sys.argv[5:]):
-            cpu = OLD_CPU if size == "4" else NEW_CPU
-            machine = qemu.aarch64(Path(kernel), root, shared, cpu, int(size) << 10)
-            two_cores = replace(machine, options=[*machine.options, "-smp", "2"])
-            jobs.append(pool.submit(check_guest, native, build, two_cores, top / f"{size}k"))
-            commands, folder = (build.floodmark, native), top / f"{size}k-kills"
+    machines = {}
+    for size, _, kernel in (argument.partition("=") for argument in sys.argv[5:]):
+        cpu = OLD_CPU if size == "4" else NEW_CPU
+        machines[f"{size}k"] = qemu.aarch64(Path(kernel), root, shared, cpu, int(size) << 10)
+    jobs = []
+    # A guest that has to wait for a core samples too seldom, so each of these has its own.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for name, machine in machines.items():
+            commands, folder = (build.floodmark, native), top / f"{name}-kills"
             jobs.append(
                 pool.submit(kills.check, machine, commands, folder, 2, kills.EITHER_VERSION)
             )
+    with ThreadPoolExecutor(3) as pool:
+        for name, machine in machines.items():
+            two_cores = replace(machine, options=[*machine.options, "-smp", "2"])
+            jobs.append(pool.submit(check_guest, native, build, two_cores, top / name))
     wrong = [fault for job in jobs for fault in job.result()]
     if wrong:
         raise SystemExit("\n".join([f"wrong, with logs in {top}:", *wrong]))
