@@ -1,10 +1,10 @@
 //! Times an allocate-and-free pair in Floodmark and in the trackers that it replaces.
 //!
-//!     cargo run --release --bin bench [speed | memory]
+//!     cargo run --release --bin bench [memory | speed [WORD...]]
 //!
 //! 100,000 blocks stay live. Each pair frees one at random and allocates another, with one of
-//! 64 labels. Contenders take turns, and each figure is the least of its rounds. It exits with
-//! 1 if a target is missed.
+//! 64 labels. Contenders take turns, and each figure is the median of its rounds. Words choose
+//! contenders by their names. It exits with 1 if a target is missed.
 
 use std::hint::black_box;
 use std::process::ExitCode;
@@ -18,7 +18,7 @@ use tensorlogic_scirs_backend::MemoryProfiler as Tensorlogic;
 
 const LIVE_BLOCKS: usize = 100_000;
 const PAIRS: usize = 1_000_000;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 9;
 const FLAT_PAIRS: usize = 100_000_000;
 
 struct Request<'a> {
@@ -156,7 +156,7 @@ fn time<T: Tracker>(tracker: T, threads: usize) -> f64 {
 
 type Contender = (&'static str, fn(usize) -> f64);
 
-const CONTENDERS: [Contender; 10] = [
+const CONTENDERS: [Contender; 11] = [
     ("tensorlogic", |threads| time(Tensorlogic::new(), threads)),
     ("blocks, by handle", |threads| time(ByHandle(pool(Level::Blocks)), threads)),
     ("cuda-rust-wasm", |threads| time(cuda(), threads)),
@@ -165,6 +165,11 @@ const CONTENDERS: [Contender; 10] = [
     ("counters, by size", |threads| time(BySize(pool(Level::Counters)), threads)),
     ("counters, by handle", |threads| time(ByHandle(pool(Level::Counters)), threads)),
     ("full, by handle", |threads| time(ByHandle(pool(Level::Full)), threads)),
+    ("blocks, to a file", |threads| {
+        let profiler = Profiler::new(Level::Blocks);
+        let _recording = profiler.record_into(std::io::sink()).unwrap();
+        time(ByHandle(profiler.pool("tensors", "cuda:0", Kind::Device)), threads)
+    }),
     ("off, by handle", |threads| time(ByHandle(pool(Level::Off)), threads)),
     ("the loop alone", |threads| time(Nothing, threads)),
 ];
@@ -177,19 +182,29 @@ fn verdict(is_met: bool) -> &'static str {
     if is_met { "ok" } else { "MISSED" }
 }
 
-fn compare() -> bool {
-    let mut least = [[f64::MAX; 2]; CONTENDERS.len()];
-    for _ in 0..ROUNDS {
-        for ((_, run), least) in CONTENDERS.iter().zip(&mut least) {
-            *least = [1, 2].map(|threads| run(threads).min(least[threads - 1]));
-        }
-    }
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn compare(words: &[String]) -> bool {
+    let is_chosen = |name: &str| words.is_empty() || words.iter().any(|it| name.contains(it));
+    let round = |_| CONTENDERS.map(|(name, run)| is_chosen(name).then(|| [1, 2].map(run)));
+    let rounds = Vec::from_iter((0..ROUNDS).map(round));
+    let times = |at: usize, threads: usize| {
+        rounds.iter().flat_map(move |it| it[at]).map(move |it| it[threads])
+    };
     println!("{:22}{:>10}{:>11}", "ns a pair", "1 thread", "2 threads");
-    for ((name, _), [one, two]) in CONTENDERS.iter().zip(least) {
-        println!("{name:22}{one:10.1}{two:11.1}");
+    for (at, (name, _)) in CONTENDERS.iter().enumerate().filter(|(_, it)| is_chosen(it.0)) {
+        println!("{name:22}{:10.1}{:11.1}", median(times(at, 0)), median(times(at, 1)));
     }
     let met = TARGETS.map(|(ours, theirs, targets)| {
-        let [one, two] = [0, 1].map(|at| least[theirs][at] / least[ours][at]);
+        if rounds[0][ours].and(rounds[0][theirs]).is_none() {
+            return true;
+        }
+        let ratios = |threads| times(theirs, threads).zip(times(ours, threads)).map(|(a, b)| a / b);
+        let [one, two] = [0, 1].map(|threads| median(ratios(threads)));
         let is_met = one >= targets[0] && two >= targets[1];
         let (ours, theirs) = (CONTENDERS[ours].0, CONTENDERS[theirs].0);
         println!(
@@ -213,7 +228,7 @@ fn switched_off() -> bool {
         }
         start.elapsed().as_nanos() as f64 / (4 * PAIRS) as f64
     };
-    let ns = (0..ROUNDS).map(round).fold(f64::MAX, f64::min);
+    let ns = median((0..ROUNDS).map(round));
     println!("switched off: {ns:.2} ns a call; target 2: {}", verdict(ns < 2.0));
     ns < 2.0
 }
@@ -241,7 +256,7 @@ fn main() -> ExitCode {
     let met = [
         !wants("memory") || stays_flat("blocks by address", ByAddress(pool(Level::Blocks))),
         !wants("memory") || stays_flat("full by handle", ByHandle(pool(Level::Full))),
-        !wants("speed") || compare(),
+        !wants("speed") || compare(&Vec::from_iter(std::env::args().skip(2))),
         !wants("speed") || switched_off(),
     ];
     if met == [true; 4] { ExitCode::SUCCESS } else { ExitCode::FAILURE }
