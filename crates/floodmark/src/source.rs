@@ -2,8 +2,8 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::panic::Location;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, OnceLock};
 
 use crate::snapshot::{Frame, Origin};
 use foldhash::fast::FixedState;
@@ -20,6 +20,8 @@ pub(crate) struct Source {
     pub origin: Origin,
     /// Return addresses, innermost first, if they were captured.
     pub returns: Box<[usize]>,
+    /// Kept, since every sample of growth asks for it.
+    pub line_hash: OnceLock<u64>,
     /// The ids that the journal's sinks gave this source, so that they need no tables of their own.
     pub ids: SinkIds,
 }
@@ -118,7 +120,14 @@ impl Lookup for Query<'_> {
         origin.stream = self.tag.stream;
         origin.stack.extend(self.tag.location.map(frame));
         let (hash, call_site, returns) = (self.hash, self.call_site, self.returns.into());
-        Arc::new(Source { hash, call_site, origin, returns, ids: SinkIds::default() })
+        Arc::new(Source {
+            hash,
+            call_site,
+            origin,
+            returns,
+            line_hash: OnceLock::new(),
+            ids: SinkIds::default(),
+        })
     }
 }
 

@@ -11,7 +11,8 @@ use crate::snapshot::BlockEventKind;
 use super::State;
 use super::detail::Sharing;
 use super::handle::{Block, Form, Issuer};
-use super::tables::{Record, SHARDS, Tables, shard_of_address};
+use super::shards::shard_of_this_thread;
+use super::tables::{Record, Tables};
 use crate::counters::{Locked, PendingPeak, ShardUpdate};
 use crate::journal::{BlockRef, Call, Entry, Journal, Place};
 use crate::source::{CallSite, Lookup, Query};
@@ -29,28 +30,24 @@ struct New<'a, L> {
     owner: u64,
 }
 
-impl Block {
-    #[inline]
-    pub(super) fn shard(self) -> usize {
-        match self.form() {
-            Form::Address => shard_of_address(self.key),
-            _ => self.key as usize % SHARDS,
-        }
-    }
-}
-
 impl State {
     /// Runs a change under a [`ReentrancyGuard`], and then any pressure callbacks outside.
     #[inline(always)]
     pub(super) fn recording<R: Default>(&self, change: impl FnOnce() -> R) -> R {
         let Some(inside) = ReentrancyGuard::first() else { return R::default() };
         let result = change();
-        if self.journaled.load(Relaxed) {
-            self.shared.journal.write_if_due();
-        }
+        self.write_journal_if_due();
         drop(inside);
         self.check_pressure();
         result
+    }
+
+    /// Call it after each call that may have taken a [place](Self::place), with no shard held.
+    #[inline(always)]
+    pub(super) fn write_journal_if_due(&self) {
+        if self.journaled.load(Relaxed) {
+            self.shared.journal.write_if_due();
+        }
     }
 
     pub(super) fn allocate(
@@ -107,7 +104,7 @@ impl State {
             };
             let Some((source, old)) = removed else { return Block::default() };
             if source.is_none() && address.is_none() {
-                return self.insert_counted(block.shard(), size);
+                return self.insert_counted(self.shards.of(block), size);
             }
             let new =
                 self.insert(New { address, size, padding: 0, source: source.as_ref(), owner: 0 });
@@ -160,7 +157,7 @@ impl State {
         let New { address, size, padding, source, owner } = new;
         let thread = thread::identity();
         let born_ns = source.and_then(|_| clock::now_ns());
-        let shard = address.map_or(thread.serial as usize % SHARDS, shard_of_address);
+        let shard = address.map_or_else(shard_of_this_thread, |it| self.shards.of_address(it));
         let (block, is_sample_due) = self.counters.change(
             shard,
             #[inline(always)]
@@ -223,7 +220,7 @@ impl State {
     #[inline(always)]
     fn remove<R>(&self, block: Block, keep: impl Fn(Record, &Tables) -> R) -> Option<R> {
         self.counters.change(
-            block.shard(),
+            self.shards.of(block),
             #[inline(always)]
             move |update, tables| {
                 if !self.has_issued(block, tables) {

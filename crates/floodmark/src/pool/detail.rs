@@ -149,7 +149,7 @@ impl State {
         mut act: impl FnMut(&mut Tables) -> R,
     ) -> Option<R> {
         block.id()?;
-        self.counters.change(block.shard(), |_, tables| {
+        self.counters.change(self.shards.of(block), |_, tables| {
             Ok(block.is_from(self.issuer(tables)).then(|| act(tables)))
         })
     }

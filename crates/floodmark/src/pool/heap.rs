@@ -6,7 +6,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::handle::Block;
-use super::tables::shard_of_address;
 use super::{Pool, State};
 use crate::{Level, Tag};
 
@@ -20,7 +19,7 @@ impl Pool {
                 if !state.has_counted.load(Relaxed) {
                     state.has_counted.store(true, Relaxed);
                 }
-                state.recording(|| state.insert_counted(shard_of_address(address), size));
+                state.recording(|| state.insert_counted(state.shards.of_address(address), size));
             }
             _ => _ = state.allocate(Some(address), size, &Tag::default(), None),
         }
@@ -43,7 +42,7 @@ impl Pool {
 impl State {
     fn heap_free(&self, address: u64, size: u64) {
         self.recording(|| {
-            self.counters.change(shard_of_address(address), |update, tables| {
+            self.counters.change(self.shards.of_address(address), |update, tables| {
                 if self.debit(update, tables, Block::at(address))?.is_none()
                     && self.has_counted.load(Relaxed)
                     && !self.has_missed.load(Relaxed)

@@ -12,6 +12,7 @@ mod pins;
 mod pressure;
 mod reserved;
 mod samples;
+mod shards;
 mod sites;
 mod tables;
 mod touch;
@@ -82,6 +83,7 @@ pub(crate) struct State {
     /// Whether the heap has counted blocks by size alone.
     has_counted: AtomicBool,
     counters: PoolCounters<Tables, SHARDS>,
+    shards: shards::ShardMap,
     reserved: Lock<reserved::Reserved>,
     pressure: pressure::Monitor,
     /// Each of these four changes only while a shard or `reserved` is held.
@@ -105,6 +107,7 @@ impl Pool {
                 has_missed: AtomicBool::new(false),
                 has_counted: AtomicBool::new(false),
                 counters: PoolCounters::new(),
+                shards: shards::ShardMap::new(),
                 reserved: Lock::new(reserved::Reserved::default()),
                 pressure: pressure::Monitor::new(),
                 resets: AtomicU32::new(0),

@@ -59,8 +59,10 @@ pub(super) fn stride(time: u64) -> u64 {
 /// Leaves out shapes, callers and the counters in names, which would split one leak in many.
 pub(super) fn line_of(source: &Source) -> u64 {
     let Source { origin, returns, .. } = source;
-    let names = [&origin.scope, &origin.label].map(|name| name.as_deref().map(generic_name));
-    FixedState::default().hash_one((source.line().ok_or(returns), names))
+    *source.line_hash.get_or_init(|| {
+        let names = [&origin.scope, &origin.label].map(|name| name.as_deref().map(generic_name));
+        FixedState::default().hash_one((source.line().ok_or(returns), names))
+    })
 }
 
 impl Samples {

@@ -49,12 +49,6 @@ pub(crate) struct Tables {
     pub(super) has_accesses: bool,
 }
 
-/// Neighbouring addresses share a shard, as they tend to share a thread.
-#[inline]
-pub(super) fn shard_of_address(address: u64) -> usize {
-    ((address >> 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SHARD_BITS)) as usize
-}
-
 impl Record {
     #[inline]
     pub fn new(size: u64, born_ns: Option<u64>, site: Option<u32>) -> Self {
@@ -111,7 +105,7 @@ impl Tables {
         record: Record,
     ) -> (Form, u64) {
         if let Some(address) = address {
-            *self.addresses.entry(address).or_default() = record;
+            self.addresses.insert(address, record);
             return (Form::Address, address);
         }
         let index = self.vacant.pop().map_or(self.slots.len(), |index| index as usize);

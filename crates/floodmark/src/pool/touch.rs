@@ -88,7 +88,7 @@ impl State {
     fn touch(&self, block: Block, touch: Touch) {
         let Some(_inside) = block.id().and_then(|_| ReentrancyGuard::first()) else { return };
         let now_ns = clock::now_ns();
-        self.counters.change(block.shard(), |_, tables| {
+        self.counters.change(self.shards.of(block), |_, tables| {
             if !self.has_issued(block, tables) {
                 return Ok(());
             }
@@ -109,6 +109,7 @@ impl State {
             }
             Ok(())
         });
+        self.write_journal_if_due();
     }
 
     fn journal_access(&self, block: Block, mode: Access, bytes: u64, offset: Option<u64>) {

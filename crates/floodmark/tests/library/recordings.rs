@@ -218,6 +218,16 @@ fn whole_stacks_are_named_live_and_in_files() {
 }
 
 #[test]
+fn a_program_that_only_reads_its_blocks_still_has_its_file_written() {
+    let ((profiler, pool), file) = (device_pool(Level::Blocks), Memory::default());
+    let _unfinished = profiler.record_into(file.clone()).unwrap();
+    let block = pool.alloc(MIB, ());
+    std::thread::sleep(Duration::from_millis(1100));
+    pool.access(block, Access::Read, 4, None);
+    assert!(open(&file).event_count(ProcessId(0)) >= Some(2));
+}
+
+#[test]
 fn a_failure_reaches_the_file_at_once() {
     let (profiler, pool) = device_pool(Level::Blocks);
     let folder = tempfile::tempdir().unwrap();
