@@ -10,19 +10,17 @@ use floodmark_format::StackId;
 use super::Caller;
 use super::shadow::{StackAccess, StackWord};
 use crate::Pages;
-use crate::arch::ADDRESS_BITS;
 use crate::pages::Zeroed;
 
 const ENTRY_BITS: u32 = 11;
-const WORDS: usize = 1 << 15;
+const GROUPS: usize = 1 << 13;
+const GROUP_WORDS: usize = 4;
 /// A thread gets its tables only after this many misses, so that idle threads stay small.
 const MISSES_BEFORE_TABLES: u32 = 2048;
 const MAX_CANDIDATES: u32 = 8;
-/// How many words a root hashes, and how many candidates must fail before it begins to.
-const SWITCH_WORDS: usize = 8;
+/// How many groups a root hashes, and how many candidates must fail before it begins to.
+const SWITCH_GROUPS: usize = 2;
 const SWITCH_CANDIDATES: u32 = 3;
-/// A stored word is an address above its distance from the stack's start, in words.
-const DISTANCE_BITS: u32 = u64::BITS - ADDRESS_BITS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -41,16 +39,25 @@ struct RecentEntry {
     sp: u64,
     /// The frame pointer that the stack must start with, or 0 if that does not matter.
     bp: u64,
-    words: (u16, u16),
+    groups: (u16, u16),
     kind: EntryKind,
+}
+
+/// Words of a stack, laid out so that each is compared in three instructions. A stack's last group
+/// repeats a word to fill itself.
+#[derive(Clone, Copy)]
+struct WordGroup {
+    /// From the stack's start, in words.
+    distances: [u16; GROUP_WORDS],
+    values: [u64; GROUP_WORDS],
 }
 
 struct RecentTables {
     entries: [RecentEntry; 1 << ENTRY_BITS],
-    words: [u64; WORDS],
+    groups: [WordGroup; GROUPS],
 }
 
-// SAFETY: integers, and a role whose zero is valid.
+// SAFETY: integers, and a kind whose zero is valid.
 unsafe impl Zeroed for RecentTables {}
 
 /// Where a stack that was not found belongs.
@@ -65,7 +72,7 @@ pub(super) struct CacheMiss {
 #[derive(Default)]
 pub(super) struct RecentStacks {
     tables: Pages<RecentTables>,
-    words_used: usize,
+    groups_used: usize,
     early_misses: u32,
 }
 
@@ -79,15 +86,10 @@ fn index(key: u32) -> usize {
     (key >> (u32::BITS - ENTRY_BITS)) as usize
 }
 
-#[inline(always)]
-fn distance(word: u64) -> u64 {
-    8 * (word % (1 << DISTANCE_BITS))
-}
-
 impl RecentTables {
     #[inline(always)]
-    fn words(&self, entry: &RecentEntry) -> &[u64] {
-        self.words.get(entry.words.0.into()..entry.words.1.into()).unwrap_or_default()
+    fn groups(&self, entry: &RecentEntry) -> &[WordGroup] {
+        self.groups.get(entry.groups.0.into()..entry.groups.1.into()).unwrap_or_default()
     }
 
     /// After an insertion, decides whether the new entry's root should be a switch.
@@ -96,7 +98,8 @@ impl RecentTables {
         if miss.depth == 0 || root.key != miss.root_key || root.sp != new.sp {
             return;
         }
-        let places = |entry| Some(self.words(entry).first_chunk::<SWITCH_WORDS>()?.map(distance));
+        let places =
+            |entry| Some(self.groups(entry).first_chunk::<SWITCH_GROUPS>()?.map(|it| it.distances));
         let kind = match root.kind {
             _ if places(root).is_none() || places(root) != places(new) => EntryKind::Irregular,
             EntryKind::Candidate if miss.depth >= SWITCH_CANDIDATES => EntryKind::Switch,
@@ -113,7 +116,7 @@ impl RecentStacks {
     }
 
     pub(super) fn forget(&mut self) {
-        if std::mem::take(&mut self.words_used) > 0 {
+        if std::mem::take(&mut self.groups_used) > 0 {
             // Reading first leaves untouched pages unallocated.
             let entries = self.tables.iter_mut().flat_map(|tables| &mut tables.entries);
             entries.filter(|entry| entry.sp != 0).for_each(|entry| entry.sp = 0);
@@ -130,22 +133,25 @@ impl RecentStacks {
         let root_key = mix(caller.sp, access.load(caller.sp));
         let mut at = CacheMiss { key: root_key, root_key, depth: 0 };
         let tables = self.tables.first().ok_or(at)?;
-        let load = |word| access.load(caller.sp + distance(word));
+        let load = |distance: u16| access.load(caller.sp + 8 * u64::from(distance));
         loop {
             let entry = tables.entries.get(index(at.key)).ok_or(at)?;
             if entry.key != at.key || entry.sp != caller.sp {
                 return Err(at);
             }
-            let words = tables.words(entry);
+            let groups = tables.groups(entry);
             let difference = if entry.kind == EntryKind::Switch {
-                let first = words.first_chunk::<SWITCH_WORDS>().ok_or(at)?;
-                Some(first.iter().fold(0, |hash: u64, &word| hash.rotate_left(7) ^ load(word)))
+                let first = groups.first_chunk::<SWITCH_GROUPS>().ok_or(at)?;
+                let distances = first.iter().flat_map(|group| group.distances);
+                Some(distances.fold(0, |hash: u64, it| hash.rotate_left(7) ^ load(it)))
             } else if entry.bp != 0 && entry.bp != caller.bp {
                 Some(caller.bp)
             } else {
-                words.iter().find_map(|&word| {
-                    let found = load(word);
-                    (found != word >> DISTANCE_BITS).then_some(found ^ (word << ADDRESS_BITS))
+                groups.iter().find_map(|group| {
+                    group.distances.iter().zip(&group.values).find_map(|(&distance, &value)| {
+                        let found = load(distance);
+                        (found != value).then(|| found ^ u64::from(distance).rotate_right(16))
+                    })
                 })
             };
             match difference {
@@ -171,25 +177,26 @@ impl RecentStacks {
             self.early_misses += 1;
             return (self.early_misses == MISSES_BEFORE_TABLES).then(|| self.map_tables());
         }
-        if self.words_used + checks.size_hint().0 > WORDS {
+        if self.groups_used + checks.size_hint().0.div_ceil(GROUP_WORDS) > GROUPS {
             self.forget();
         }
         let tables = self.tables.first_mut().filter(|_| bp != Some(0))?;
-        let mut end = self.words_used;
-        for StackWord { address, value } in checks {
-            let distance = address.wrapping_sub(sp);
-            if (distance % 8) | ((distance / 8) >> DISTANCE_BITS) | (value >> ADDRESS_BITS) != 0 {
-                return None;
-            }
-            *tables.words.get_mut(end)? = (value << DISTANCE_BITS) | (distance / 8);
-            end += 1;
+        let mut end = self.groups_used;
+        for (position, StackWord { address, value }) in checks.enumerate() {
+            let bytes = Some(address.wrapping_sub(sp)).filter(|it| it.is_multiple_of(8))?;
+            let (distance, within) = (u16::try_from(bytes / 8).ok()?, position % GROUP_WORDS);
+            end += usize::from(within == 0);
+            let group = tables.groups.get_mut(end - 1)?;
+            group.distances.get_mut(within..)?.fill(distance);
+            group.values.get_mut(within..)?.fill(value);
         }
-        let words = (std::mem::replace(&mut self.words_used, end) as u16, end as u16);
+        let groups = (std::mem::replace(&mut self.groups_used, end) as u16, end as u16);
         let (key, bp) = (miss.key, bp.unwrap_or(0));
-        let entry = RecentEntry { key, stack, sp, bp, words, kind: EntryKind::Candidate };
+        let entry = RecentEntry { key, stack, sp, bp, groups, kind: EntryKind::Candidate };
         *tables.entries.get_mut(index(key))? = entry;
         tables.review_root(miss, &entry);
-        self.tables.note_used(size_of::<RecentEntry>() * (1 << ENTRY_BITS) + 8 * end);
+        self.tables
+            .note_used(size_of::<RecentEntry>() * (1 << ENTRY_BITS) + size_of::<WordGroup>() * end);
         Some(())
     }
 }
