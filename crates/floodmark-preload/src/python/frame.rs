@@ -25,16 +25,22 @@ pub(crate) struct PythonFrame<'a> {
 
 /// The calling thread's frames, innermost first.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Frames<'a>(Option<PythonFrame<'a>>);
+pub(crate) struct Frames<'a> {
+    /// It never changes, so that a loop loads the layout once.
+    python: Option<&'a Python>,
+    /// The address of the next frame, or 0.
+    next: usize,
+    thread: PhantomData<*const ()>,
+}
 
 impl<'a> Iterator for Frames<'a> {
     type Item = PythonFrame<'a>;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        let frame = self.0?;
-        let address = frame.word(frame.python.layout.frame_previous);
-        self.0 = (address != 0).then_some(PythonFrame { address, ..frame });
+        let python = self.python.filter(|_| self.next != 0)?;
+        let frame = PythonFrame { python, address: self.next, thread: PhantomData };
+        self.next = frame.word(python.layout.frame_previous);
         Some(frame)
     }
 }
@@ -46,12 +52,12 @@ impl<'a> Frames<'a> {
         mut self,
         room: &mut [usize],
     ) -> (impl Iterator<Item = PythonFrame<'a>>, bool) {
-        let first = self.0;
+        let first = { self }.next();
         let count = room.iter_mut().zip(&mut self).map(|(to, frame)| *to = frame.address).count();
         let addresses = room.iter().take(count).rev();
         (
             addresses.filter_map(move |&address| Some(PythonFrame { address, ..first? })),
-            self.0.is_none(),
+            self.next == 0,
         )
     }
 }
@@ -60,14 +66,11 @@ impl Python {
     /// Lends the frames to `work`, so that none is kept past the hook.
     #[inline(always)]
     pub(crate) fn with_frames<T>(&self, work: impl FnOnce(Frames<'_>) -> T) -> T {
-        if !self.is_loaded.load(Relaxed) {
-            return work(Frames::default());
-        }
         // SAFETY: both calls work without the GIL. A thread's state is valid until it ends or
         // the interpreter, which frees those of daemon threads, begins to finalise.
         work(unsafe {
-            match (self.this_thread)() {
-                thread @ 1.. if (self.is_finalizing)() == 0 => self.frames_of(thread),
+            match self.is_loaded.load(Relaxed).then(|| (self.this_thread)()) {
+                Some(thread @ 1..) if (self.is_finalizing)() == 0 => self.frames_of(thread),
                 _ => Frames::default(),
             }
         })
@@ -85,7 +88,7 @@ impl Python {
                 _ => frame,
             }
         };
-        Frames((address != 0).then_some(PythonFrame { python: self, address, thread: PhantomData }))
+        Frames { python: Some(self), next: address, thread: PhantomData }
     }
 
     /// The offsets of a frame's code and of its variables.

@@ -21,6 +21,11 @@ const OTHER_ODD: u64 = 0xd6e8_feb8_6659_fd93;
 static GENERATIONS: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
 static DEALLOCATE_CODE: AtomicUsize = AtomicUsize::new(0);
 
+floodmark_record::thread_word! {
+    /// Where the frame of the outermost library that this thread is importing was last seen, or 0.
+    import_frame, set_import_frame, "floodmark_import"
+}
+
 #[inline(always)]
 fn generation(code: usize) -> &'static AtomicU32 {
     let [first, ..] = &GENERATIONS;
@@ -73,13 +78,16 @@ fn append(hash: u64, word: u64) -> u64 {
 /// A hash of the whole stack, or `None` if the thread is running no Python.
 #[inline(always)]
 pub(super) fn key(python: &'static Python) -> Option<u64> {
-    #[inline(always)]
-    fn hash(frames: Frames<'_>) -> Option<u64> {
-        let mut frames = frames.take(MAX_FRAMES + 1).peekable();
-        frames.peek()?;
-        Some(frames.map(identity).fold(0, append))
-    }
-    python.with_frames(hash)
+    python.with_frames(
+        #[inline(always)]
+        |mut frames| {
+            let mut hash = append(0, identity(frames.next()?));
+            for frame in frames.take(MAX_FRAMES) {
+                hash = append(hash, identity(frame));
+            }
+            Some(hash)
+        },
+    )
 }
 
 /// The calling thread's Python frames alone.
@@ -92,48 +100,64 @@ pub(super) fn merge(lane: &mut Lane, native: StackId) -> StackId {
     let Some((python, key)) = PYTHON.get().and_then(|python| Some((python, key(python)?))) else {
         return with_waiter(lane, native);
     };
-    merge_by_key(lane, python, key, native)
+    let both = append(key, native.0.into());
+    lane.cached_stack(both).unwrap_or_else(|| define_merged(lane, python, both, native))
 }
 
-#[inline(always)]
-fn merge_by_key(lane: &mut Lane, python: &'static Python, key: u64, native: StackId) -> StackId {
-    let both = append(key, native.0.into());
-    lane.cached_stack(both).unwrap_or_else(|| {
-        let frames = define(lane, python, 0);
-        lane.define_stack(both, frames, StackTop::Interpreted { native })
-    })
+#[cold]
+fn define_merged(lane: &mut Lane, python: &'static Python, key: u64, native: StackId) -> StackId {
+    let frames = define(lane, python, 0);
+    lane.define_stack(key, frames, StackTop::Interpreted { native })
 }
 
 /// As [`Lane::stack`], but a block allocated during a library's import is attributed to the
 /// importing line. PyTorch alone would otherwise have hundreds of thousands of deep stacks.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn stack_of_small_block(
     lane: &mut Lane,
     python: &'static Python,
     caller: Caller,
 ) -> StackId {
-    let key = key(python);
-    let import =
-        key.map(|key| lane.cached_stack(key).unwrap_or_else(|| define_import(lane, python, key)));
-    if let Some(import) = import.filter(|&import| import != StackId::EMPTY) {
+    if import_frame() != 0
+        && let Some(import) = stack_of_import(lane, python)
+    {
         return import;
     }
     let native = lane.native_stack(caller);
-    match key {
-        Some(key) => merge_by_key(lane, python, key, native),
-        None => with_waiter(lane, native),
-    }
+    let Some(key) = key(python) else { return with_waiter(lane, native) };
+    let both = append(key, native.0.into());
+    let known = lane.cached_stack(both).or_else(|| define_import(lane, python));
+    known.unwrap_or_else(|| define_merged(lane, python, both, native))
 }
 
-/// The frames as far as the outermost library that is being imported, or none.
+/// A module's code runs once, so its frame alone tells which import it is.
+fn import_key(frame: PythonFrame) -> u64 {
+    mix(identity(frame), frame.address() as u64)
+}
+
+/// As [`define_import`], but only follows the frames' links while the same import goes on.
+#[inline(never)]
+fn stack_of_import(lane: &mut Lane, python: &'static Python) -> Option<StackId> {
+    let address = import_frame();
+    let key = python.with_frames(|mut all| all.find(|it| it.address() == address).map(import_key));
+    key.and_then(|key| lane.cached_stack(key)).or_else(|| define_import(lane, python))
+}
+
+/// The frames as far as the outermost library that is being imported, if one is.
 #[cold]
-fn define_import(lane: &mut Lane, python: &'static Python, key: u64) -> StackId {
-    let depth = lane.with_scratch(|_, Scratch { bytes, .. }| {
-        python.with_frames(|frames| import_depth(frames, bytes))
-    });
-    let stack = depth.flatten().map_or(StackId::EMPTY, |depth| define(lane, python, depth));
+fn define_import(lane: &mut Lane, python: &'static Python) -> Option<StackId> {
+    set_import_frame(0);
+    let (depth, key) = lane.with_scratch(|_, Scratch { bytes, .. }| {
+        python.with_frames(|mut frames| {
+            let depth = import_depth(frames, bytes)?;
+            let frame = frames.nth(depth)?;
+            set_import_frame(frame.address());
+            Some((depth, import_key(frame)))
+        })
+    })??;
+    let stack = define(lane, python, depth);
     lane.cache_stack(key, stack);
-    stack
+    Some(stack)
 }
 
 /// Whether a source file belongs to Python itself or to an installed package.
