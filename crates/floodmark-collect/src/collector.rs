@@ -240,8 +240,11 @@ impl Collector {
         let count = self.sampler.len() as u32;
         let interval = interval.max(INTERVAL_PER_PROCESS * (count + count.saturating_sub(8)));
         self.next_sample = now + interval;
-        if self.sampler.sample(&mut self.slots) || now >= self.next_host_sample {
-            self.sampler.sample_hosts(&mut self.slots, false);
+        let has_lost_one = self.sampler.sample(&mut self.slots);
+        if has_lost_one || now >= self.next_host_sample {
+            if has_lost_one || !self.sampler.can_skip_hosts() {
+                self.sampler.sample_hosts(&mut self.slots, false);
+            }
             let urgent = self.sampler.hosts.full_in().map_or(Duration::MAX, |left| left / 4);
             self.next_host_sample = now + interval.max(HOST_INTERVAL).min(urgent);
         }

@@ -16,6 +16,9 @@ const MIN_CHANGE_BYTES: u64 = 256 << 10;
 const MIN_TMPFS_BYTES: u64 = 8 << 20;
 /// What a shell and `floodmark` hold beside a job that has its cgroup to itself.
 const MAX_BYSTANDER_BYTES: u64 = 32 << 20;
+/// With this much room, which no job fills within [`ROOMY_INTERVAL`], samples are taken that seldom.
+const AMPLE_ROOM_BYTES: u64 = 2 << 30;
+const ROOMY_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The processes under one limit.
 #[derive(Default)]
@@ -34,6 +37,7 @@ pub(crate) struct Group {
     /// The latest sample and when it was taken, and the latest that was written.
     latest: Option<(HostSample, Instant)>,
     written: HostSample,
+    peak_anonymous_bytes: u64,
     /// When it would be full at its latest rate.
     pub full_in: Option<Duration>,
 }
@@ -45,6 +49,17 @@ impl Group {
 
     pub fn latest(&self) -> Option<&HostSample> {
         self.latest.as_ref().map(|(sample, _)| sample)
+    }
+
+    /// Whether its one process, of this size, is below its peak and far from the limit.
+    pub fn can_skip(&self, anonymous_bytes: u64) -> bool {
+        self.latest.as_ref().is_some_and(|(latest, at)| {
+            at.elapsed() < ROOMY_INTERVAL
+                && latest.members.len() == 1
+                && latest.room_bytes >= Some(AMPLE_ROOM_BYTES)
+                && latest.joint_bytes() - latest.anonymous_bytes < MIN_CHANGE_BYTES
+                && anonymous_bytes < self.peak_anonymous_bytes + MIN_CHANGE_BYTES
+        })
     }
 
     /// Takes in the limit and the kill counter of one of its processes.
@@ -126,6 +141,7 @@ impl Group {
 
     /// Returns the samples to write. When a process goes, the sample before is one of them.
     pub fn advance(&mut self, sample: HostSample) -> Vec<HostSample> {
+        self.peak_anonymous_bytes = self.peak_anonymous_bytes.max(sample.anonymous_bytes);
         let before = self.latest.replace((sample.clone(), Instant::now()));
         self.full_in = before.as_ref().and_then(|(before, at)| {
             let (room, lost) =

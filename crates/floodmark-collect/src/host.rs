@@ -65,6 +65,12 @@ impl Hosts {
         self.groups.iter().filter_map(|group| group.full_in).min()
     }
 
+    /// Whether a process that is alone under its limit needs no new sample yet.
+    pub fn can_skip(&self, process: &SampledProcess) -> bool {
+        let group = process.confinement.as_ref().map(|it| &self.groups[it.group]);
+        group.is_some_and(|it| it.can_skip(process.resident.anonymous_bytes()))
+    }
+
     fn placement_of(&mut self, pid: u32) -> Option<Placement> {
         if self.placements_read_at.elapsed() > PLACEMENT_LIFETIME {
             (self.placements, self.placements_read_at) = (HashMap::new(), Instant::now());

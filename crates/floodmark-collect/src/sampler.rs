@@ -115,6 +115,13 @@ impl ProcessSampler {
         has_lost_one
     }
 
+    /// Whether there is one process, and a sample of its host would tell nothing new. Such a sample
+    /// reads many files.
+    pub(crate) fn can_skip_hosts(&self) -> bool {
+        let mut living = self.processes.values().filter(|it| it.is_living());
+        living.next().is_some_and(|it| living.next().is_none() && self.hosts.can_skip(it))
+    }
+
     /// Call it just after [`ProcessSampler::sample`].
     pub(crate) fn sample_hosts(&mut self, slots: &mut Slots, is_final: bool) {
         self.follow_forks(slots);
