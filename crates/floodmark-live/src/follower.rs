@@ -4,9 +4,10 @@
 use std::path::Path;
 
 use floodmark_analysis::growth::{Growth, Tracker};
-use floodmark_analysis::replay::{ProcessState, resume};
+use floodmark_analysis::replay::{Observer, ProcessState, resume};
 use floodmark_format::{
-    Advance, Catalog, OpenError, Problem, ProcessId, Symbolizer, Tail, Trace, Writing,
+    Advance, Catalog, Event, EventKind, OpenError, Problem, ProcessId, Symbolizer, Tail, Trace,
+    Writing,
 };
 
 /// How many processes that have ended are kept.
@@ -20,31 +21,49 @@ pub struct Followed {
     pub state: ProcessState,
     /// Whether it may yet add events.
     pub is_running: bool,
-    tracker: Tracker,
+    /// `None` where growth is not wanted.
+    tracker: Option<Tracker>,
+    steps: StepCounter,
     silent_polls: u64,
 }
 
+struct StepCounter(u64);
+
+impl Observer for StepCounter {
+    fn event(&mut self, state: &ProcessState, event: &Event) {
+        match (event.kind, state.checkpoint()) {
+            (EventKind::Step, _) => self.0 = self.0.saturating_add(1),
+            (EventKind::Checkpoint, Some(checkpoint)) => self.0 = checkpoint.steps,
+            _ => {}
+        }
+    }
+}
+
 impl Followed {
-    fn new(catalog: &Catalog, id: ProcessId) -> Self {
-        let tracker = Tracker::default();
-        Self { state: ProcessState::new(catalog, id), is_running: true, tracker, silent_polls: 0 }
+    fn new(catalog: &Catalog, id: ProcessId, tracker: Option<Tracker>) -> Self {
+        let (state, steps) = (ProcessState::new(catalog, id), StepCounter(0));
+        Self { state, is_running: true, tracker, steps, silent_polls: 0 }
     }
 
     /// How many steps it has marked.
     pub fn steps(&self) -> u64 {
-        self.tracker.marks()
+        self.steps.0
     }
 
     /// The lines that a report would now say grow, fastest first. Visits every site.
     pub fn growth(&self, catalog: &Catalog) -> Vec<Growth> {
-        self.tracker.growth(catalog, &self.state).sites
+        self.tracker.as_ref().map(|it| it.growth(catalog, &self.state).sites).unwrap_or_default()
     }
 
     fn catch_up(&mut self, tail: &Tail) {
         let id = self.state.process;
         if tail.event_count(id) != Some(0) {
             self.state.meet_pools(tail.catalog());
-            let problems = resume(tail, &mut self.state, self.tracker.observing(tail.catalog()));
+            let (state, steps) = (&mut self.state, &mut self.steps);
+            let problems = match &mut self.tracker {
+                Some(tracker) => resume(tail, state, (steps, tracker.observing(tail.catalog()))),
+                None => resume(tail, state, steps),
+            };
             self.state.problems.extend(problems.into_iter().take(1));
             self.state.problems.truncate(1);
             self.silent_polls = 0;
@@ -65,12 +84,23 @@ pub struct Follower {
     processes: Vec<Followed>,
     /// How many of the catalog's processes have been added to `processes`.
     known_count: usize,
+    finds_growth: bool,
 }
 
 impl Follower {
     /// Opens a recording, and reads nothing yet.
     pub fn open(path: &Path) -> Result<Self, OpenError> {
-        Ok(Self { tail: Tail::open(path)?, processes: Vec::new(), known_count: 0 })
+        Ok(Self {
+            tail: Tail::open(path)?,
+            processes: Vec::new(),
+            known_count: 0,
+            finds_growth: true,
+        })
+    }
+
+    /// Finds no [growth](Followed::growth), which is much of a replay's work.
+    pub fn without_growth(self) -> Self {
+        Self { finds_growth: false, ..self }
     }
 
     /// Replays the new events. If some have been compacted already, restarts from the checkpoint,
@@ -80,8 +110,8 @@ impl Follower {
             (self.processes, self.known_count) = (Vec::new(), 0);
         }
         let catalog = self.tail.catalog();
-        let new = catalog.process_ids().skip(self.known_count).map(|id| Followed::new(catalog, id));
-        self.processes.extend(new);
+        let follow = |id| Followed::new(catalog, id, self.finds_growth.then(Tracker::default));
+        self.processes.extend(catalog.process_ids().skip(self.known_count).map(follow));
         self.known_count = catalog.processes.len();
         self.processes.iter_mut().for_each(|process| process.catch_up(&self.tail));
         self.forget_ended();

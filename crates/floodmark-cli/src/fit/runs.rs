@@ -105,7 +105,7 @@ impl Runner {
                 return Ok(Some(status));
             }
             // The file is not there at first, and is replaced as it is finished.
-            follower = follower.or_else(|| Follower::open(path).ok());
+            follower = follower.or_else(|| Follower::open(path).ok().map(Follower::without_growth));
             follower.take_if(|it| it.poll(&mut NoSymbols).is_err());
             match &follower {
                 Some(follower) if self.has_enough_steps(follower) => {

@@ -26,7 +26,8 @@ type Latest = Arc<Mutex<Result<String, String>>>;
 
 /// Follows the recording until the result is dropped.
 pub fn export(listener: TcpListener, recording: &Path) -> Result<Sender<()>> {
-    let follower = Follower::open(recording).context("cannot follow the recording")?;
+    let follower =
+        Follower::open(recording).context("cannot follow the recording")?.without_growth();
     let latest: Latest = Arc::new(Mutex::new(Ok(String::new())));
     let (served, (stop, stopped)) = (latest.clone(), mpsc::channel());
     thread::Builder::new().spawn(move || follow(follower, &latest, &stopped))?;

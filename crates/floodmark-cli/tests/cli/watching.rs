@@ -82,10 +82,12 @@ fn metrics_follow_a_rank_and_keep_its_workers_apart() {
 }
 
 #[test]
-fn hundreds_of_processes_make_few_series_and_no_counter_falls() {
+fn hundreds_of_processes_make_few_series_and_each_counts_once() {
     let sandbox = Sandbox::with("rank.c");
-    let script = "for r in $(seq 100 249); do RANK=$r ./program 1 < /dev/null; done; read line";
-    let (_job, address) = serving(&sandbox, &["sh", "-c", script]);
+    sandbox.compile("marathon.c", "marathon", &[]);
+    let script = "for r in $(seq 100 249); do RANK=$r ./program 1 < /dev/null; done; \
+        read line; ./marathon 3000000 1; RANK=100 ./program 1 < /dev/null; read line";
+    let (mut job, address) = serving(&sandbox, &["--max-size=16MiB", "sh", "-c", script]);
     let frees = || {
         let metrics = get(&address, "/metrics");
         let own =
@@ -94,13 +96,16 @@ fn hundreds_of_processes_make_few_series_and_no_counter_falls() {
         let others = own.filter(|line| !line.contains("rank=\"3\""));
         let sum: u64 =
             others.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum();
-        format!("{sum} frees")
+        format!(" {sum} frees")
     };
-    let expected = format!("{} frees", 150 * (101 + 1));
-    wait_for(&expected, frees);
-    // By then the follower has dropped its oldest events.
+    let of_runs = |runs: u64| format!(" {} frees", runs * (101 + 1));
+    wait_for(&of_runs(150), frees);
+    // By then the follower has let go of the oldest processes.
     thread::sleep(Duration::from_secs(3));
-    assert_eq!(frees(), expected);
+    assert_eq!(frees(), of_runs(150));
+    // Compaction overtakes the follower, which then meets those processes again.
+    job.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    wait_for(&of_runs(151), frees);
 }
 
 #[test]
