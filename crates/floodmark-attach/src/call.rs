@@ -25,6 +25,7 @@ const CALL_STACK_BYTES: u64 = 112 << 10;
 pub const DONE_SIGNAL: i32 = libc::SIGURG;
 /// glibc's signal for `setuid`, whose sender holds a lock of the loader until all have taken it.
 const SIGSETXID: i32 = 33;
+pub const PTHREAD_CANCEL_DISABLE: u32 = 1;
 /// Tells `__libc_dlopen_mode` to act as `dlopen` does.
 const RTLD_DLOPEN: u64 = 0x8000_0000;
 
@@ -101,7 +102,7 @@ impl<'a> Call<'a> {
         let loader = image.modules().filter(|module| module.role == Role::Loader);
         let mut hosts = image.libc().take(1).chain(loader).chain(image.program());
         let stub_address = hosts
-            .find_map(|module| module.slack(stub::code().len() as u64))
+            .find_map(|module| module.slack(arch::stub_code().len() as u64))
             .ok_or(Error::NoRoomForStub(process.pid))?;
         Ok(Self { process, image, request, stub_address, parameters })
     }
@@ -118,7 +119,7 @@ impl<'a> Call<'a> {
     pub fn run(&self, mut tracee: Tracee, own: &Registers) -> Result<(), Error> {
         let failed = self.process.failed_to("run a call in");
         let (frame_address, own_mask) = self.start(&tracee, own).map_err(&failed)?;
-        self.await_stub(&mut tracee, Stop::Signal(DONE_SIGNAL), stub::done_offset())?;
+        self.await_stub(&mut tracee, Stop::Signal(DONE_SIGNAL), arch::stub_done_offset())?;
         tracee.discard_signal();
         let outcome = self.outcome(frame_address);
         if let Some(offset) = stub::last_call_offset(own) {
@@ -137,7 +138,7 @@ impl<'a> Call<'a> {
 
     /// Returns the address of the stub's frame, and the thread's own signal mask.
     fn start(&self, tracee: &Tracee, own: &Registers) -> io::Result<(u64, u64)> {
-        let (memory, code) = (&self.image.memory, stub::code());
+        let (memory, code) = (&self.image.memory, arch::stub_code());
         if memory.bytes(self.stub_address, code.len()).as_deref() != Some(code) {
             tracee.write_code(self.stub_address, code)?;
         }

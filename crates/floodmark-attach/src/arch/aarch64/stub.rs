@@ -11,16 +11,14 @@
 
 use std::arch::global_asm;
 use std::mem::offset_of;
-use std::slice;
 
 use libc::{mcontext_t, siginfo_t, ucontext_t};
 
 use super::Registers;
 use super::vectors::RECORDS_BYTES;
-use crate::call::{DONE_SIGNAL, Parameters};
+use crate::arch::offset_in_stub;
+use crate::call::{DONE_SIGNAL, PTHREAD_CANCEL_DISABLE, Parameters};
 use crate::system_call::{EINTR, ERESTART_RESTARTBLOCK, ERESTARTNOHAND};
-
-const PTHREAD_CANCEL_DISABLE: u32 = 1;
 
 /// Offsets in the kernel's `rt_sigframe`, which ends with its records.
 const CONTEXT: usize = size_of::<siginfo_t>();
@@ -213,27 +211,11 @@ floodmark_stub_end:
 );
 
 unsafe extern "C" {
-    static floodmark_stub_start: u8;
-    static floodmark_stub_done: u8;
     static floodmark_stub_last_call: u8;
-    static floodmark_stub_end: u8;
 }
 
-/// The stub's bytes, a whole number of words.
-pub fn code() -> &'static [u8] {
-    let (start, end) = (&raw const floodmark_stub_start, &raw const floodmark_stub_end);
-    // SAFETY: the two labels enclose read-only bytes of one section.
-    unsafe { slice::from_raw_parts(start, end.addr() - start.addr()) }
-}
-
-/// Where in the stub a thread is when it takes `DONE_SIGNAL`.
-pub fn done_offset() -> u64 {
-    ((&raw const floodmark_stub_done).addr() - code().as_ptr().addr()) as u64
-}
-
-/// Where it is in a later system call, if it can be restored only as it leaves that. By the time of a
-/// signal, the kernel has already decided what to restart.
+/// The offset of the stub's last system call, if the thread must be restored as it leaves that call.
+/// At a signal's stop the kernel has already decided what to restart.
 pub fn last_call_offset(own: &Registers) -> Option<u64> {
-    let offset = (&raw const floodmark_stub_last_call).addr() - code().as_ptr().addr();
-    own.interrupted.map(|_| offset as u64)
+    own.interrupted.map(|_| offset_in_stub(&raw const floodmark_stub_last_call))
 }

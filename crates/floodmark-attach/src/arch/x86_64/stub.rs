@@ -11,14 +11,12 @@
 use std::arch::x86_64::__cpuid_count;
 use std::arch::{global_asm, is_x86_feature_detected};
 use std::mem::offset_of;
-use std::slice;
 
 use super::Registers;
-use crate::call::{DONE_SIGNAL, Parameters};
+use crate::call::{DONE_SIGNAL, PTHREAD_CANCEL_DISABLE, Parameters};
 use crate::system_call::EINTR;
 
 const FXSAVE_BYTES: u64 = 512;
-const PTHREAD_CANCEL_DISABLE: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -211,25 +209,7 @@ floodmark_stub_end:
     SYS_tgkill = const libc::SYS_tgkill,
 );
 
-unsafe extern "C" {
-    static floodmark_stub_start: u8;
-    static floodmark_stub_done: u8;
-    static floodmark_stub_end: u8;
-}
-
-/// The stub's bytes, a whole number of words.
-pub fn code() -> &'static [u8] {
-    let (start, end) = (&raw const floodmark_stub_start, &raw const floodmark_stub_end);
-    // SAFETY: the two labels enclose read-only bytes of one section.
-    unsafe { slice::from_raw_parts(start, end.addr() - start.addr()) }
-}
-
-/// Where in the stub a thread is when it takes `DONE_SIGNAL`.
-pub fn done_offset() -> u64 {
-    ((&raw const floodmark_stub_done).addr() - code().as_ptr().addr()) as u64
-}
-
-/// Where it is in a later system call, if it can be restored only as it leaves that. It never is.
+/// A thread can always be restored at `DONE_SIGNAL`, so the stub needs no last system call.
 pub fn last_call_offset(_: &Registers) -> Option<u64> {
     None
 }
