@@ -8,6 +8,8 @@ use floodmark_record::{Caller, Lane, LoadedModule, Scratch, has_earlier_blocks, 
 use crate::heap::record_reserved;
 
 const STATUS: &CStr = c"/proc/self/status";
+/// A module with less zero-filled data does not renew the gauge of static data.
+const MIN_STATIC_BYTES: u64 = 4 << 20;
 
 /// Records the kernel's figures, and returns how much address space a limit still leaves.
 #[inline(never)]
@@ -36,9 +38,10 @@ pub(crate) fn record_static_data(new: &LoadedModule) {
         let loaded = module.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
         loaded.map(|header| header.p_memsz.saturating_sub(header.p_filesz)).sum::<u64>()
     };
-    if zero_filled(new) < 4 << 20 || new.is_recorder() {
+    if zero_filled(new) < MIN_STATIC_BYTES || new.is_recorder() {
         return;
     }
+    // A running sum would keep modules that have been unloaded, and count the program twice.
     let mut value = 0;
     LoadedModule::find(|module| {
         value += if module.is_recorder() { 0 } else { zero_filled(module) };
