@@ -10,7 +10,7 @@ use floodmark_format::Definition;
 use floodmark_record::{Caller, Lane, LoadedModule};
 
 use crate::heap::symbols::find_symbol;
-use crate::real::{errno, real, set_errno};
+use crate::real::{keeping_errno, real};
 use crate::{late, python};
 
 export! {
@@ -26,8 +26,7 @@ pub(crate) enum Progress {
 }
 
 extern "C" fn on_load(caller: Caller) {
-    let saved_errno = errno();
-    match LoadedModule::containing(caller.return_address()) {
+    keeping_errno(|| match LoadedModule::containing(caller.return_address()) {
         Some(module) if late::joins_late() => late::on_load(Some(&module)),
         Some(module) => {
             if Lane::enter().is_some() {
@@ -36,21 +35,20 @@ extern "C" fn on_load(caller: Caller) {
             on_module_load(&module, Progress::Loading);
         }
         None => {}
-    }
-    set_errno(saved_errno);
+    });
 }
 
 pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) {
-    let saved_errno = errno();
-    if real().is_some() && Lane::enter().is_some() {
-        crate::gauges::record_static_data(module);
-        crate::bundled::on_module_load(module, progress);
-        python::on_module_load(module);
-        crate::torch::on_module_load(module, progress);
-        crate::ggml::on_module_load(module);
-        crate::gpu::on_module_load(module);
-    }
-    set_errno(saved_errno);
+    keeping_errno(|| {
+        if real().is_some() && Lane::enter().is_some() {
+            crate::gauges::record_static_data(module);
+            crate::bundled::on_module_load(module, progress);
+            python::on_module_load(module);
+            crate::torch::on_module_load(module, progress);
+            crate::ggml::on_module_load(module);
+            crate::gpu::on_module_load(module);
+        }
+    });
 }
 
 /// A function that the module defines.

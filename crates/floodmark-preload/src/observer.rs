@@ -8,9 +8,7 @@ macro_rules! observer {
         use std::sync::atomic::AtomicUsize;
         static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
         extern "C" fn observe(arguments: &$crate::arch::Arguments, caller: floodmark_record::Caller) -> usize {
-            let saved_errno = $crate::real::errno();
-            $observer(*arguments, caller);
-            $crate::real::set_errno(saved_errno);
+            $crate::real::keeping_errno(|| $observer(*arguments, caller));
             $crate::heap::rebind::original(&ORIGINAL)
         }
         trampoline!(hook => observe);

@@ -173,3 +173,12 @@ pub(crate) fn set_errno(value: c_int) {
     // SAFETY: as above.
     unsafe { *libc::__errno_location() = value };
 }
+
+/// Runs the recorder's own work, which the program must not see in `errno`.
+#[inline(always)]
+pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    let saved = errno();
+    let result = work();
+    set_errno(saved);
+    result
+}

@@ -11,7 +11,7 @@ use floodmark_record::{is_own_process, spool};
 use libc::{SA_ONSTACK, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, SIGBUS};
 
 use crate::arch::Arguments;
-use crate::real::{REAL, Real, errno, real, set_errno};
+use crate::real::{REAL, Real, keeping_errno, real};
 
 static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 /// What the program asked for.
@@ -84,9 +84,7 @@ fn around<T>(real: &Real, signal: c_int, call: impl FnOnce() -> T) -> (T, (usize
     let result = call();
     // A `vfork` child has handlers of its own, but its parent's memory.
     if signal == SIGBUS && IS_INSTALLED.load(Relaxed) && is_own_process() {
-        let saved_errno = errno();
-        install_handler(real);
-        set_errno(saved_errno);
+        keeping_errno(|| install_handler(real));
     }
     (result, before)
 }

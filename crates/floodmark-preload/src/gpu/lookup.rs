@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 
 use crate::arch::Arguments;
 use crate::late;
-use crate::real::{self, Pointer, errno, set_errno};
+use crate::real::{self, Pointer, keeping_errno};
 
 trampoline!(#[unsafe(no_mangle)] dlsym => before_lookup);
 
@@ -17,12 +17,12 @@ unsafe extern "C" fn before_lookup(&[handle, name, ..]: &Arguments) -> usize {
     let names_a_library = ![libc::RTLD_NEXT, libc::RTLD_DEFAULT].contains(&handle);
     // SAFETY: `dlsym` takes a C string.
     if names_a_library || super::driver::is_function_name(unsafe { CStr::from_ptr(name) }) {
-        let saved_errno = errno();
-        if late::joins_late() {
-            late::on_load(None);
-        }
-        super::notice_drivers();
-        set_errno(saved_errno);
+        keeping_errno(|| {
+            if late::joins_late() {
+                late::on_load(None);
+            }
+            super::notice_drivers();
+        });
     }
     real::dlsym_address()
 }

@@ -21,7 +21,7 @@ use foldhash::HashSet;
 
 use crate::loading::{Progress, on_module_load};
 use crate::memory::Fallible;
-use crate::real::{errno, real, set_errno};
+use crate::real::{keeping_errno, real};
 use crate::{children, gpu, python, references, startup, torch, truncation};
 use loader_lock::with_loader_lock;
 
@@ -70,11 +70,10 @@ pub(crate) fn is_stopped() -> bool {
 
 /// Runs `work` unless another thread is starting or stopping. A forked child is not held up by one.
 fn exclusively<T>(work: impl FnOnce() -> T) -> Option<T> {
-    let (pid, saved_errno) = (sys::pid(), errno());
+    let pid = sys::pid();
     (CHANGING.swap(pid, AcqRel) != pid).then_some(())?;
-    let result = work();
+    let result = keeping_errno(work);
     CHANGING.store(0, Release);
-    set_errno(saved_errno);
     Some(result)
 }
 

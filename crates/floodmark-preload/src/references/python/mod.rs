@@ -32,6 +32,7 @@ use search::History;
 use super::schedule::{Allowance, QUICK, Schedule, Stopwatch};
 use crate::memory::{PerProcess, has_room};
 use crate::python::{is_importing, with_frames};
+use crate::real::keeping_errno;
 
 static SCHEDULE: Schedule = Schedule::new(4);
 static HISTORY: PerProcess<History> = PerProcess::new();
@@ -61,7 +62,7 @@ pub(crate) fn poll(lane: &Lane, allocated_bytes: usize) {
         if SCHEDULE.is_due(allocated_bytes) {
             request();
         } else if !WATCHES_EXIT.load(Relaxed) {
-            request_safe_point();
+            keeping_errno(safe_point::request);
         }
     }
 }
@@ -102,13 +103,7 @@ fn search_soon(lane: &Lane) {
 
 fn request() {
     IS_WANTED.store(true, Relaxed);
-    request_safe_point();
-}
-
-fn request_safe_point() {
-    let saved_errno = crate::real::errno();
-    safe_point::request();
-    crate::real::set_errno(saved_errno);
+    keeping_errno(safe_point::request);
 }
 
 fn on_safe_point(at: SafePoint<'_>, occasion: Occasion) -> Option<()> {

@@ -12,7 +12,7 @@ use super::api::{API, Api};
 use super::object::{GC_HEADER_BYTES, SafePoint};
 use super::{Occasion, on_safe_point};
 use crate::loading::field;
-use crate::real::{errno, set_errno};
+use crate::real::keeping_errno;
 
 /// The collector's lists lie this near the start of an interpreter's state.
 const MAX_GENERATIONS_OFFSET: usize = 16 << 10;
@@ -73,14 +73,12 @@ unsafe fn profile_once(api: &Api) -> Option<()> {
 }
 
 pub(super) fn enter(occasion: Occasion) {
-    let saved_errno = errno();
     // SAFETY: the interpreter makes each of these calls with the GIL, where it could collect.
     let at = API.get().and_then(|api| unsafe {
         let is_main = (api.call.this_interpreter)() == (api.call.main_interpreter)();
         is_main.then(|| SafePoint::new(api))
     });
-    at.and_then(|at| on_safe_point(at, occasion));
-    set_errno(saved_errno);
+    keeping_errno(|| at.and_then(|at| on_safe_point(at, occasion)));
 }
 
 #[repr(C)]
