@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use floodmark_format::EventKind;
+use floodmark_record::sys::this_thread;
 use floodmark_record::{Lane, is_own_process, process_number};
 
 use crate::gauges::record_memory;
@@ -54,11 +55,6 @@ pub(crate) fn mark_now() {
 pub(crate) fn watch_main_thread() {
     MAIN_THREAD.get_or_init(this_thread);
     register_mark();
-}
-
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: takes no argument.
-    unsafe { libc::pthread_self() }
 }
 
 /// glibc allocates a node for each destructor, and frees it just after the call. Ours are hidden.

@@ -204,7 +204,7 @@ trampoline!(start => await_creator);
 /// Returns the program's routine, once the block is recorded and so can be freed.
 extern "C" fn await_creator() -> usize {
     // SAFETY: a thread keeps its own stack.
-    let record = unsafe { ThreadRecord::of(libc::pthread_self()) };
+    let record = unsafe { ThreadRecord::of(sys::this_thread()) };
     while record.state.load(Acquire) & STARTED == 0 {
         sys::wait(&record.state, 0, Duration::from_millis(100));
     }
@@ -217,9 +217,7 @@ extern "C" fn await_creator() -> usize {
 }
 
 unsafe extern "C" fn finish(_: Pointer) {
-    // SAFETY: takes no argument.
-    let thread = unsafe { libc::pthread_self() };
-    ThreadRecord::with_block(thread).inspect(|record| record.note(FINISHED));
+    ThreadRecord::with_block(sys::this_thread()).inspect(|record| record.note(FINISHED));
 }
 
 #[unsafe(no_mangle)]

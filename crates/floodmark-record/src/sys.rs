@@ -102,6 +102,22 @@ pub fn thread_id() -> u32 {
     id(libc::SYS_gettid)
 }
 
+/// The calling thread's `pthread_t`.
+#[inline]
+pub fn this_thread() -> u64 {
+    // SAFETY: has no preconditions.
+    unsafe { libc::pthread_self() }
+}
+
+/// How many threads the process has.
+pub fn thread_count() -> Option<usize> {
+    let mut buffer = [0; 512];
+    let stat = read_file(c"/proc/self/stat", &mut buffer)?;
+    // The fields before are the pid and a name that may hold anything.
+    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    fields.split_whitespace().nth(17)?.parse().ok()
+}
+
 pub(crate) fn thread_is_gone(pid: u32, thread: u32) -> bool {
     // SAFETY: signal 0 only checks that the thread exists.
     unsafe { syscall(libc::SYS_tgkill, [pid as usize, thread as usize, 0]) == Err(libc::ESRCH) }
@@ -114,6 +130,15 @@ pub(crate) fn fence_all_threads() -> bool {
         [libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED];
     // SAFETY: takes no pointer.
     commands.iter().all(|&it| unsafe { syscall(libc::SYS_membarrier, [it as usize]) }.is_ok())
+}
+
+/// Reads a clock that every kernel has, such as `libc::CLOCK_MONOTONIC`.
+#[inline]
+pub fn clock_ns(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid. Such a clock cannot fail, so `errno` stays as it is.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// Unlike `nanosleep`, it keeps the deadline of a sleep that `floodmark attach` has interrupted.

@@ -230,7 +230,8 @@ impl Carrier<'_> {
             return Err((Hidden::AlreadyRunning, Some(row)));
         }
         // Other libraries may already be calling an exported `malloc`, from threads of their own.
-        let may_be_running = find_symbol(self.module, c"malloc").is_some() && !is_single_threaded();
+        let may_be_running =
+            find_symbol(self.module, c"malloc").is_some() && sys::thread_count() != Some(1);
         let instance = self.instance(row);
         // SAFETY: the module has not begun to run, and nothing else can call into it.
         let patched = (!may_be_running)
@@ -245,10 +246,4 @@ fn entry_points_among<'a>(symbols: &Symbols<'a>) -> Functions<'a> {
     Functions::of_what_fits(
         symbols.functions().filter(|(name, _)| PARTS.iter().any(|it| name.contains(it))),
     )
-}
-
-fn is_single_threaded() -> bool {
-    let mut buffer = [0; 4096];
-    sys::read_file(c"/proc/self/status", &mut buffer)
-        .is_some_and(|it| memchr::memmem::find(it, b"\nThreads:\t1\n").is_some())
 }

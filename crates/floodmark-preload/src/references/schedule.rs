@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
-use floodmark_record::{Lane, process_number, sys};
+use floodmark_record::sys::{self, clock_ns};
+use floodmark_record::{Lane, process_number};
 
 const MILLISECOND: u64 = 1_000_000;
 /// The first search comes after a rise of this much, and each next after a third more in all.
@@ -202,11 +203,4 @@ fn read_statm() -> Option<(u64, u64)> {
     let mut sizes =
         text.split(' ').map(|pages| Some(pages.parse::<u64>().ok()? * sys::page_bytes() as u64));
     sizes.next()?.zip(sizes.nth(4)?)
-}
-
-fn clock_ns(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is valid, and these clocks cannot fail.
-    unsafe { libc::clock_gettime(clock, &raw mut time) };
-    time.tv_sec as u64 * 1000 * MILLISECOND + time.tv_nsec as u64
 }

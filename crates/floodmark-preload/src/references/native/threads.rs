@@ -4,12 +4,11 @@ use std::ffi::CStr;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use floodmark_record::arch::thread_pointer_of;
-use floodmark_record::sys;
+use floodmark_record::sys::{self, this_thread};
 
 use super::pause;
 use super::reader::Reader;
@@ -60,11 +59,6 @@ pub(super) enum State {
     Finished,
 }
 
-fn this_thread() -> u64 {
-    // SAFETY: takes no argument.
-    unsafe { libc::pthread_self() }
-}
-
 /// Call it on the main thread, outside any hook.
 pub(super) fn prepare() -> Option<()> {
     let (mut bytes, mut alignment) = (0, 0);
@@ -104,7 +98,7 @@ pub(super) fn find(sp: u64, reader: &mut Reader) -> Option<Vec<Thread>> {
     for _ in 0..WAITS {
         let mut running = threads.iter_mut().filter(|it| it.state == State::Running).peekable();
         if running.peek().is_some() {
-            sys::wait(&AtomicU32::new(0), 0, WAIT);
+            sys::sleep(WAIT);
             running.for_each(|thread| thread.state = state_of(thread.id));
         }
     }
@@ -114,13 +108,7 @@ pub(super) fn find(sp: u64, reader: &mut Reader) -> Option<Vec<Thread>> {
 /// Whether the process has no other thread, such as one that `pthread_create` did not start.
 pub(super) fn are_all(threads: &[Thread]) -> bool {
     let living = threads.iter().filter(|it| it.state != State::Finished).count();
-    let mut buffer = [0; 512];
-    let count = sys::read_file(c"/proc/self/stat", &mut buffer).and_then(|text| {
-        // The fields before are the pid and a name that may hold anything.
-        let fields = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
-        fields.split_whitespace().nth(17)?.parse::<usize>().ok()
-    });
-    count.is_some_and(|count| count <= living)
+    sys::thread_count().is_some_and(|count| count <= living)
 }
 
 /// The kernel writes `running`, or a call's number, its arguments, the stack pointer and the

@@ -72,8 +72,7 @@ fn thread_pointer() -> u64 {
 /// The thread pointer of the thread with this `pthread_t`. It lies just past glibc's descriptor.
 #[inline(always)]
 pub fn thread_pointer_of(thread: u64) -> u64 {
-    // SAFETY: has no preconditions.
-    thread.wrapping_add(thread_pointer() - unsafe { libc::pthread_self() })
+    thread.wrapping_add(thread_pointer() - crate::sys::this_thread())
 }
 
 /// The distance from any thread's pointer to its copy of a [`thread_storage!`]. It is `unsafe`.
