@@ -37,7 +37,9 @@ impl Request {
 
         let mut state = driver.state();
         if let Some(ordinal) = self.place.device().filter(|_| is_admitted) {
-            state.device(driver, ordinal).requested_bytes -= u128::from(self.size);
+            // The count starts again from 0 if the recording has ended meanwhile.
+            let requested = &mut state.device(driver, ordinal).requested_bytes;
+            *requested = requested.saturating_sub(self.size.into());
         }
         let Self { place, address, size, context, .. } = outcome;
         if status == SUCCESS && address != 0 {
