@@ -5,25 +5,24 @@
 
 pub(crate) mod imports;
 mod loader_lock;
+mod modules;
 
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
 use floodmark_format::{Definition, Ending};
 use floodmark_record::{
-    Callbacks, ForkLock, Lane, LoadedModule, Start, is_collected, is_own_process, loader_is_busy,
-    release, sys,
+    Callbacks, Lane, LoadedModule, Start, is_collected, is_own_process, loader_is_busy, release,
+    sys,
 };
-use foldhash::HashSet;
 
-use crate::loading::{Progress, on_module_load};
-use crate::memory::Fallible;
 use crate::real::{keeping_errno, real};
 use crate::{children, gpu, python, references, startup, torch, truncation};
 use loader_lock::with_loader_lock;
+pub(crate) use modules::{notice_unloading, on_load, remember_warning};
 
 pub(crate) const SUFFIX: &[u8] = b"-late.so";
 
@@ -35,22 +34,6 @@ const START_TIMEOUT: Duration = Duration::from_millis(100);
 static CHANGING: AtomicU32 = AtomicU32::new(0);
 /// The pid of the process that started the recording, or 0 once it has stopped.
 static STARTER: AtomicU32 = AtomicU32::new(0);
-static HAS_UNLOADED: AtomicBool = AtomicBool::new(false);
-
-/// Modules, by the address of their headers and of their name.
-#[derive(Default)]
-struct Modules {
-    hooked: HashSet<[usize; 2]>,
-    adapted: HashSet<[usize; 2]>,
-    /// The warnings about them, which hold for later recordings too.
-    warnings: Vec<String>,
-}
-
-static MODULES: ForkLock<Option<Modules>> = ForkLock::new(None);
-
-fn with_modules<T>(work: impl FnOnce(&mut Modules) -> T) -> T {
-    MODULES.with(|modules| work(modules.get_or_insert_default()))
-}
 
 pub(crate) fn own_module() -> Option<LoadedModule> {
     LoadedModule::containing(own_module as *const () as u64)
@@ -107,9 +90,8 @@ fn start(setting: &CStr) -> Result<(), &'static CStr> {
     python::notice_unloading();
 
     // Until the recording is joined the hooks only pass calls on, so their order does not matter.
-    with_modules(|modules| modules.hooked.clear());
     let callbacks = Callbacks { on_begin, on_end: Some(on_end) };
-    let result = match hook_new_modules() {
+    let result = match modules::hook_all() {
         0 => Err(IN_USE),
         _ if floodmark_record::join(setting, children::membership(), Start::Late, callbacks) => {
             Ok(())
@@ -123,15 +105,8 @@ fn start(setting: &CStr) -> Result<(), &'static CStr> {
     STARTER.store(sys::pid(), Relaxed);
     children::follow(setting);
     truncation::install_handler(real);
-    if let Some(mut lane) = Lane::enter() {
-        with_modules(|modules| {
-            let messages = modules.warnings.iter().map(String::as_bytes);
-            for message in messages {
-                lane.define(&Definition::Problem { message, lost_events: false });
-            }
-        });
-    }
-    adapt_new_modules(Progress::Running);
+    modules::repeat_warnings();
+    modules::adapt_running();
     torch::follow_recording();
     gpu::join_late();
     references::python::begin();
@@ -173,71 +148,4 @@ fn stop(timeout: Duration) {
     if STARTER.swap(0, Acquire) == sys::pid() {
         imports::unhook_all();
     }
-}
-
-/// Takes up the modules that have been loaded since the last call. `fresh` has not begun to run.
-pub(crate) fn on_load(fresh: Option<&LoadedModule>) {
-    if Lane::enter().is_none() {
-        return;
-    }
-    let mut take_up = || {
-        hook_new_modules();
-        match fresh {
-            Some(module) => adapt(module, Progress::Loading),
-            None => adapt_new_modules(Progress::Running),
-        }
-    };
-    if fresh.is_some() { take_up() } else { with_loader_lock(&mut take_up) }
-}
-
-/// Runs inside `free`.
-pub(crate) fn notice_unloading() {
-    HAS_UNLOADED.store(true, Relaxed);
-}
-
-fn key(module: &LoadedModule) -> [usize; 2] {
-    [module.headers.as_ptr() as usize, module.name.as_ptr() as usize]
-}
-
-/// The caller must hold the loader's lock for as long as it uses them.
-fn loaded_modules() -> Vec<LoadedModule> {
-    let mut all = Vec::new();
-    LoadedModule::find(|module| all.try_add(*module).is_none());
-    all
-}
-
-/// Returns how many of their references to the C library's functions lead to our hooks.
-fn hook_new_modules() -> usize {
-    let mut new = loaded_modules();
-    with_modules(|Modules { hooked, adapted, .. }| {
-        if HAS_UNLOADED.swap(false, Relaxed) {
-            hooked.clear();
-        }
-        if hooked.is_empty() {
-            let loaded = HashSet::of_what_fits(new.iter().map(key));
-            adapted.retain(|it| loaded.contains(it));
-        }
-        new.retain(|it| !hooked.contains(&key(it)) && hooked.try_add(key(it)).is_some());
-    });
-    new.iter().map(imports::hook).sum()
-}
-
-fn adapt_new_modules(progress: Progress) {
-    loaded_modules().iter().for_each(|module| adapt(module, progress));
-}
-
-fn adapt(module: &LoadedModule, progress: Progress) {
-    let is_new = with_modules(|Modules { adapted, .. }| {
-        !adapted.contains(&key(module)) && adapted.try_add(key(module)).is_some()
-    });
-    if is_new && !module.is_recorder() {
-        on_module_load(module, progress);
-    }
-}
-
-/// Keeps a warning for later recordings.
-pub(crate) fn remember_warning(message: &str) {
-    with_modules(|Modules { warnings, .. }| {
-        warnings.iter().all(|it| it != message).then(|| warnings.try_add(message.to_owned()))
-    });
 }
