@@ -51,12 +51,12 @@ pub(crate) fn find_text(module: &LoadedModule, text: &str) -> Option<u64> {
 /// The allocator whose arena an anonymous mapping is. Outside its entry points, as at start-up, an
 /// allocator is known by its module and by asking for no swap space.
 fn owner(caller: Caller, flags: c_int) -> Option<&'static BundledPool> {
-    let is_carrier = |it: &&Instance| {
+    let is_in_module = |it: &&Instance| {
         flags & libc::MAP_NORESERVE != 0 && it.code.contains(&caller.return_address())
     };
     match current_instance() {
         Some(instance) => instance.arena_pool(),
-        None => instances().filter(is_carrier).find_map(Instance::arena_pool),
+        None => instances().filter(is_in_module).find_map(Instance::arena_pool),
     }
 }
 
@@ -85,8 +85,8 @@ pub(crate) fn record_unmapped(
     (address, size): (u64, u64),
     caller: Caller,
 ) {
-    let carriers = instances().filter(|it| it.code.contains(&caller.return_address()));
-    for pool in carriers.filter_map(Instance::used_pool) {
+    let in_module = instances().filter(|it| it.code.contains(&caller.return_address()));
+    for pool in in_module.filter_map(Instance::used_pool) {
         let pool = pool.id(lane);
         lane.event(tick, &EventKind::Release { pool, address, size });
     }
