@@ -6,20 +6,20 @@ use std::time::{Duration, Instant};
 use crate::call::Call;
 use crate::image::Memory;
 use crate::process::Process;
-use crate::safe_point::Judge;
+use crate::safe_point::SafePointChecker;
 use crate::tracee::{self, STOP_TIMEOUT, Stop, Tracee};
 use crate::{Error, Obstacle, arch, checks, permission};
 
 /// The longest timeout of `epoll_wait` that is waited out, rather than restarted midway.
 const MAX_AWAITED_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The pause, or why this thread could not make the call.
+/// How long the thread was paused, or why it could not make the call.
 pub type Attempt = Result<Duration, Refusal>;
 
 #[derive(Clone, Copy)]
 pub struct Refusal {
     pub obstacle: Obstacle,
-    /// Where the thread was, if it was stopped and judged.
+    /// Where the thread was, if it was stopped and checked.
     pub stack_pointer: Option<u64>,
 }
 
@@ -29,16 +29,16 @@ impl From<Obstacle> for Refusal {
     }
 }
 
-/// Traces from a new thread, since only the end of that releases a tracee that never stopped.
+/// Traces from a new thread: a tracee that never stops is released only when its tracer thread ends.
 pub fn attempt(
     process: &Process,
     tid: u32,
-    judge: &mut Judge,
+    checker: &mut SafePointChecker,
     call: &Call,
 ) -> Result<Attempt, Error> {
     thread::scope(|scope| {
         let tracer = thread::Builder::new()
-            .spawn_scoped(scope, || stop_and_call(process, tid, judge, call))
+            .spawn_scoped(scope, || stop_and_call(process, tid, checker, call))
             .map_err(process.failed_to("start a thread to trace"))?;
         tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
@@ -59,7 +59,7 @@ pub fn await_fresh_wait(process: &Process, tid: u32, timeout: Duration) {
 fn stop_and_call(
     process: &Process,
     tid: u32,
-    judge: &mut Judge,
+    checker: &mut SafePointChecker,
     call: &Call,
 ) -> Result<Attempt, Error> {
     let started = Instant::now();
@@ -84,7 +84,7 @@ fn stop_and_call(
         Stop::Group => return Err(Error::Stopped(process.pid)),
         Stop::Ended | Stop::Call => return Ok(Err(Obstacle::Ended.into())),
     }
-    if let Err(obstacle) = judge.check(&tracee, &registers, call.stack_bytes()) {
+    if let Err(obstacle) = checker.check(&tracee, &registers, call.stack_bytes()) {
         return Ok(Err(Refusal { obstacle, stack_pointer: Some(registers.stack_pointer()) }));
     }
     // The id may have passed to a thread of another process before we seized it.

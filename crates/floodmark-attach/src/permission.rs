@@ -68,11 +68,11 @@ impl Facts {
         let scope = read_text("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
         Self {
             yama_scope: scope.trim().parse().unwrap_or(0),
-            has_ptrace_capability: ours.capabilities("CapEff") & CAP_SYS_PTRACE != 0,
+            has_ptrace_capability: ours.bits("CapEff") & CAP_SYS_PTRACE != 0,
             other_user: (differs("Uid") || differs("Gid")).then_some((uid, gid)),
             // The files of a process that is not dumpable belong to root.
             is_dumpable: fs::metadata(process.file("mem")).is_ok_and(|it| it.uid() == uid),
-            is_more_capable: theirs.capabilities("CapPrm") & !ours.capabilities("CapEff") != 0,
+            is_more_capable: theirs.bits("CapPrm") & !ours.bits("CapEff") != 0,
         }
     }
 

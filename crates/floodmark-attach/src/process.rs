@@ -105,7 +105,7 @@ impl Process {
         Some(values.split_whitespace().next()?.parse().unwrap_or(u64::MAX))
     }
 
-    /// Words an I/O error, which most often means that the process has just ended.
+    /// Converts an I/O error, which most often means that the process has just ended.
     pub fn failed_to(&self, action: &'static str) -> impl Fn(io::Error) -> Error + use<> {
         let process = *self;
         move |source| {
@@ -149,14 +149,14 @@ impl Status {
         self.ids(name).get(1).copied().unwrap_or(u32::MAX)
     }
 
-    pub fn capabilities(&self, name: &str) -> u64 {
+    /// A set of capabilities or signals.
+    pub fn bits(&self, name: &str) -> u64 {
         u64::from_str_radix(self.field(name), 16).unwrap_or(0)
     }
 
     #[allow(dead_code, reason = "only some processors need it")]
     pub fn has_handler(&self, signal: i32) -> bool {
-        u64::from_str_radix(self.field("SigCgt"), 16)
-            .is_ok_and(|set| (set >> (signal - 1)) & 1 != 0)
+        (self.bits("SigCgt") >> (signal - 1)) & 1 != 0
     }
 
     pub fn is_dead(&self) -> bool {

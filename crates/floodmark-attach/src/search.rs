@@ -8,7 +8,7 @@ use crate::attempt::{Attempt, Refusal, attempt, await_fresh_wait};
 use crate::call::{Call, Request};
 use crate::image::Image;
 use crate::process::Process;
-use crate::safe_point::Judge;
+use crate::safe_point::SafePointChecker;
 use crate::system_call::BlockedCall;
 use crate::{Error, Obstacle};
 
@@ -63,7 +63,7 @@ impl Search<'_> {
     fn try_image(&mut self, image: &Image) -> Result<Option<Duration>, Error> {
         let process = self.process;
         self.check_process()?;
-        let Some(mut judge) = Judge::new(process, image) else {
+        let Some(mut checker) = SafePointChecker::new(process, image) else {
             self.reported = (process.pid, Obstacle::Loader);
             sleep(Duration::from_millis(5));
             return Ok(None);
@@ -75,7 +75,7 @@ impl Search<'_> {
         loop {
             let is_early = self.started.elapsed() < MAIN_THREAD_HEAD_START;
             for tid in if is_early { vec![process.pid] } else { process.threads() } {
-                match self.try_thread(tid, &mut judge, &call)? {
+                match self.try_thread(tid, &mut checker, &call)? {
                     Ok(pause) => return Ok(Some(pause)),
                     Err(refusal) => self.note(tid, refusal.obstacle),
                 }
@@ -113,7 +113,12 @@ impl Search<'_> {
         }
     }
 
-    fn try_thread(&mut self, tid: u32, judge: &mut Judge, call: &Call) -> Result<Attempt, Error> {
+    fn try_thread(
+        &mut self,
+        tid: u32,
+        checker: &mut SafePointChecker,
+        call: &Call,
+    ) -> Result<Attempt, Error> {
         let blocked = BlockedCall::of(self.process, tid);
         let refused = self.refused.remove(&tid);
         if let Some(blocked) = &blocked {
@@ -128,7 +133,7 @@ impl Search<'_> {
                 await_fresh_wait(self.process, tid, timeout);
             }
         }
-        let attempt = attempt(self.process, tid, judge, call)?;
+        let attempt = attempt(self.process, tid, checker, call)?;
         if let Err(Refusal { obstacle, stack_pointer: Some(stack_pointer) }) = attempt {
             match blocked.filter(|call| call.stack_pointer() == stack_pointer) {
                 Some(call) => _ = self.refused.insert(tid, (call, obstacle)),

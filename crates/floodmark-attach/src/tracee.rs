@@ -35,7 +35,7 @@ pub enum Stop {
 /// so it stays seized until the thread that seized it ends.
 pub struct Tracee {
     tid: u32,
-    /// What it takes when it goes on.
+    /// The signal to deliver when it resumes, or 0.
     signal: c_int,
     traces_calls: bool,
 }

@@ -21,12 +21,13 @@ impl TargetFolder {
         let user = User::of(&process.status()?);
         let root = rustix::fs::open(process.file("root"), FOLDER, Mode::empty())
             .map_err(|errno| process.failed_to("open the root folder of")(errno.into()))?;
-        // A container's volumes are often open to all, with nobody else there to use that.
-        let has_neighbours = process.shares("ns/mnt");
+        // A container's volumes are often world-writable, but have no other user to exploit that.
+        let has_other_users = process.shares("ns/mnt");
         let name = format!("floodmark-{}", user.uid);
         let mut tried = Vec::new();
         for parent in candidates(process) {
-            let open = || make_private(&walk(&root, &parent, &user, has_neighbours)?, &name, &user);
+            let open =
+                || make_private(&walk(&root, &parent, &user, has_other_users)?, &name, &user);
             match user.act(open) {
                 Ok(handle) => return Ok(Self { handle, path: parent.join(name), user }),
                 Err(error) => tried.push(format!("{parent:?}: {error}")),
@@ -46,7 +47,7 @@ fn candidates(process: &Process) -> impl Iterator<Item = PathBuf> {
     chosen.into_iter().chain(usual).chain(working_folder)
 }
 
-fn walk(root: &OwnedFd, path: &Path, user: &User, has_neighbours: bool) -> io::Result<OwnedFd> {
+fn walk(root: &OwnedFd, path: &Path, user: &User, has_other_users: bool) -> io::Result<OwnedFd> {
     let owners = [0, user.uid, fstat(root)?.st_uid];
     let mut folder = root.try_clone()?;
     for component in path.components() {
@@ -58,8 +59,8 @@ fn walk(root: &OwnedFd, path: &Path, user: &User, has_neighbours: bool) -> io::R
         // Whoever can rename a folder on the way can have the target load their own library.
         let stat = fstat(&folder)?;
         let mode = Mode::from_raw_mode(stat.st_mode);
-        let is_open_to_all = mode.contains(Mode::WOTH) && !mode.contains(Mode::SVTX);
-        if has_neighbours && (is_open_to_all || !owners.contains(&stat.st_uid)) {
+        let is_world_writable = mode.contains(Mode::WOTH) && !mode.contains(Mode::SVTX);
+        if has_other_users && (is_world_writable || !owners.contains(&stat.st_uid)) {
             return Err(io::Error::other("another user could replace it"));
         }
     }

@@ -24,7 +24,7 @@ use crate::image::{Image, Role};
 use crate::process::Process;
 use crate::tracee::Tracee;
 
-pub struct Judge<'a> {
+pub struct SafePointChecker<'a> {
     image: &'a Image,
     functions: Functions,
     unwinder: Unwinder<'a>,
@@ -46,7 +46,7 @@ fn awaits_input_or_exit(registers: &Registers) -> bool {
     }
 }
 
-impl<'a> Judge<'a> {
+impl<'a> SafePointChecker<'a> {
     /// `None` while the loader has yet to map the C library.
     pub fn new(process: &Process, image: &'a Image) -> Option<Self> {
         let functions = Functions::find(image);

@@ -29,28 +29,29 @@ struct Thread<'a> {
     tracee: &'a mut Tracee,
 }
 
-/// Has a call that our stop made fail be restarted. Returns why the thread is now stopped, and its
-/// registers.
+/// Returns why the thread is now stopped, and its registers. If our stop made a system call fail,
+/// arranges for its restart.
 pub fn capture(
     process: &Process,
     memory: &Memory,
     tracee: &mut Tracee,
     stop: Stop,
 ) -> Result<(Stop, Registers), Obstacle> {
-    let (stop, interrupted) = Thread { process, memory, tracee }.settle(stop).map_err(|error| {
-        if error.kind() == io::ErrorKind::TimedOut {
-            Obstacle::Unstoppable
-        } else {
-            Obstacle::Ended
-        }
-    })?;
+    let (stop, interrupted) =
+        Thread { process, memory, tracee }.find_interrupted_call(stop).map_err(|error| {
+            if error.kind() == io::ErrorKind::TimedOut {
+                Obstacle::Unstoppable
+            } else {
+                Obstacle::Ended
+            }
+        })?;
     let general = General::read(tracee).map_err(|_| Obstacle::Ended)?;
     let thread_pointer = tracee.register_set(NT_ARM_TLS).map_err(|_| Obstacle::Ended)?;
     Ok((stop, Registers { general, interrupted, thread_pointer, vectors: Vectors::read(tracee)? }))
 }
 
 impl Thread<'_> {
-    fn settle(&mut self, stop: Stop) -> io::Result<(Stop, Option<(i64, i64)>)> {
+    fn find_interrupted_call(&mut self, stop: Stop) -> io::Result<(Stop, Option<(i64, i64)>)> {
         let found = General::read(self.tracee)?;
         let number = found.x[CALL_REGISTER] as i64;
         let has_failed = !self.ends_wait(stop) && self.has_failed(&found);
@@ -120,7 +121,7 @@ impl Thread<'_> {
             && !follows_handler()
     }
 
-    /// The result has replaced it. The kernel has a copy, which it shows only for a thread in a call.
+    /// The result has overwritten `x0`. The kernel has a copy, which `/proc` shows only during a call.
     fn first_argument(&self, number: i64) -> io::Result<u64> {
         let set_call =
             |number: i32| self.tracee.set_register_set(NT_ARM_SYSTEM_CALL, &number.to_ne_bytes());

@@ -22,7 +22,7 @@ pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 /// The code that a handler returns to has no unwind information. It is `mov x8, #139; svc #0`.
 pub const UNMARKED_SIGNAL_RETURN: Option<u64> = Some(0xd400_0001_d280_1168);
 
-/// The kernel does not list it there, so [`capture`] asks.
+/// `/proc` does not show a shadow stack on this processor, so [`capture`] asks `ptrace`.
 pub fn has_shadow_stack(_: &Status) -> bool {
     false
 }

@@ -100,7 +100,7 @@ impl Registers {
     }
 
     /// Gives the thread these registers back. With an interrupted call, it must be stopped as it leaves
-    /// the stub's [last one](super::stub::last_call_offset), which the kernel then takes for that.
+    /// the stub's [last call](super::stub::last_call_offset), in whose place the kernel restarts it.
     pub fn restore(&self, tracee: &Tracee) -> io::Result<()> {
         self.vectors.write(tracee)?;
         let general = self.general;

@@ -25,8 +25,8 @@ pub struct Registers(pub(super) libc::user_regs_struct);
 // SAFETY: it is made of `u64`s alone, so it has no padding or invalid values.
 unsafe impl object::Pod for Registers {}
 
-/// Has a call that our stop made fail be restarted. Returns why the thread is now stopped, and its
-/// registers.
+/// Returns why the thread is now stopped, and its registers. If our stop made a system call fail,
+/// arranges for its restart.
 pub fn capture(
     _: &Process,
     _: &Memory,
