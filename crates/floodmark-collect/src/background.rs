@@ -18,8 +18,8 @@ pub(crate) struct Background<T, R> {
     share: f64,
     burst: Duration,
     /// When all the time spent so far will have been regained.
-    even_at: Instant,
-    last_debt: Duration,
+    recovered_at: Instant,
+    last_recovery: Duration,
 }
 
 fn cpu_time() -> Duration {
@@ -47,8 +47,8 @@ impl<T: Send + 'static, R: Send + 'static> Background<T, R> {
             is_busy: false,
             share,
             burst,
-            even_at: Instant::now(),
-            last_debt: Duration::ZERO,
+            recovered_at: Instant::now(),
+            last_recovery: Duration::ZERO,
         }
     }
 
@@ -57,7 +57,7 @@ impl<T: Send + 'static, R: Send + 'static> Background<T, R> {
     }
 
     pub fn is_ready(&self) -> bool {
-        !self.is_busy && self.even_at < Instant::now() + self.burst.div_f64(self.share)
+        !self.is_busy && self.recovered_at < Instant::now() + self.burst.div_f64(self.share)
     }
 
     /// Gives the task back if the thread cannot start.
@@ -73,14 +73,14 @@ impl<T: Send + 'static, R: Send + 'static> Background<T, R> {
     pub fn poll(&mut self) -> Option<R> {
         let (result, cost) = self.results.try_recv().ok()?;
         self.is_busy = false;
-        self.last_debt = cost.div_f64(self.share);
-        self.even_at = self.even_at.max(Instant::now()) + self.last_debt;
+        self.last_recovery = cost.div_f64(self.share);
+        self.recovered_at = self.recovered_at.max(Instant::now()) + self.last_recovery;
         Some(result)
     }
 
     /// Counts the last task's time this many times more.
     pub fn penalize(&mut self, times: u32) {
-        self.even_at += self.last_debt * times;
+        self.recovered_at += self.last_recovery * times;
     }
 
     /// Waits for the result of any task that is running.

@@ -14,8 +14,7 @@ const MIN_SUSPECTED_BYTES: u64 = 4 << 20;
 pub(crate) struct Sharing {
     /// The number of the family's first process.
     pub family: u32,
-    /// What it began with, if it is a fork.
-    inherited_bytes: Option<u64>,
+    pub is_fork: bool,
     /// What it shared at the last scan or fork, and its copies up to then.
     scanned_bytes: u64,
     copied_bytes: u64,
@@ -34,7 +33,7 @@ impl Sharing {
     pub fn new(family: u32, shared_bytes: u64, is_fork: bool, last: (u64, u64)) -> Self {
         Self {
             family,
-            inherited_bytes: is_fork.then_some(shared_bytes),
+            is_fork,
             scanned_bytes: shared_bytes,
             copied_bytes: 0,
             last,
@@ -47,18 +46,14 @@ impl Sharing {
 
     /// A new fork shares all that its parent has, even what the parent had copied.
     pub fn fork_again(&mut self, shared_bytes: u64) {
-        if self.inherited_bytes.is_none() {
-            *self = Self::new(self.family, shared_bytes, false, self.last);
-        } else {
+        if self.is_fork {
             (self.scanned_bytes, self.confirmed_share) = (shared_bytes, 0.0);
+        } else {
+            *self = Self::new(self.family, shared_bytes, false, self.last);
         }
     }
 
-    pub fn is_fork(&self) -> bool {
-        self.inherited_bytes.is_some()
-    }
-
-    pub fn was_scanned_in_vain(&self) -> bool {
+    pub fn is_backing_off(&self) -> bool {
         self.backoff_bytes > 0
     }
 
@@ -70,7 +65,7 @@ impl Sharing {
         self.scanned_bytes = self.scanned_bytes.min(anonymous_bytes);
     }
 
-    /// At most as much again as scans have seen.
+    /// An estimate, capped at the copies that scans have confirmed.
     fn copied_since_scan(&self) -> u64 {
         let estimate = (self.suspected_bytes as f64 * self.confirmed_share) as u64;
         estimate.min(self.copied_bytes).min(self.scanned_bytes)
@@ -85,17 +80,20 @@ impl Sharing {
     }
 
     /// How far the estimate may be out, if that is enough for a scan.
-    pub fn doubt_bytes(&self) -> Option<u64> {
-        let doubt = (self.suspected_bytes + self.freed_bytes).min(self.scanned_bytes);
+    pub fn uncertain_bytes(&self) -> Option<u64> {
+        let uncertain = (self.suspected_bytes + self.freed_bytes).min(self.scanned_bytes);
         let enough = (self.copied_bytes / 2).min(self.scanned_bytes / 2).max(MIN_SUSPECTED_BYTES);
-        let is_worth_it = doubt >= enough.max(self.last.1 / 32);
+        let is_worth_it = uncertain >= enough.max(self.last.1 / 32);
         (is_worth_it && self.suspected_bytes + self.freed_bytes >= self.backoff_bytes)
-            .then_some(doubt)
+            .then_some(uncertain)
     }
 
-    /// Without a scan, as when the process may not be inspected, it only drops the doubt.
+    /// Without a scan, as when the process may not be inspected, it only resets the uncertainty.
     pub fn correct(&mut self, scan: Option<&Scan>) {
-        let Some(scan) = scan else { return (self.suspected_bytes, self.freed_bytes) = (0, 0) };
+        let Some(scan) = scan else {
+            (self.suspected_bytes, self.freed_bytes) = (0, 0);
+            return;
+        };
         let later_bytes = self.last.0.saturating_sub(scan.minor_faults) * page_bytes();
         let later_bytes = later_bytes.min(self.suspected_bytes);
         let unshared = self.scanned_bytes.saturating_sub(scan.shared_bytes);
@@ -122,7 +120,7 @@ mod tests {
     fn after_faults(copied: u64) -> Sharing {
         let mut sharing = Sharing::new(1, 100 * MIB, true, (0, 100 * MIB));
         sharing.update(20 * 256, 100 * MIB);
-        assert_eq!(sharing.doubt_bytes(), Some(20 * MIB));
+        assert_eq!(sharing.uncertain_bytes(), Some(20 * MIB));
         let (shared_bytes, exclusive_bytes) = ((100 - copied) * MIB, copied * MIB);
         let scan = Scan { minor_faults: 20 * 256, shared_bytes, exclusive_bytes, ranges: vec![] };
         sharing.correct(Some(&scan));

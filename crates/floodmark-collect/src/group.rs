@@ -12,10 +12,10 @@ use crate::sampler::SampledProcess;
 
 /// Smaller changes are not written.
 const MIN_CHANGE_BYTES: u64 = 256 << 10;
-/// Who wrote less than this to tmpfs is not asked.
+/// With less new data in tmpfs than this, the processes' counts of written bytes are not read.
 const MIN_TMPFS_BYTES: u64 = 8 << 20;
 /// What a shell and `floodmark` hold beside a job that has its cgroup to itself.
-const MAX_BYSTANDER_BYTES: u64 = 32 << 20;
+const MAX_OTHERS_BYTES: u64 = 32 << 20;
 /// With this much room, which no job fills within [`ROOMY_INTERVAL`], samples are taken that seldom.
 const AMPLE_ROOM_BYTES: u64 = 2 << 30;
 const ROOMY_INTERVAL: Duration = Duration::from_millis(200);
@@ -73,7 +73,7 @@ impl Group {
         }
     }
 
-    /// Unknown at the sample that finds a counter gone, since that may have counted one more.
+    /// `None` when a cgroup has just been removed, since its counter may have had one more kill.
     pub fn count_kills(&mut self) -> Option<u64> {
         let mut is_known = !self.kills.is_empty();
         self.kills.retain(|counter, latest| {
@@ -106,12 +106,13 @@ impl Group {
         if files >= MIN_TMPFS_BYTES.max(sample.anonymous_bytes / 4) {
             sample.members.iter_mut().for_each(|it| it.written_bytes = proc::written_bytes(it.pid));
         }
-        // The kernel does not tell whose a file is, so where others run too it takes a sign.
+        // The kernel does not tell whose a file is, so beside other jobs a file counts only if
+        // these processes have mapped shared memory or written much.
         let written = sample.members.iter().filter_map(|it| it.written_bytes).sum::<u64>();
         self.has_shared |= most >= recording_bytes + MIN_TMPFS_BYTES / 8 || written > files / 4;
         let others =
             sample.charge.map_or(0, |it| it.anonymous_bytes.saturating_sub(sample.anonymous_bytes));
-        let is_alone = others <= MAX_BYSTANDER_BYTES.max(sample.anonymous_bytes / 8);
+        let is_alone = others <= MAX_OTHERS_BYTES.max(sample.anonymous_bytes / 8);
         sample.tmpfs_bytes = new.map(|_| if self.has_shared || is_alone { files } else { 0 });
         let known = self.latest().and_then(|it| it.shm).map(|it| it.capacity_bytes);
         let is_same = |capacity_bytes| known.is_none_or(|known| known == capacity_bytes);

@@ -21,7 +21,7 @@ use crate::slots::Slots;
 const PLACEMENT_LIFETIME: Duration = Duration::from_millis(250);
 
 /// The limit that a process is under.
-pub(crate) struct Confinement {
+pub(crate) struct AppliedLimit {
     group: usize,
     limit_bytes: Option<u64>,
 }
@@ -109,7 +109,7 @@ impl Hosts {
         tick: u64,
     ) {
         let (group, limit) = (self.group_of(placement), placement.limit_bytes());
-        let before = process.confinement.replace(Confinement { group, limit_bytes: limit });
+        let before = process.limit.replace(AppliedLimit { group, limit_bytes: limit });
         if before.as_ref().map_or(0, |it| it.group) != group {
             process.lane.define(slots, tick, &Definition::Group { id: group as u32 });
         }
@@ -136,7 +136,7 @@ impl Hosts {
         let machine = Machine::read();
         for (index, group) in self.groups.iter_mut().enumerate() {
             let is_member =
-                |it: &&SampledProcess| it.confinement.as_ref().is_some_and(|it| it.group == index);
+                |it: &&SampledProcess| it.limit.as_ref().is_some_and(|it| it.group == index);
             let members: Vec<_> = living.iter().map(|it| &**it).filter(is_member).collect();
             let was_empty = group.latest().is_some_and(|it| it.members.is_empty());
             if members.is_empty() && was_empty && !is_final && index > 0 {

@@ -9,6 +9,7 @@ use floodmark_format::{Charge, ShmUse};
 pub(crate) fn page_bytes() -> u64 {
     floodmark_record::sys::page_bytes() as u64
 }
+
 /// `PF_EXITING` and `PF_FORKNOEXEC` among a task's flags.
 const EXITING: u64 = 0x4;
 const FORKED: u64 = 0x40;

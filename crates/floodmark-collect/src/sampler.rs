@@ -8,7 +8,7 @@ use floodmark_format::{CopiedPages, Definition, Gauge};
 
 use crate::background::Background;
 use crate::forks::Sharing;
-use crate::host::{Confinement, Hosts};
+use crate::host::{AppliedLimit, Hosts};
 use crate::lane::SampleLane;
 use crate::pagemap::{self, Scan};
 use crate::proc::{self, Resident, Stat};
@@ -31,10 +31,11 @@ pub(crate) struct SampledProcess {
     pub resident: Resident,
     pub shared_bytes: u64,
     repeats: u32,
-    pub confinement: Option<Confinement>,
+    pub limit: Option<AppliedLimit>,
     pub sharing: Option<Sharing>,
-    /// What it was last written to have copied: in all, and with the places.
-    written_copies: [u64; 2],
+    /// The copied bytes in the last gauge, and in the last record of their addresses.
+    copied_in_gauge: u64,
+    copied_in_ranges: u64,
 }
 
 pub(crate) struct ProcessSampler {
@@ -71,9 +72,10 @@ impl ProcessSampler {
                 resident: Resident::default(),
                 shared_bytes: 0,
                 repeats: 0,
-                confinement: None,
+                limit: None,
                 sharing: None,
-                written_copies: [0; 2],
+                copied_in_gauge: 0,
+                copied_in_ranges: 0,
             };
             // If two processes share a pid, the earlier has called `exec` or the pid was reused.
             for (&number, other) in
@@ -101,7 +103,7 @@ impl ProcessSampler {
 
     /// Returns whether a process has exited.
     pub(crate) fn sample(&mut self, slots: &mut Slots) -> bool {
-        let mut has_lost_one = false;
+        let mut has_exited = false;
         for sampled in self.processes.values_mut().filter(|sampled| !sampled.has_ended) {
             let Some(pid) = sampled.pid else { continue };
             let resident = Resident::of(pid);
@@ -109,10 +111,10 @@ impl ProcessSampler {
             // A zombie has no memory left to count.
             match resident.filter(|it| it.bytes > 0) {
                 Some(resident) => sampled.record(slots, resident),
-                None => has_lost_one |= std::mem::take(&mut sampled.resident).bytes > 0,
+                None => has_exited |= std::mem::take(&mut sampled.resident).bytes > 0,
             }
         }
-        has_lost_one
+        has_exited
     }
 
     /// Whether there is one process, and a sample of its host would tell nothing new. Such a sample
@@ -137,13 +139,13 @@ impl ProcessSampler {
             sampled.sharing.take_if(|it| sizes[&it.family] == 1);
             sampled.follow_fork(slots);
         }
-        let doubt = |(&number, it): (&u32, &SampledProcess)| {
+        let uncertainty = |(&number, it): (&u32, &SampledProcess)| {
             let sharing = it.sharing.as_ref().filter(|_| it.is_living())?;
-            Some((sharing.doubt_bytes()?, number, it.pid?))
+            Some((sharing.uncertain_bytes()?, number, it.pid?))
         };
         let is_urgent = self.hosts.full_in().is_some_and(|left| left < URGENT);
         if (self.scans.is_ready() || (is_urgent && !self.scans.is_busy()))
-            && let Some((_, number, pid)) = self.processes.iter().filter_map(doubt).max()
+            && let Some((_, number, pid)) = self.processes.iter().filter_map(uncertainty).max()
         {
             let _ = self.scans.start((number, pid));
         }
@@ -155,7 +157,7 @@ impl ProcessSampler {
             && let Some(sampled) = self.processes.get_mut(&number).filter(|it| !it.has_ended)
         {
             sampled.correct(slots, scan);
-            if sampled.sharing.as_ref().is_some_and(Sharing::was_scanned_in_vain) {
+            if sampled.sharing.as_ref().is_some_and(Sharing::is_backing_off) {
                 self.scans.penalize(4);
             }
         }
@@ -199,13 +201,14 @@ impl SampledProcess {
     fn follow_fork(&mut self, slots: &mut Slots) {
         let Some(sharing) = &mut self.sharing else { return };
         let Some(stat) = self.pid.and_then(Stat::of) else { return };
-        if sharing.is_fork() && !stat.is_fork {
+        if sharing.is_fork && !stat.is_fork {
             // It has become a program that is not recorded.
-            return self.sharing = None;
+            self.sharing = None;
+            return;
         }
         sharing.update(stat.minor_faults, self.resident.anonymous_bytes());
-        let (copied, written) = (sharing.copied_bytes(), &mut self.written_copies[0]);
-        if sharing.is_fork() && copied >= MIN_COPIED_BYTES.max(*written + *written / 128) {
+        let (copied, written) = (sharing.copied_bytes(), &mut self.copied_in_gauge);
+        if sharing.is_fork && copied >= MIN_COPIED_BYTES.max(*written + *written / 128) {
             *written = copied;
             self.lane.gauge(slots, slots.now(), Gauge::Copied, copied);
         }
@@ -214,9 +217,9 @@ impl SampledProcess {
     fn correct(&mut self, slots: &mut Slots, scan: Option<Scan>) {
         let Some(sharing) = &mut self.sharing else { return };
         sharing.correct(scan.as_ref());
-        let (bytes, written) = (sharing.copied_bytes(), &mut self.written_copies[1]);
+        let (bytes, written) = (sharing.copied_bytes(), &mut self.copied_in_ranges);
         if let Some(Scan { ranges, .. }) = scan
-            && sharing.is_fork()
+            && sharing.is_fork
             && bytes >= MIN_COPIED_BYTES.max(*written + *written / 8)
         {
             *written = bytes;
