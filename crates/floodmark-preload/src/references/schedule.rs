@@ -125,7 +125,7 @@ impl Schedule {
         self.next_poll_ns.store(0, Relaxed);
     }
 
-    /// Takes the time that a search took, and the part that the next is sure to take too.
+    /// `least` is the part of `pause` that every search takes.
     pub fn note_search(&self, pause: Duration, least: Duration) {
         self.spent_ns.fetch_add(pause.as_nanos() as u64, Relaxed);
         self.cost_ns.store(least.as_nanos() as u64, Relaxed);

@@ -21,7 +21,7 @@ const MINORITY: u64 = 4;
 /// A site's blocks are split among at most this many statics.
 const MAX_VARIABLES: usize = 8;
 
-/// Some of a site's blocks, each after its origin.
+/// Some of a site's blocks, each paired with its origin.
 type Members = Vec<(u64, BlockId)>;
 
 /// Returns `None` without memory.
@@ -40,7 +40,7 @@ pub(super) fn summarise(
 
     let mut holders = Vec::new();
     for site in sites {
-        // No route stands for blocks that are lost.
+        // The route `None` stands for unreachable blocks.
         let mut by_route = HashMap::<Option<Route>, Members>::default();
         for id in members.remove(&site)? {
             let mark = marks.get(id)?;

@@ -94,7 +94,7 @@ impl<'a> Marks<'a> {
         address: u64,
         value: u64,
     ) -> Option<()> {
-        let Some((id, target)) = self.snapshot.find(value) else { return self.doubt_tagged(value) };
+        let Some((id, target)) = self.snapshot.find(value) else { return self.offer_tagged(value) };
         // A list's nodes are often given the very links that their memory held before.
         let is_link = owner.site == target.site && owner.site != StackId::EMPTY;
         if !owner.is_mapping && !is_link && is_leftover(address, value) {
@@ -110,15 +110,15 @@ impl<'a> Marks<'a> {
 
     /// Takes in a word that names no holder.
     #[inline]
-    pub fn doubt(&mut self, value: u64) -> Option<()> {
+    pub fn offer_doubtful(&mut self, value: u64) -> Option<()> {
         let found = self.snapshot.find(value % ADDRESSES.end);
         found.map_or(Some(()), |(id, _)| self.offer(id, None, Evidence::Doubtful))
     }
 
     /// Some programs keep a count or a type in a pointer's top bits.
     #[inline]
-    pub fn doubt_tagged(&mut self, value: u64) -> Option<()> {
-        if value < ADDRESSES.end { Some(()) } else { self.doubt(value) }
+    pub fn offer_tagged(&mut self, value: u64) -> Option<()> {
+        if value < ADDRESSES.end { Some(()) } else { self.offer_doubtful(value) }
     }
 
     pub fn offer(&mut self, id: BlockId, source: Option<Source>, evidence: Evidence) -> Option<()> {

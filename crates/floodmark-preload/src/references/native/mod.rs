@@ -92,10 +92,10 @@ pub(crate) fn on_teardown() {
     }
 }
 
-/// A place where the program's pointers are in order, so that the thread can scan or be scanned.
+/// The thread has no block in motion here, so it can scan or be scanned.
 #[inline]
-fn reach_safepoint(size: usize, has_beaten: bool, caller: Caller) {
-    if has_beaten || size >= LARGE_BYTES {
+fn reach_safepoint(size: usize, is_heartbeat: bool, caller: Caller) {
+    if is_heartbeat || size >= LARGE_BYTES {
         search::run_if_due(size, caller);
     }
     pause::wait_if_paused();
@@ -107,10 +107,10 @@ fn reach_safepoint(size: usize, has_beaten: bool, caller: Caller) {
 pub(crate) unsafe fn on_allocation(
     (address, size): (u64, u64),
     site: StackId,
-    has_beaten: bool,
+    is_heartbeat: bool,
     caller: Caller,
 ) {
-    reach_safepoint(size as usize, has_beaten, caller);
+    reach_safepoint(size as usize, is_heartbeat, caller);
     // SAFETY: passed on.
     stop_unless_noted(unsafe { leftovers::note(address..address + size.min(CHECKED_BYTES)) });
     stop_unless_noted(blocks::insert(address, size, site));

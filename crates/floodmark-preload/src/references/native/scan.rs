@@ -62,7 +62,7 @@ impl<'a> Scan<'a> {
             self.follow_all()?;
         }
         self.mappings()?;
-        self.follow_doubts(roots)
+        self.follow_doubtful(roots)
     }
 
     fn statics(&mut self, roots: &Roots) -> Option<()> {
@@ -121,7 +121,7 @@ impl<'a> Scan<'a> {
         let marks = &mut self.marks;
         self.reader.scan(range, |address, value| {
             let Some((id, block)) = marks.snapshot.find(value) else {
-                return marks.doubt_tagged(value);
+                return marks.offer_tagged(value);
             };
             let evidence = if value == block.address { Evidence::Held } else { interior };
             marks.offer(id, Some(source(address)), evidence)
@@ -173,15 +173,15 @@ impl<'a> Scan<'a> {
         self.reader.scan(range, |address, value| marks.follow(&block, source, address, value))
     }
 
-    fn follow_doubts(&mut self, roots: &Roots) -> Option<()> {
+    fn follow_doubtful(&mut self, roots: &Roots) -> Option<()> {
         let Self { marks, reader, .. } = self;
         for thread in &roots.threads {
             let is_finished = thread.state == State::Finished;
             let range = if is_finished { thread.storage() } else { roots.frames(thread).1 };
-            reader.scan(range, |_, value| marks.doubt(value))?;
+            reader.scan(range, |_, value| marks.offer_doubtful(value))?;
         }
         while let Some(id) = marks.next(Evidence::Doubtful) {
-            reader.scan(marks.snapshot.get(id)?.range(), |_, value| marks.doubt(value))?;
+            reader.scan(marks.snapshot.get(id)?.range(), |_, value| marks.offer_doubtful(value))?;
         }
         Some(())
     }

@@ -112,7 +112,7 @@ impl<'a> Walk<'a> {
         }
         // Breadth first, so that each node goes to the nearest tensor.
         let mut next = 0;
-        while let Some(&(graph, node)) = nodes.get(next).filter(|_| self.may_go_on()) {
+        while let Some(&(graph, node)) = nodes.get(next).filter(|_| self.has_budget()) {
             next += 1;
             let edges = NODE_EDGES.into_iter().find_map(|at| self.vector(node + at));
             for word in edges.into_iter().flatten().step_by(WORD) {

@@ -118,7 +118,7 @@ impl<'a> Class<'a> {
     fn of(kind: Type<'a>) -> Self {
         // A class that is written in Python has no module in its name.
         let is_native = |it: &Type<'_>| !it.has_flag(IS_HEAP_TYPE) || it.name().contains('.');
-        let native = kind.lineage().find(is_native).unwrap_or(kind);
+        let native = kind.base_chain().find(is_native).unwrap_or(kind);
         let by_name = |base: Type<'_>| {
             let is_it =
                 |it: &&(&str, usize, _)| it.0 == base.name() && base.word(BASIC_SIZE) >= it.1;
@@ -138,13 +138,13 @@ impl<'a> Class<'a> {
             || CORE_PARTS.iter().any(|part| name.contains(part))
             || native.word(BASIC_SIZE) <= 16;
         let shape = by_flag.iter().find(|it| kind.has_flag(it.0)).map(|it| it.1);
-        let shape = shape.or_else(|| native.lineage().filter(is_native).find_map(by_name));
+        let shape = shape.or_else(|| native.base_chain().filter(is_native).find_map(by_name));
         let shape = shape.unwrap_or(if is_core { Shape::Core } else { Shape::Extension });
         let has_members = !matches!(
             shape,
             Shape::Type | Shape::Code | Shape::Traceback | Shape::Frame | Shape::Generator
         );
-        let members = kind.lineage().filter(|_| has_members).flat_map(Type::members);
+        let members = kind.base_chain().filter(|_| has_members).flat_map(Type::members);
         let is_leaf = matches!(shape, Shape::Plain | Shape::Int | Shape::String | Shape::Core);
         let headers = [HAS_GC, MANAGED_DICT | MANAGED_WEAKREF].map(|it| kind.has_flag(it));
         Self {

@@ -118,7 +118,7 @@ impl<'a> Walk<'a> {
 
     /// Notes the code of the methods of the classes that were met and not followed.
     pub fn note_methods(&mut self) {
-        let classes = self.classes.take_new().into_iter().flat_map(Type::lineage);
+        let classes = self.classes.take_new().into_iter().flat_map(Type::base_chain);
         let dicts = classes.filter_map(|class| class.dict_and_bases()[0]);
         for dict in Vec::of_what_fits(dicts.filter(|it| self.visited.insert(it.address()))) {
             for (_, value) in self.at.items(dict) {
@@ -182,7 +182,7 @@ impl<'a> Walk<'a> {
                 keys = keys.or_else(|| self.labelled(items, "<keys>"));
                 self.add(keys?, Step::Item, key);
             }
-            self.may_go_on().then_some(())?;
+            self.has_budget().then_some(())?;
         }
         Some(())
     }
@@ -200,10 +200,10 @@ impl<'a> Walk<'a> {
             self.add_buffer(entry, Reach::Direct, (owner.data, size), used);
         }
         // A base that is followed would seem to be in use as a whole.
-        if let Some(base) = view.base.filter(|_| !owner.owns_data || owner.holds_objects()) {
+        if let Some(base) = view.base.filter(|_| !owner.owns_data || owner.holds_objects) {
             self.add(entry, Step::Hidden, base);
         }
-        let len = if view.holds_objects() && view.owns_data { view.items } else { return None };
+        let len = if view.holds_objects && view.owns_data { view.items } else { return None };
         let (items, stride) = self.open(entry, it, len)?;
         for item in view.objects(self.at).step_by(stride) {
             self.add(items, Step::Item, item);
@@ -229,7 +229,7 @@ impl<'a> Walk<'a> {
         let mut index = 0;
         it.object.traverse(|referent| {
             index += 1;
-            if referent != kind.0 && (stride == 1 || index % stride == 0) && self.may_go_on() {
+            if referent != kind.0 && (stride == 1 || index % stride == 0) && self.has_budget() {
                 // A cache's own dictionary adds the step for its items.
                 let is_item =
                     is_collection && (shape != Shape::LruCache || referent.kind().name() != "dict");

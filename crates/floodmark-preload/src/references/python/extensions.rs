@@ -70,7 +70,7 @@ impl Walk<'_> {
             for word in self.instance(object, &class).native_words().enumerate() {
                 self.link(&from, word).and_then(|link| links.try_add(link));
             }
-            self.may_go_on().then_some(())?;
+            self.has_budget().then_some(())?;
         }
         let mut reached = HashSet::default();
         let follow = |links, depth| self.follow_links(links, depth, &mut reached);
@@ -109,7 +109,7 @@ impl Walk<'_> {
                 let word = self.memory.field(from.block.start, index * WORD).unwrap_or(0);
                 self.link(&from, (index, word)).and_then(|link| next.try_add(link));
             }
-            self.may_go_on().then_some(())?;
+            self.has_budget().then_some(())?;
         }
         Some(next)
     }

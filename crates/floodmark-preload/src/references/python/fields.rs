@@ -40,7 +40,7 @@ pub(super) struct Array<'a> {
     /// What it is a view of.
     pub base: Option<Object<'a>>,
     pub owns_data: bool,
-    holds_objects: bool,
+    pub holds_objects: bool,
 }
 
 impl<'a> Instance<'a, '_> {
@@ -219,10 +219,6 @@ impl<'a> Array<'a> {
         (0..if has_objects { self.items } else { 0 })
             .filter_map(move |index| unsafe { at.object(field(data, index * WORD)) })
     }
-
-    pub fn holds_objects(&self) -> bool {
-        self.holds_objects
-    }
 }
 
 impl<'a> Locals<'a> {
@@ -274,13 +270,13 @@ impl<'a> Code<'a> {
         self.0.api.layout.code_variables.iter().flat_map(move |&offset| self.tuple(offset))
     }
 
-    /// Shows `visit` the names and constants that the code, and any code within it, spells out.
-    pub fn spell(self, depth: usize, visit: &mut impl FnMut(Object<'a>)) {
+    /// Visits the names and constants of the code, and of code nested up to `depth` within it.
+    pub fn visit_literals(self, depth: usize, visit: &mut impl FnMut(Object<'a>)) {
         let layout = &self.0.api.layout;
         self.tuple(layout.code_names).chain(self.variables()).for_each(&mut *visit);
         for constant in self.tuple(layout.code_constants) {
             if constant.kind() == self.1.kind() && depth > 0 {
-                Self(self.0, constant).spell(depth - 1, visit);
+                Self(self.0, constant).visit_literals(depth - 1, visit);
             }
             self.0.tuple(Some(constant)).chain([constant]).for_each(&mut *visit);
         }

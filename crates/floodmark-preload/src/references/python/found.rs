@@ -14,7 +14,7 @@ use crate::references::sample::bytes_of;
 /// Python serves objects up to this size from its arenas.
 const MAX_SMALL_BYTES: usize = 512;
 const MAX_BLOCKS: usize = 1 << 17;
-/// A view is small if its block is over this many times larger.
+/// A block counts as held by a view if it is over this many times larger than the part in use.
 const MIN_SIZE_RATIO: usize = 4;
 /// A container's small objects are counted from this many items, or fewer within another.
 const MIN_ITEMS: usize = 64;
@@ -212,14 +212,14 @@ impl<'a> Found<'a> {
     /// The containers with most bytes of small objects, those of inner containers included.
     pub fn containers(&self) -> Vec<(PathId, Container)> {
         // A tally comes after its parent.
-        let lineage = |id: u32| {
+        let ancestors = |id: u32| {
             let tally = |id: u32| self.tallies.get(id as usize).filter(|_| id > 0);
             std::iter::successors(tally(id), move |inner| tally(inner.parent))
         };
         let paths = self.tallies.iter().skip(1).map(|tally| (tally.path, Container::default()));
         let mut sums = HashMap::of_what_fits(paths);
         for (id, tally) in (0..).zip(&self.tallies).skip(1) {
-            for outer in lineage(id) {
+            for outer in ancestors(id) {
                 sums.get_mut(&outer.path).into_iter().for_each(|sum| sum.bytes += tally.bytes);
             }
             let Some(sum) = sums.get_mut(&tally.path) else { continue };
@@ -232,8 +232,8 @@ impl<'a> Found<'a> {
         for (path, container) in &mut largest {
             let mut types = BTreeMap::<&str, u64>::new();
             for (&(id, kind), &count) in &self.counts {
-                if lineage(id).any(|outer| outer.path == *path) {
-                    let weight = lineage(id).next().map_or(1, |it| it.weight);
+                if ancestors(id).any(|outer| outer.path == *path) {
+                    let weight = ancestors(id).next().map_or(1, |it| it.weight);
                     *types.entry(kind.name()).or_default() += count.saturating_mul(weight);
                 }
             }

@@ -24,7 +24,7 @@ struct Unreached<'a> {
     referrer: Option<u32>,
     is_held: bool,
     /// The search for a cycle that last passed it, counting from 1.
-    trail: u32,
+    visited_by: u32,
 }
 
 /// The types round each cycle, by the path that the cycle's blocks begin with.
@@ -38,7 +38,7 @@ impl<'a> Walk<'a> {
         for head in (youngest..).step_by(GENERATION_BYTES).take(generations) {
             // SAFETY: the heads of the three generations lie in a row.
             for object in unsafe { self.at.generation(head) } {
-                self.may_go_on().then_some(())?;
+                self.has_budget().then_some(())?;
                 if all.len() == MAX_UNREACHED {
                     self.limit(SearchExtent::Sampled);
                     break;
@@ -50,13 +50,13 @@ impl<'a> Walk<'a> {
                         outside_references,
                         referrer,
                         is_held: false,
-                        trail: 0,
+                        visited_by: 0,
                     })?;
                 }
             }
         }
         for from in 0..all.len() {
-            self.may_go_on().then_some(())?;
+            self.has_budget().then_some(())?;
             all.get(from)?.object.traverse(|referent| {
                 if let Some(to) = positions.get(&referent).and_then(|&at| all.get_mut(at)) {
                     to.outside_references = to.outside_references.saturating_sub(1);
@@ -75,7 +75,7 @@ impl<'a> Walk<'a> {
         while let Some(at) = pending.pop() {
             let unreached = all.get_mut(at)?;
             if !std::mem::replace(&mut unreached.is_held, true) {
-                let (object, mut has_room) = (unreached.object, self.may_go_on());
+                let (object, mut has_room) = (unreached.object, self.has_budget());
                 object.traverse(|referent| {
                     has_room &=
                         positions.get(&referent).is_none_or(|&at| pending.try_add(at).is_some());
@@ -117,7 +117,7 @@ impl<'a> Walk<'a> {
         let objects = all.iter().filter(|it| !it.is_held).map(|it| it.object);
         self.garbage = (self.extent != SearchExtent::Whole).then(|| HashSet::of_what_fits(objects));
         for start in 0..all.len() {
-            if all.get(start).is_some_and(|it| it.is_held || it.trail != 0) {
+            if all.get(start).is_some_and(|it| it.is_held || it.visited_by != 0) {
                 continue;
             }
             let Some(mut cycle) = cycle_above(all, start) else { continue };
@@ -161,13 +161,13 @@ impl<'a> Walk<'a> {
 /// The cycle that the referrers of an object lead up to, in the direction of its references, unless
 /// an earlier call has returned it.
 fn cycle_above<'a>(all: &mut [Unreached<'a>], start: usize) -> Option<Vec<Object<'a>>> {
-    let (trail, mut at) = (start as u32 + 1, start);
-    while all.get(at)?.trail == 0 {
+    let (visited_by, mut at) = (start as u32 + 1, start);
+    while all.get(at)?.visited_by == 0 {
         let unreached = all.get_mut(at)?;
-        unreached.trail = trail;
+        unreached.visited_by = visited_by;
         at = unreached.referrer? as usize;
     }
-    let first = all.get(at).filter(|it| it.trail == trail)?;
+    let first = all.get(at).filter(|it| it.visited_by == visited_by)?;
     let referrer =
         |it: &&Unreached<'a>| all.get(it.referrer? as usize).filter(|it| it.object != first.object);
     let mut cycle =

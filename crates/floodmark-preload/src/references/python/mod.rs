@@ -42,7 +42,7 @@ static IS_WANTED: AtomicBool = AtomicBool::new(false);
 static WATCHES_EXIT: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Occasion {
+enum Trigger {
     Rise,
     Exit,
 }
@@ -76,7 +76,7 @@ pub(crate) fn begin() {
 /// Makes a last search as such a recording ends. The thread must hold the GIL.
 pub(crate) fn end() {
     if is_in_python() {
-        safe_point::enter(Occasion::Exit);
+        safe_point::enter(Trigger::Exit);
     }
 }
 
@@ -106,7 +106,7 @@ fn request() {
     keeping_errno(safe_point::request);
 }
 
-fn on_safe_point(at: SafePoint<'_>, occasion: Occasion) -> Option<()> {
+fn on_safe_point(at: SafePoint<'_>, trigger: Trigger) -> Option<()> {
     Lane::enter().filter(|lane| is_enabled(lane) && has_room() && !crate::teardown::is_marked())?;
     if !WATCHES_EXIT.swap(true, Relaxed) {
         at.watch_exit();
@@ -114,7 +114,7 @@ fn on_safe_point(at: SafePoint<'_>, occasion: Occasion) -> Option<()> {
     let (start, cpu_time) = (Instant::now(), Stopwatch::start());
     let mut history = HISTORY.lock();
     history.note_script(at);
-    if occasion == Occasion::Rise {
+    if trigger == Trigger::Rise {
         IS_WANTED.swap(false, Relaxed).then_some(())?;
         if is_importing() {
             SCHEDULE.restart();
@@ -122,10 +122,10 @@ fn on_safe_point(at: SafePoint<'_>, occasion: Occasion) -> Option<()> {
             return None;
         }
     }
-    let wants_libraries = |time: Duration, is_needed: bool| match occasion {
-        Occasion::Exit => is_needed || time <= QUICK,
+    let wants_libraries = |time: Duration, is_needed: bool| match trigger {
+        Trigger::Exit => is_needed || time <= QUICK,
         // They must leave time for the searches to come.
-        Occasion::Rise => is_needed && (time <= QUICK || SCHEDULE.can_afford(2 * time)),
+        Trigger::Rise => is_needed && (time <= QUICK || SCHEDULE.can_afford(2 * time)),
     };
     let found =
         Allowance::now().and_then(|it| search::search(at, &mut history, it, wants_libraries));

@@ -208,7 +208,7 @@ impl<'a> Type<'a> {
     }
 
     /// Itself, and then each base whose layout it extends. A metaclass can make those a loop.
-    pub fn lineage(self) -> impl Iterator<Item = Self> {
+    pub fn base_chain(self) -> impl Iterator<Item = Self> {
         // SAFETY: a type keeps its base alive.
         std::iter::successors(Some(self), |kind| unsafe { kind.0.reference(BASE) }.map(Type))
             .take(MAX_BASES)

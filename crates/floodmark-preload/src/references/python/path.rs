@@ -1,7 +1,7 @@
 //! Paths from a variable to an object, merged over like objects.
 //!
-//! A recording holds none of the program's data. So a key or an attribute is written only if the
-//! program's code spells it out, and a key only if it is short and recurs too.
+//! A recording holds none of the program's data. So a key or an attribute is written only if it
+//! is a literal in the program's code, and a key only if it is short and recurs too.
 
 use std::fmt::Write;
 
@@ -44,7 +44,7 @@ struct Node<'a> {
     /// Whether more than one object was reached by it.
     recurs: bool,
     /// Whether it stands for any number of further steps.
-    is_folded: bool,
+    is_collapsed: bool,
 }
 
 /// Path 0 is empty.
@@ -58,7 +58,7 @@ pub(super) struct Paths<'a> {
 impl<'a> Paths<'a> {
     pub fn new() -> Self {
         let (parent, step) = (PathId(0), Step::Hidden);
-        let empty = Node { parent, step, steps: 0, recurs: false, is_folded: false };
+        let empty = Node { parent, step, steps: 0, recurs: false, is_collapsed: false };
         let (ids, labels, label_ids) = Default::default();
         Self { nodes: vec![empty], ids, labels, label_ids }
     }
@@ -101,20 +101,20 @@ impl<'a> Paths<'a> {
         };
         let id = match earlier {
             Some(earlier) => {
-                self.nodes.get_mut(earlier.0 as usize)?.is_folded = true;
+                self.nodes.get_mut(earlier.0 as usize)?.is_collapsed = true;
                 earlier
             }
             None => {
                 let id = Some(self.nodes.len()).filter(|&count| count < MAX_PATHS)?;
-                let node = Node { parent: path, step, steps, recurs: false, is_folded: false };
+                let node = Node { parent: path, step, steps, recurs: false, is_collapsed: false };
                 self.nodes.try_add(node).map(|()| PathId(id as u32))?
             }
         };
         self.ids.try_add(((path, step), id)).map(|()| id)
     }
 
-    /// The strings in a path that are written only if code spells them out.
-    pub fn doubtful_names(&self, path: PathId) -> impl Iterator<Item = Object<'a>> {
+    /// The strings in a path that are written only if they are literals in the code.
+    pub fn redactable_names(&self, path: PathId) -> impl Iterator<Item = Object<'a>> {
         self.back_from(path).filter_map(|(_, node)| match node.step {
             Step::Key(name) | Step::Attribute(name) => Some(name),
             _ => None,
@@ -126,28 +126,28 @@ impl<'a> Paths<'a> {
         self.back_from(path).map(|(id, _)| id)
     }
 
-    /// Writes a path, with `*` for each name that is among the `unspelt`.
-    pub fn text(&self, at: SafePoint<'a>, path: PathId, unspelt: &HashSet<Object<'a>>) -> String {
+    /// Writes a path, with `*` for each name that is among the `redacted`.
+    pub fn text(&self, at: SafePoint<'a>, path: PathId, redacted: &HashSet<Object<'a>>) -> String {
         let word = |name: Object<'a>, max_bytes: usize| {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.<>".contains(c);
             at.text(name).filter(|it| it.len() <= max_bytes && it.chars().all(is_plain))
         };
-        let spelt = |name, max_bytes| word(name, max_bytes).filter(|_| !unspelt.contains(&name));
+        let literal = |name, max_bytes| word(name, max_bytes).filter(|_| !redacted.contains(&name));
         let mut text = String::new();
         for (_, node) in Vec::from_iter(self.back_from(path)).into_iter().rev() {
             let name = match node.step {
-                Step::Key(key) => match spelt(key, MAX_KEY_BYTES).filter(|_| node.recurs) {
+                Step::Key(key) => match literal(key, MAX_KEY_BYTES).filter(|_| node.recurs) {
                     Some(key) => write!(text, "['{key}']").ok().and(None),
                     None => write!(text, "[*]").ok().and(None),
                 },
                 Step::Item | Step::Hidden => write!(text, "[*]").ok().and(None),
-                Step::Attribute(name) => spelt(name, MAX_NAME_BYTES).or(Some("*")),
+                Step::Attribute(name) => literal(name, MAX_NAME_BYTES).or(Some("*")),
                 Step::Name(name) => word(name, MAX_NAME_BYTES).or(Some("*")),
                 Step::Label(id) => self.labels.get(id as usize).copied(),
             };
             let dot = if text.is_empty() { "" } else { "." };
             text.extend(name.into_iter().flat_map(|name| [dot, name]));
-            text.extend(node.is_folded.then_some('…'));
+            text.extend(node.is_collapsed.then_some('…'));
         }
         text
     }

@@ -49,7 +49,7 @@ impl<'a> SafePoint<'a> {
 
     /// The traceback of the exception that this thread is handling.
     fn handled_traceback(self) -> Option<Object<'a>> {
-        let mut parts @ [_, _, _] = [0; 3];
+        let mut parts = [0; 3];
         let [kind, value, traceback] = &mut parts;
         // SAFETY: the thread keeps all three alive, so the new references can be dropped at once.
         unsafe {

@@ -10,7 +10,7 @@ use floodmark_record::sys;
 
 use super::api::{API, Api};
 use super::object::{GC_HEADER_BYTES, SafePoint};
-use super::{Occasion, on_safe_point};
+use super::{Trigger, on_safe_point};
 use crate::loading::field;
 use crate::real::keeping_errno;
 
@@ -27,7 +27,7 @@ static YOUNGEST: AtomicUsize = AtomicUsize::new(0);
 pub(super) fn request() -> Option<()> {
     extern "C" fn pending_call(_: *mut c_void) -> c_int {
         IS_QUEUED.store(false, Relaxed);
-        enter(Occasion::Rise);
+        enter(Trigger::Rise);
         0
     }
     let api = API.get()?;
@@ -57,7 +57,7 @@ unsafe fn profile_once(api: &Api) -> Option<()> {
             // SAFETY: this is the slot that led here. The interpreter stops tracing when it is empty.
             unsafe { (((api.call.this_thread)() + function) as *mut usize).write(0) };
         }
-        enter(Occasion::Rise);
+        enter(Trigger::Rise);
         0
     }
     let (function, c_frame) = api.layout.thread_profiler?;
@@ -72,13 +72,13 @@ unsafe fn profile_once(api: &Api) -> Option<()> {
     }
 }
 
-pub(super) fn enter(occasion: Occasion) {
+pub(super) fn enter(trigger: Trigger) {
     // SAFETY: the interpreter makes each of these calls with the GIL, where it could collect.
     let at = API.get().and_then(|api| unsafe {
         let is_main = (api.call.this_interpreter)() == (api.call.main_interpreter)();
         is_main.then(|| SafePoint::new(api))
     });
-    keeping_errno(|| at.and_then(|at| on_safe_point(at, occasion)));
+    keeping_errno(|| at.and_then(|at| on_safe_point(at, trigger)));
 }
 
 #[repr(C)]
@@ -101,7 +101,7 @@ impl SafePoint<'_> {
     pub fn watch_exit(self) -> Option<()> {
         const TAKES_NO_ARGUMENTS: c_int = 4;
         extern "C" fn at_exit(_: usize, _: usize) -> usize {
-            enter(Occasion::Exit);
+            enter(Trigger::Exit);
             // SAFETY: the GIL is held. An empty tuple serves as a result, and is never allocated.
             API.get().map_or(0, |api| unsafe { (api.call.new_tuple)(0) })
         }

@@ -32,7 +32,7 @@ pub(super) struct History {
     script_names: HashSet<u64>,
     script: usize,
     time_of_a_module: Option<Duration>,
-    /// Those of the last few searches.
+    /// From the last few searches, oldest first.
     readings: [Option<Reading>; 3],
 }
 
@@ -70,7 +70,7 @@ impl History {
         let script =
             codes.find(|code| code.name().and_then(|it| at.text(it)) == Some("<module>"))?;
         if std::mem::replace(&mut self.script, script.1.address()) != self.script {
-            script.spell(MAX_NESTED_CODE, &mut |name| {
+            script.visit_literals(MAX_NESTED_CODE, &mut |name| {
                 let name = at.text(name).filter(|_| at.is_interned(name));
                 name.and_then(|name| self.script_names.try_add(hash(name)));
             });
@@ -123,11 +123,11 @@ pub(super) fn search(
     search.omitted_bytes = holders.get(kept).map_or(0, |it| bytes_of(&it.1.blocks));
     holders.truncate(kept);
     let paths = holders.iter().map(|it| it.0).chain(containers.iter().map(|it| it.0));
-    let unspelt = unspelt(&mut walk, history, paths)?;
+    let redacted = redacted_names(&mut walk, history, paths)?;
 
     let mut merged = BTreeMap::<_, HolderRecord>::new();
     for (id, holder) in holders {
-        let path = walk.paths.text(at, id, &unspelt);
+        let path = walk.paths.text(at, id, &redacted);
         let cycle = cycles.as_ref().filter(|_| holder.root == RootKind::Cycle);
         let cycle =
             cycle.and_then(|all| walk.paths.prefixes(id).find_map(|it| all.get(&it))).cloned();
@@ -139,7 +139,7 @@ pub(super) fn search(
     }
     sample::add_holders(&mut search, merged.into_values().collect());
     let named =
-        |(id, container)| Container { path: walk.paths.text(at, id, &unspelt), ..container };
+        |(id, container)| Container { path: walk.paths.text(at, id, &redacted), ..container };
     search.containers = containers.into_iter().map(named).collect();
     if is_whole {
         history.time_of_a_module = Some((start.elapsed() - own_time) / modules);
@@ -147,25 +147,25 @@ pub(super) fn search(
     Some((search, if is_whole { own_time } else { start.elapsed() }))
 }
 
-/// Those of some interned strings that no code of the program spells out.
-fn unspelt<'a>(
+/// The keys and attributes in these paths that are no literal in the program's code.
+fn redacted_names<'a>(
     walk: &mut Walk<'a>,
     history: &History,
     paths: impl Iterator<Item = PathId>,
 ) -> Option<HashSet<Object<'a>>> {
     let is_in_script =
         |name| walk.at.text(name).is_some_and(|it| history.script_names.contains(&hash(it)));
-    let (names, mut unspelt) =
-        (paths.flat_map(|it| walk.paths.doubtful_names(it)), HashSet::default());
-    unspelt.try_add_all(names.filter(|&name| !is_in_script(name)))?;
-    if !unspelt.is_empty() {
+    let (names, mut redacted) =
+        (paths.flat_map(|it| walk.paths.redactable_names(it)), HashSet::default());
+    redacted.try_add_all(names.filter(|&name| !is_in_script(name)))?;
+    if !redacted.is_empty() {
         walk.note_methods();
     }
     for code in &walk.codes {
-        if unspelt.is_empty() {
+        if redacted.is_empty() {
             break;
         }
-        code.spell(0, &mut |name| _ = unspelt.remove(&name));
+        code.visit_literals(0, &mut |name| _ = redacted.remove(&name));
     }
-    Some(unspelt)
+    Some(redacted)
 }

@@ -95,7 +95,7 @@ impl<'a> Walk<'a> {
 
     /// Counts one more piece of work, and says whether there is time and memory for it.
     #[inline]
-    pub fn may_go_on(&mut self) -> bool {
+    pub fn has_budget(&mut self) -> bool {
         self.objects += 1;
         if self.objects.is_multiple_of(OBJECTS_PER_CHECK) {
             // A table that doubles takes three times its size for a moment.
@@ -230,7 +230,7 @@ impl<'a> Walk<'a> {
         for index in level.clone() {
             self.next = index + 1;
             if let Some(object) = self.entries.get(index).and_then(|entry| entry.object)
-                && self.may_go_on()
+                && self.has_budget()
             {
                 self.expand(EntryId(index as u32), object);
             }
