@@ -21,7 +21,7 @@ impl<T: Default + Send> AdapterState<T> {
         has_room().then(|| self.lock_to_end())?
     }
 
-    /// As [`AdapterState::lock`], for work that keeps no new memory: what was recorded must end.
+    /// As [`AdapterState::lock`], even when memory is short: a recorded block must get its free.
     pub(crate) fn lock_to_end(&self) -> Option<(MutexGuard<'_, T>, LaneGuard)> {
         let lane = Lane::enter()?;
         Some((self.0.lock(), lane))

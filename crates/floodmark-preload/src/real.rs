@@ -155,13 +155,11 @@ pub(crate) fn real() -> Option<&'static Real> {
     REAL.get().or_else(crate::startup::start)
 }
 
-/// The address of one of those, for a trampoline, which has no way to fail.
+/// The address of a [`Real`] function, for a trampoline, which has no way to fail.
 pub(crate) fn address_of(name: &CStr, known: fn(&Real) -> usize) -> usize {
-    // SAFETY: an address is as large as a function pointer, and every C library has the function.
-    real().map_or_else(
-        || unsafe { next::<unsafe extern "C" fn()>(name) }.map_or(0, |it| it as usize),
-        known,
-    )
+    // SAFETY: the result is used only as an address, so its type does not matter.
+    let find = || unsafe { next::<unsafe extern "C" fn()>(name) }.map_or(0, |it| it as usize);
+    real().map_or_else(find, known)
 }
 
 pub(crate) fn errno() -> c_int {

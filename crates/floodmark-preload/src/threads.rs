@@ -88,7 +88,7 @@ impl ThreadRecord {
         Block { key: self.key.load(Relaxed), size: self.size.load(Relaxed) }
     }
 
-    /// Frees the block if `change` is the second of [`DETACHED`] and [`FINISHED`].
+    /// Sets [`DETACHED`] or [`FINISHED`], and records the free if the other was already set.
     fn note(&self, change: u32) {
         let block = self.block();
         let before = self.state.fetch_or(change, AcqRel) & (DETACHED | FINISHED);

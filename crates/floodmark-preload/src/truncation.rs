@@ -78,7 +78,8 @@ extern "C" fn choose_handler(&[_, info, ..]: &Arguments) -> usize {
     resume as *const () as usize
 }
 
-/// Runs a call that reads or changes a signal's action. Also returns what ours had stood for.
+/// Runs a call that reads or changes a signal's action. Also returns the program's earlier
+/// handler and flags.
 fn around<T>(real: &Real, signal: c_int, call: impl FnOnce() -> T) -> (T, (usize, c_int)) {
     let before = (HANDLER.load(Relaxed), FLAGS.load(Relaxed));
     let result = call();

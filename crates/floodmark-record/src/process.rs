@@ -56,8 +56,8 @@ pub fn leave() {
     PROCESS.advance_epoch();
 }
 
-/// Has the next call say that detail was left out for want of memory. The caller may hold its lane,
-/// and there would be no memory for a second.
+/// Has the next hook warn that memory ran short. It cannot be written here: the caller may hold its
+/// lane, and there would be no memory for a nested one.
 #[cold]
 pub fn note_shortage() {
     if !PROCESS.has_run_short.swap(true, Relaxed) {

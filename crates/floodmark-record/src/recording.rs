@@ -204,10 +204,8 @@ impl JoinedRecording {
 
     /// Opens the file again, and no other that has taken its place.
     pub(crate) fn open(&self) -> Option<Descriptor> {
-        let files = self.paths.iter().filter_map(|path| Descriptor::open(path, libc::O_RDWR));
-        files
-            .into_iter()
-            .find(|it| sys::file_status(it.0).is_some_and(|it| it.st_ino == self.inode))
+        let mut files = self.paths.iter().filter_map(|path| Descriptor::open(path, libc::O_RDWR));
+        files.find(|it| sys::file_status(it.0).is_some_and(|it| it.st_ino == self.inode))
     }
 
     /// The kernel drops the collector's lock on the file when it dies. Unknown without the file.

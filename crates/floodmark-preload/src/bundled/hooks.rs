@@ -84,12 +84,8 @@ extern "C" fn on_call(
             let error = inside();
             if error as i32 == 0 {
                 // SAFETY: the function has just stored the block there.
-                instance.record(
-                    None,
-                    unsafe { (a as *const usize).read() },
-                    argument(size),
-                    caller,
-                );
+                let block = unsafe { (a as *const usize).read() };
+                instance.record(None, block, argument(size), caller);
             }
             error
         }

@@ -22,7 +22,7 @@ impl Stubs {
         let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
         let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
         let below = (16..MAX_DISTANCE.ilog2()).filter_map(|bits| code.start.checked_sub(1 << bits));
-        // A hint that is taken is ignored, and the kernel's own choice is often near enough.
+        // The kernel ignores a hint that is occupied, and its own choice is often near enough.
         below.map(|hint| hint as usize & !(BYTES - 1)).find_map(|hint| {
             // SAFETY: a new mapping, which replaces nothing and is unmapped only while unused.
             unsafe {

@@ -19,7 +19,7 @@ const PRELOAD: &[u8] = b"LD_PRELOAD";
 /// its `exec`, and leak in the parent.
 const WORDS_ON_STACK: usize = 384;
 
-/// For two paths.
+/// Enough for a setting, which holds two paths.
 const MAX_ENTRY_BYTES: usize = 8 << 10;
 
 struct RecorderSettings {
@@ -65,7 +65,7 @@ pub(crate) fn follow(setting: &CStr) {
     IS_FOLLOWING.store(true, Release);
 }
 
-/// This library or, if it joins late, the copy beside it that does not.
+/// The library for children to preload: this one or, for the late copy, the ordinary one beside it.
 fn preloadable_library() -> Option<&'static CStr> {
     let own = late::own_module()?.name;
     let Some(stem) = own.to_bytes().strip_suffix(late::SUFFIX) else { return Some(own) };

@@ -5,11 +5,12 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use floodmark_format::{Definition, StackId};
+use floodmark_record::{Caller, Lane};
+
 use crate::arch::SavedArguments;
 use crate::heap::rebind::original;
 use crate::memory::has_room;
-use floodmark_format::{Definition, StackId};
-use floodmark_record::{Caller, Lane};
 
 /// `cuLaunchKernel` has the most.
 const MAX_ARGUMENTS: usize = 11;

@@ -6,8 +6,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int};
 
-use crate::memory::PerProcess;
-use crate::memory::{Fallible, PerThread, has_room};
+use crate::memory::{Fallible, PerProcess, PerThread, has_room};
 
 /// What a push or a pop returns when no tool is listening.
 const NOT_TRACKED: c_int = -2;

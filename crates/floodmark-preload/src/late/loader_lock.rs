@@ -1,6 +1,6 @@
 //! Runs code under the loader's own lock, so that no module is half loaded meanwhile.
 //!
-//! glibc does not lend that lock. But `dlsym` holds it while it calls the resolver of an indirect
+//! glibc does not export that lock. But `dlsym` holds it while it calls the resolver of an indirect
 //! function, so this library exports one whose resolver does the work.
 
 use std::sync::OnceLock;

@@ -1,5 +1,5 @@
-//! Memory from `cuMemCreate` or `hipMemCreate`. It is one block however often it is mapped, and lives until it is
-//! both released and unmapped.
+//! Memory from `cuMemCreate` or `hipMemCreate`. It is one block however often it is mapped, and
+//! lives until it is both released and unmapped.
 
 use std::collections::BTreeMap;
 
