@@ -1,6 +1,6 @@
-//! Libraries that are loaded in unusual ways, and a C library that is old.
+//! Libraries that are loaded in unusual ways, that are old, or whose hooks are silent.
 
-use crate::support::{Sandbox, number, succeed, text};
+use crate::support::{Sandbox, number, source, succeed, text};
 
 const MIB: u64 = 1 << 20;
 
@@ -35,4 +35,18 @@ fn a_heap_without_mallinfo2_has_its_reserved_bytes() {
     let expected: u64 = text(&output.stdout).parse().unwrap();
     assert!(expected > 5 << 30);
     assert_eq!(number(&sandbox.report().clean().pool("heap")["peak_reserved_bytes"]), expected);
+}
+
+#[test]
+fn modules_or_parameters_that_cannot_be_read_give_a_warning() {
+    let (sandbox, script) = (Sandbox::new(), source("silent_modules.py"));
+    sandbox.compile("silent_modules.c", "libtorch_cpu.so", &["-shared", "-fPIC"]);
+    let facts = ["modules and their parameters", "roles of parameters and buffers"];
+    for (mode, expected) in
+        [("usual", [false, false]), ("renamed", [true, false]), ("opaque", [false, true])]
+    {
+        succeed(sandbox.run(&["python3"]).arg(&script).arg(mode));
+        let warnings = sandbox.report().warnings();
+        assert_eq!(facts.map(|it| warnings.contains(it)), expected, "{mode}: {warnings}");
+    }
 }
