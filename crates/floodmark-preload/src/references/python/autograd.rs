@@ -3,12 +3,18 @@
 //! PyTorch's own getters would make objects and run hooks. So this reads its memory, and trusts a
 //! pointer only where the run-time type of its target is the expected one.
 
+use std::sync::OnceLock;
+
 use floodmark_format::{Reach, SearchExtent};
+use floodmark_record::LoadedModule;
 use foldhash::HashMap;
 
 use super::object::Object;
 use super::path::Step;
 use super::walk::{EntryId, Walk};
+use crate::heap::symbols::find_symbol;
+use crate::heap::{is_glibc, is_replacement};
+use crate::loading::function;
 use crate::memory::Fallible;
 use crate::references::memory::{Memory, WORD, may_be_pointer};
 use crate::torch::tensor::{Tensor, offsets};
@@ -74,6 +80,21 @@ impl CppClasses {
         }
         None
     }
+}
+
+type UsableSize = unsafe extern "C" fn(usize) -> usize;
+
+/// The `malloc_usable_size` of jemalloc, tcmalloc or mimalloc, which find a block by its page. Other
+/// allocators may crash on an address that is not the start of a block.
+fn size_by_page() -> Option<UsableSize> {
+    static FOUND: OnceLock<Option<UsableSize>> = OnceLock::new();
+    *FOUND.get_or_init(|| {
+        let allocator = LoadedModule::find(is_replacement)?;
+        let markers = [c"mallctl", c"tc_malloc", c"mi_malloc"];
+        markers.into_iter().find_map(|name| find_symbol(&allocator, name))?;
+        // SAFETY: this is its type.
+        unsafe { function(&allocator, c"malloc_usable_size") }
+    })
 }
 
 impl<'a> Walk<'a> {
@@ -147,10 +168,10 @@ impl<'a> Walk<'a> {
 
     /// Notes a node, and what it has saved for the backward pass.
     fn add_saved(&mut self, graph: EntryId, node: usize) -> Option<()> {
-        let size = match crate::heap::is_glibc() {
+        let size = match is_glibc() {
             true => self.memory.block_size(node),
-            // SAFETY: a node lies in a live block. Other allocators find its size by its page.
-            false => Some(unsafe { libc::malloc_usable_size(node as _) }),
+            // SAFETY: a node lies in a block, though perhaps not at its start.
+            false => size_by_page().map(|size_at| unsafe { size_at(node) }),
         };
         self.add_block(graph, Reach::Graph, (node, size.unwrap_or(USUAL_NODE_BYTES)))?;
         let body = node + NODE_EDGES[1]..node + size?.min(MAX_NODE_BYTES);
