@@ -6,6 +6,7 @@ use floodmark_format::{HolderRecord, NativePath, Reach, RootKind, SampledBlock, 
 use foldhash::{HashMap, HashSet};
 
 use super::marks::{Evidence, Marks};
+use super::modules::Module;
 use super::paths::Root;
 use super::routes::{Route, Router, SiteTotals};
 use super::snapshot::{BlockId, Snapshot};
@@ -28,10 +29,11 @@ type Members = Vec<(u64, BlockId)>;
 pub(super) fn summarise(
     marks: &Marks<'_>,
     totals: &SiteTotals,
+    modules: &[Module],
     sites: Vec<StackId>,
     lost_sites: &HashSet<StackId>,
 ) -> Option<Vec<HolderRecord>> {
-    let (snapshot, mut router) = (marks.snapshot, Router::new(marks, totals)?);
+    let (snapshot, mut router) = (marks.snapshot, Router::new(marks, totals, modules)?);
     let mut members = HashMap::<StackId, Vec<BlockId>>::default();
     members.try_add_all(sites.iter().map(|&site| (site, Vec::new())))?;
     for (id, block) in snapshot.ids().zip(&snapshot.blocks).filter(|it| !it.1.is_inherited) {

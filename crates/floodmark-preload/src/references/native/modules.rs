@@ -3,8 +3,12 @@
 //! The loader's list is read without its lock. A thread may hold that while it waits for a lock
 //! that the scanning thread took before it called `malloc`.
 
+use std::ffi::{CStr, c_char};
 use std::ops::Range;
 
+use floodmark_record::{LoadedModule, sys};
+
+use super::pause;
 use super::reader::Reader;
 use crate::memory::Fallible;
 
@@ -19,6 +23,10 @@ unsafe extern "C" {
 
 pub(super) struct Module {
     pub segments: Vec<Segment>,
+    bias: u64,
+    /// The addresses of its path and of its program headers.
+    name: u64,
+    headers: u64,
 }
 
 pub(super) struct Segment {
@@ -45,10 +53,24 @@ impl Module {
                 |index| Segment::read(first.wrapping_add(index * HEADER_BYTES), bias, reader);
             let mut segments = Vec::new();
             segments.try_add_all((0..count).map_while(segment))?;
-            modules.try_add(Self { segments })?;
+            let name = reader.word(link + 8).unwrap_or(0);
+            modules.try_add(Self { segments, bias, name, headers: first })?;
             link = next;
         }
         Some(modules)
+    }
+
+    /// `None` if it has been unloaded since it was listed.
+    pub fn if_loaded(&self) -> Option<LoadedModule> {
+        (pause::is_on() && [self.name, self.headers].into_iter().all(sys::is_readable))
+            .then_some(())?;
+        // SAFETY: the headers are still mapped, and the loader cannot free the path during a pause.
+        unsafe {
+            let (name, headers) =
+                (self.name as *const c_char, self.headers as *const libc::Elf64_Phdr);
+            let headers = std::slice::from_raw_parts(headers, self.segments.len());
+            Some(LoadedModule { bias: self.bias, name: CStr::from_ptr(name), headers })
+        }
     }
 
     fn loaded(&self) -> impl Iterator<Item = &Segment> {

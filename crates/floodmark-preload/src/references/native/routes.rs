@@ -1,10 +1,11 @@
 //! Shortens a path to what a reader needs: its root, and the lines of the containers along it.
 
 use floodmark_format::{Amount, Frame, NativePath, NativeRoot, StackId};
-use floodmark_record::{Lane, LoadedModule};
+use floodmark_record::Lane;
 use foldhash::HashMap;
 
 use super::marks::{Evidence, Marks, Source};
+use super::modules::Module;
 use super::paths::{PathId, Root};
 use super::snapshot::Snapshot;
 use crate::memory::{Fallible, value_for};
@@ -33,6 +34,7 @@ struct ShortPath {
 pub(super) struct Router<'a> {
     marks: &'a Marks<'a>,
     totals: &'a SiteTotals,
+    modules: &'a [Module],
     rivals: HashMap<PathId, Source>,
     routes: HashMap<(PathId, StackId), Route>,
     /// The stacks that name variables, by their roots and origins.
@@ -55,7 +57,11 @@ impl Route {
 
 /// Each step returns `None` without memory.
 impl<'a> Router<'a> {
-    pub fn new(marks: &'a Marks<'a>, totals: &'a SiteTotals) -> Option<Self> {
+    pub fn new(
+        marks: &'a Marks<'a>,
+        totals: &'a SiteTotals,
+        modules: &'a [Module],
+    ) -> Option<Self> {
         let mut counts = HashMap::<PathId, u64>::default();
         let held = marks.snapshot.ids().filter_map(|id| marks.get(id));
         for source in held.filter(|it| it.evidence == Evidence::Held).filter_map(|it| it.source()) {
@@ -70,6 +76,7 @@ impl<'a> Router<'a> {
         Some(Self {
             marks,
             totals,
+            modules,
             rivals,
             routes: HashMap::default(),
             variables: HashMap::default(),
@@ -138,11 +145,13 @@ impl<'a> Router<'a> {
         }
         let place = match root {
             Root::Static => {
-                LoadedModule::containing(origin).map(|it| (it, origin.wrapping_sub(it.bias)))
+                let module = self.modules.iter().find(|it| it.contains(origin));
+                module.and_then(Module::if_loaded).map(|it| (it, origin.wrapping_sub(it.bias)))
             }
-            // SAFETY: takes no pointer.
-            _ => LoadedModule::containing(unsafe { libc::getauxval(libc::AT_PHDR) })
-                .map(|executable| (executable, Frame::THREAD_LOCAL | origin)),
+            _ => {
+                let executable = self.modules.first().and_then(Module::if_loaded);
+                executable.map(|it| (it, Frame::THREAD_LOCAL | origin))
+            }
         };
         let mut lane = Lane::enter()?;
         let id = place.map_or(StackId::EMPTY, |(module, offset)| lane.lone_frame(&module, offset));

@@ -132,7 +132,8 @@ fn search(sp: u64, caller_sp: Option<u64>, allowance: Allowance) -> Option<Searc
     let sees_all_roots = is_still && threads::are_all(&threads);
 
     let mut scan = Scan::new(Marks::new(&snapshot)?, reader);
-    let lost_sites = scan.run(&Roots { regions, modules, threads, caller_sp }).and_then(|()| {
+    let roots = Roots { regions, modules, threads, caller_sp };
+    let lost_sites = scan.run(&roots).and_then(|()| {
         let unseen = unseen_threads + usize::from(caller_sp.is_none());
         if sees_all_roots { lost::sites(&mut scan, unseen) } else { Some(HashSet::default()) }
     });
@@ -145,7 +146,7 @@ fn search(sp: u64, caller_sp: Option<u64>, allowance: Allowance) -> Option<Searc
     let is_confirmed = |site: &StackId| unseen_threads == 0 || last.lost_sites.contains(site);
     let confirmed = HashSet::of_what_fits(lost_sites.iter().copied().filter(is_confirmed));
     let sites = holders::chosen_sites(&totals, &last.totals)?;
-    let holders = holders::summarise(&scan.marks, &totals, sites, &confirmed)?;
+    let holders = holders::summarise(&scan.marks, &totals, &roots.modules, sites, &confirmed)?;
     *last = LastSearch { totals, lost_sites };
     pause::is_on().then(|| Search { holders, ..Search::new(SearchSubject::Native, extent) })
 }
