@@ -193,6 +193,19 @@ static void outlive_file(char **argv) {
 
 static void allocate_in_handler(int number) { churn(1); }
 
+sighandler_t bsd_signal(int, sighandler_t);
+
+/* Ends by calling the earlier handler, with a second argument that points nowhere. */
+static void old_signal_calls(char **argv) {
+    sighandler_t (*calls[])(int, sighandler_t) = {bsd_signal, sysv_signal, __sysv_signal};
+    for (int n = 0; n < 3; n++) {
+        CHECK(calls[n](SIGBUS, on_bus_error) == SIG_DFL);
+        CHECK(calls[n](SIGBUS, SIG_DFL) == on_bus_error);
+    }
+    signal(SIGBUS, allocate_in_handler);
+    ((void (*)(int, long))sigset(SIGBUS, SIG_DFL))(SIGBUS, 8);
+}
+
 /* The handler's block comes from the thread's cache, which takes no lock. */
 static void interrupt_trimming(char **argv) {
     pthread_t thread;
@@ -207,6 +220,6 @@ static void interrupt_trimming(char **argv) {
 int main(int argc, char **argv) {
     MODE(stack_use) MODE(idle_threads) MODE(outwait) MODE(sandboxed) MODE(no_counter)
     MODE(change_user) MODE(bad_pointers) MODE(print_signals) MODE(outlive_file)
-    MODE(interrupt_trimming) MODE(crowd)
+    MODE(interrupt_trimming) MODE(crowd) MODE(old_signal_calls)
     return 2;
 }

@@ -136,6 +136,9 @@ functions! {
     syscall(i64) -> i64;
     sigaction(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
     signal(c_int, usize) -> usize;
+    bsd_signal(c_int, usize) -> usize;
+    sysv_signal(c_int, usize) -> usize;
+    __sysv_signal(c_int, usize) -> usize;
     exit(c_int) -> ();
     _exit(c_int) -> ();
     __cxa_finalize(Pointer) -> ();

@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
-use floodmark_record::{is_own_process, spool};
+use floodmark_record::{is_own_process, spool, sys};
 use libc::{SA_ONSTACK, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, SIGBUS};
 
 use crate::arch::Arguments;
@@ -58,12 +58,16 @@ pub(crate) fn remove_handler(real: &Real) {
 
 extern "C" fn choose_handler(&[_, info, ..]: &Arguments) -> usize {
     extern "C" fn resume() {}
-    // SAFETY: the kernel has filled it in, since we ask for that.
-    let (is_fault, address) = unsafe {
-        (info as *const libc::siginfo_t)
-            .as_ref()
-            .map_or((false, 0), |it| (it.si_code == libc::BUS_ADRERR, it.si_addr() as usize))
-    };
+    // A program that has our address from a call without a hook may pass us any word.
+    let info = info as *const libc::siginfo_t;
+    let is_unreadable = |it: *const libc::siginfo_t| sys::is_unreadable(it as u64);
+    let (is_fault, address) =
+        if !info.is_aligned() || is_unreadable(info) || is_unreadable(info.wrapping_add(1)) {
+            (false, 0)
+        } else {
+            // SAFETY: it can be read, and any bits are valid for it.
+            unsafe { ((*info).si_code == libc::BUS_ADRERR, (*info).si_addr() as usize) }
+        };
     match HANDLER.load(Relaxed) {
         _ if is_fault && spool::survive_fault(address) => {}
         // SAFETY: both calls are safe in a handler. A fault comes again by itself.
@@ -109,10 +113,19 @@ unsafe extern "C" fn sigaction(
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn signal(signal: c_int, handler: usize) -> usize {
-    let Some(real) = real() else { return SIG_ERR };
-    // SAFETY: the program's own call.
-    let (old, (before, _)) = around(real, signal, || unsafe { (real.signal)(signal, handler) });
-    if old == own_handler() { before } else { old }
+/// Exports each variant of `signal`.
+macro_rules! signals {
+    ($($name:ident),+) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(number: c_int, handler: usize) -> usize {
+            let Some(real) = real() else { return SIG_ERR };
+            // SAFETY: the program's own call.
+            let call = || unsafe { (real.$name)(number, handler) };
+            let (old, (before, _)) = around(real, number, call);
+            if old == own_handler() { before } else { old }
+        }
+    )+};
 }
+
+// Strict ISO C calls `__sysv_signal`. Exporting `sigset` would displace variables of that name.
+signals!(signal, bsd_signal, sysv_signal, __sysv_signal);

@@ -157,3 +157,9 @@ fn closed_standard_streams_stay_closed() {
         &mut Sandbox::new().shell(&format!("$FLOODMARK run -q -- sh -c '{test}' <&- >&- 2>&-")),
     );
 }
+
+#[test]
+fn old_ways_to_catch_a_bus_error_work_as_before() {
+    let report = behaves_the_same(&built(), &["old_signal_calls"]);
+    assert_eq!(report.allocations(&["churn"]), 1);
+}
