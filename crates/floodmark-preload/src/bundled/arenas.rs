@@ -11,6 +11,8 @@ use super::hooks::current_instance;
 use super::pool::BundledPool;
 use super::table::HeapArena;
 use super::{Instance, instances};
+use crate::arch::{Text, patch};
+use crate::loading::warn;
 use crate::startup::HEAP;
 
 /// The least that ONNX Runtime takes for a region. Its regions are powers of two, and some padding.
@@ -95,16 +97,17 @@ pub(crate) fn record_unmapped(
 /// Finds the code that takes an arena's regions from the heap, by the instructions that load the
 /// address of its message.
 pub(super) fn watch_heap_arena(module: &LoadedModule, file: &str, arena: &HeapArena) -> Option<()> {
-    const LEA: u8 = 0x8d;
-    let (message, code) =
+    let (message, bytes) =
         (find_text(module, arena.message)?, constant_segments(module, true).next()?);
-    let uses = memchr::memchr_iter(LEA, code).filter_map(|at| {
-        let distance = i32::from_le_bytes(*code.get(at + 2..)?.first_chunk()?);
-        let next = code.as_ptr() as u64 + at as u64 + 6;
-        (next.wrapping_add_signed(distance.into()) == message).then_some(next)
-    });
+    let uses = patch::uses_of(message, Text { address: bytes.as_ptr() as u64, bytes });
+    if uses.is_empty() {
+        warn(&format!(
+            "the arena in {file} was not recognised, so its regions count as ordinary heap blocks"
+        ));
+        return None;
+    }
     let pool = BundledPool::new(arena.pool, "arena", file).hidden(Hidden::NoEntryPoints, HEAP);
-    HEAP_ARENA.set((pool, uses.collect())).ok()
+    HEAP_ARENA.set((pool, uses)).ok()
 }
 
 /// The label for a block of the heap that is a region of an arena.

@@ -121,3 +121,22 @@ pub(crate) unsafe fn publish(code: Range<u64>) {
         }
     }
 }
+
+/// The places in some code that put an address in a register, by `adr` or by `adrp` and `add`.
+pub(crate) fn uses_of(target: u64, code: Text<'_>) -> Vec<u64> {
+    // `add xD, xN, #offset`, without its registers.
+    let add = 0x9100_0000 | ((target as u32 & 0xfff) << 10);
+    // A bit for each register whose last `adrp` was of the target's page.
+    let mut with_page = 0_u32;
+    let is_use = |(word, relative): (u32, Relative)| match relative {
+        Relative::Address(address) if word >> 31 == 0 => address == target,
+        Relative::Address(page) => {
+            let (register, is_wanted) = (word & 0x1f, page == target & !0xfff);
+            with_page = (with_page & !(1 << register)) | (u32::from(is_wanted) << register);
+            false
+        }
+        _ => word & !0x3ff == add && (with_page >> ((word >> 5) & 0x1f)) & 1 != 0,
+    };
+    let all = instructions(code).map(is_use).zip((code.address..).step_by(4));
+    all.filter_map(|(is_use, address)| is_use.then_some(address)).collect()
+}

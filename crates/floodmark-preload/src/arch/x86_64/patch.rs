@@ -76,3 +76,14 @@ pub(crate) fn stub(context: u64, entry: u64) -> Vec<u8> {
 /// # Safety
 /// The range must be readable.
 pub(crate) unsafe fn publish(_: Range<u64>) {}
+
+/// The places in some code that put an address in a register, by `lea`.
+pub(crate) fn uses_of(target: u64, code: Text<'_>) -> Vec<u64> {
+    const LEA: u8 = 0x8d;
+    let uses = memchr::memchr_iter(LEA, code.bytes).filter_map(|at| {
+        let distance = i32::from_le_bytes(*code.bytes.get(at + 2..)?.first_chunk()?);
+        let next = code.address + at as u64 + 6;
+        (next.wrapping_add_signed(distance.into()) == target).then_some(next)
+    });
+    uses.collect()
+}
