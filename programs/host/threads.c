@@ -1,6 +1,7 @@
 /* Threads that end in every way, each way from a function of its own. */
 #include "known.h"
 #include <semaphore.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #define MIB (1 << 20)
@@ -93,6 +94,14 @@ SITE static void refused(void) {
     CHECK(pthread_create(&thread, &attributes, run, "") == EAGAIN);
 }
 
+/* No failure of memory. The limit does not bind root. */
+SITE static void too_many(void) {
+    pthread_t thread;
+    if (geteuid() == 0 && setuid(65534)) return;
+    CHECK(!setrlimit(RLIMIT_NPROC, &(struct rlimit){0, 0}));
+    CHECK(pthread_create(&thread, NULL, run, "") == EAGAIN);
+}
+
 int main(void) {
     sem_init(&began, 0, 0);
     sem_init(&may_end, 0, 0);
@@ -107,4 +116,5 @@ int main(void) {
     supplied();
     still_running();
     refused();
+    too_many();
 }

@@ -17,7 +17,7 @@ use floodmark_record::{Caller, Lane, arch, has_left, process_number, sys};
 use libc::{clockid_t, pthread_attr_t, pthread_key_t, pthread_t, timespec};
 
 use crate::gauges::record_failure;
-use crate::real::{Pointer, next, real};
+use crate::real::{Pointer, errno, next, real};
 use crate::references::STACK_BYTES;
 use crate::startup::THREAD_STACKS;
 
@@ -191,6 +191,8 @@ unsafe extern "C" fn on_create(
         record.state.fetch_or(STARTED | state, Release);
         sys::wake(word, 1);
     } else if matches!(error, libc::EAGAIN | libc::ENOMEM)
+        // A limit on threads gives `EAGAIN` too. glibc leaves the kernel's own reason in `errno`.
+        && errno() == libc::ENOMEM
         && let Some(mut lane) = Lane::enter()
     {
         let pool = pool(&mut lane);
