@@ -74,7 +74,7 @@ impl TagKey {
         }
         let mut tags = TAGS.lock();
         if tags.len() >= MAX_TAGS {
-            tags.clear();
+            std::mem::take(&mut *tags).into_values().for_each(retire);
         }
         *tags.entry(self).or_insert_with_key(|new| {
             let [scope, label] =
@@ -90,4 +90,11 @@ impl TagKey {
 /// A tag that says nothing until it is defined, which may be after its use.
 pub(super) fn new_tag() -> TagId {
     Lane::enter().map_or(TagId::NONE, |mut lane| lane.new_tag_id())
+}
+
+/// Lets compaction drop a tag that no later block will have.
+pub(super) fn retire(tag: TagId) {
+    if let Some(mut lane) = Lane::enter() {
+        lane.retire(tag);
+    }
 }

@@ -33,10 +33,15 @@ pub(super) struct Resource {
 }
 
 impl Resource {
+    /// Its block, if the tag of that has anything to say.
+    fn described_block(&self) -> Option<Allocation> {
+        self.bound.filter(|_| self.name.is_some() || !self.is_tracked).map(|(_, block)| block)
+    }
+
     /// May follow the block's allocation: programs name a buffer after they bind it.
     pub(super) fn describe(&self) {
         let operation = (!self.is_tracked).then_some(Tag::USE_UNKNOWN.as_bytes());
-        if let Some((_, block)) = self.bound.filter(|_| self.name.is_some() || !self.is_tracked) {
+        if let Some(block) = self.described_block() {
             let fields = TagFields { label: self.name.as_deref(), operation, ..Default::default() };
             events::define(&Definition::Tag { id: block.tag, fields });
         }
@@ -127,9 +132,11 @@ impl Objects {
     }
 
     pub(super) fn destroy(&mut self, key: Key) {
-        let Some((handle, block)) = self.resources.remove(&key).and_then(|r| r.bound) else {
-            return;
-        };
+        let Some(resource) = self.resources.remove(&key) else { return };
+        if let Some(block) = resource.described_block() {
+            events::retire(block.tag);
+        }
+        let Some((handle, block)) = resource.bound else { return };
         let Some(memory) = self.memories.get_mut(&handle) else { return };
         memory.uncover(key, extent(&block));
         for alias in memory.aliases.clone() {
