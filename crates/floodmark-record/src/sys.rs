@@ -118,7 +118,8 @@ pub fn thread_count() -> Option<usize> {
     fields.split_whitespace().nth(17)?.parse().ok()
 }
 
-pub(crate) fn thread_is_gone(pid: u32, thread: u32) -> bool {
+/// Whether a thread is known to have ended.
+pub fn thread_is_gone(pid: u32, thread: u32) -> bool {
     // SAFETY: signal 0 only checks that the thread exists.
     unsafe { syscall(libc::SYS_tgkill, [pid as usize, thread as usize, 0]) == Err(libc::ESRCH) }
 }

@@ -119,7 +119,8 @@ fn state_of(id: u32) -> State {
     let text =
         CStr::from_bytes_until_nul(&path).ok().and_then(|it| sys::read_file(it, &mut buffer));
     let Some(text) = text.and_then(|text| str::from_utf8(text).ok()) else {
-        return State::Finished;
+        // A process that is not dumpable, as after `setuid`, may not read its own file.
+        return if sys::thread_is_gone(sys::pid(), id) { State::Finished } else { State::Running };
     };
     let number = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
     let mut fields = text.split_whitespace();
