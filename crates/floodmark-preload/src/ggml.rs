@@ -5,9 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{PoisonError, RwLock};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use floodmark_format::{
     Allocation, Coverage, Definition, EventKind, MemoryKind, Pool, PoolId, Role, StackId, Tag,
@@ -45,7 +44,7 @@ functions_of! {
     }
 }
 
-static API: RwLock<Option<GgmlApi>> = RwLock::new(None);
+static API: AtomicPtr<GgmlApi> = AtomicPtr::new(std::ptr::null_mut());
 static LIVE: AdapterState<LiveBuffers> = AdapterState::new();
 
 struct Buffer {
@@ -92,14 +91,14 @@ pub(crate) fn on_module_load(module: &LoadedModule) {
         return warn("the program has several copies of ggml, and only the first is recorded");
     }
     BOUND.store(api.name as *const () as u64, Relaxed);
-    *API.write().unwrap_or_else(PoisonError::into_inner) = Some(api);
+    API.store(Box::into_raw(Box::new(api)), Release);
     // SAFETY: an observer serves for both functions, and modules are noticed under the loader's lock.
     unsafe { rebind(module, &hooks) };
 }
 
 fn place([buffer, tensor, address, ..]: Arguments, caller: Caller) -> Option<()> {
-    let api = API.read().ok()?;
-    let api = api.as_ref().filter(|_| buffer != 0 && tensor != 0)?;
+    // SAFETY: the pointer is null or a box that is never freed.
+    let api = unsafe { API.load(Acquire).as_ref() }.filter(|_| buffer != 0 && tensor != 0)?;
     // SAFETY: the arguments are a live buffer and tensor, and these functions only read them.
     let (tag, size) = unsafe { (describe(api, buffer, tensor), (api.bytes)(tensor)) };
     let (mut live, mut lane) = LIVE.lock().filter(|_| size > 0)?;

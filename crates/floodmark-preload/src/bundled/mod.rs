@@ -11,11 +11,11 @@ mod table;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock};
 
-use floodmark_record::LoadedModule;
+use floodmark_record::{ForkLock, LoadedModule};
 
 pub(crate) use arenas::{find_text, record_arena, record_unmapped, region_label};
 pub(crate) use detection::on_module_load;
@@ -36,7 +36,7 @@ struct Instance {
     /// whether it is there. That is looked for only once the module maps memory as an allocator does.
     proof: Option<(&'static str, OnceLock<bool>)>,
     /// The pools of a nested allocator's blocks on GPUs.
-    device_pools: Mutex<BTreeMap<(&'static str, i32), &'static BundledPool>>,
+    device_pools: ForkLock<BTreeMap<(&'static str, i32), &'static BundledPool>>,
 }
 
 fn instances() -> impl Iterator<Item = &'static Instance> {
@@ -50,7 +50,7 @@ pub(crate) fn is_any_followed() -> bool {
 
 impl Instance {
     fn new(code: &Range<u64>, pool: BundledPool) -> Self {
-        let device_pools = Mutex::default();
+        let device_pools = ForkLock::new(BTreeMap::new());
         Self { code: code.clone(), pool, is_nested: false, proof: None, device_pools }
     }
 
@@ -79,7 +79,7 @@ impl Instance {
             let device @ (back_end, ordinal) = crate::gpu::device_at(block as u64)?;
             let new =
                 || &*Box::leak(Box::new(self.pool.on_device(format!("{back_end}:{ordinal}"))));
-            Some(*self.device_pools.lock().ok()?.entry(device).or_insert_with(new))
+            Some(self.device_pools.with(|pools| *pools.entry(device).or_insert_with(new)))
         };
         self.is_nested.then(on_device).flatten().unwrap_or(&self.pool)
     }
