@@ -1,8 +1,8 @@
 //! Finds each copy of a driver's library, and leads the program's calls to its hooks.
 
-use std::ffi::CStr;
-use std::sync::atomic::AtomicBool;
+use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use floodmark_record::LoadedModule;
 
@@ -25,12 +25,35 @@ pub(crate) fn join_late() {
     notice_drivers();
 }
 
+/// How many modules have ever been loaded.
+fn load_count() -> u64 {
+    unsafe extern "C" fn read(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        count: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid record, and the pointer that it was given.
+        unsafe { count.cast::<u64>().write((*info).dlpi_adds) };
+        1
+    }
+    let mut count = 0_u64;
+    // SAFETY: `count` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(read), (&raw mut count).cast()) };
+    count
+}
+
 /// Hooks the drivers that have been loaded since the last call.
 ///
 /// The caller may hold the loader's lock, so threads do not wait for each other: each step can be
 /// done twice.
 pub(crate) fn notice_drivers() {
     static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    /// The count of loads when no driver was left to hook.
+    static CHECKED_LOADS: AtomicU64 = AtomicU64::new(0);
+    let loads = load_count();
+    if CHECKED_LOADS.load(Acquire) == loads {
+        return;
+    }
     let (mut new, mut surplus) = ([None; 4], None);
     let mut places = new.iter_mut();
     LoadedModule::find(|module| {
@@ -43,6 +66,9 @@ pub(crate) fn notice_drivers() {
         }
         false
     });
+    if new.iter().all(Option::is_none) {
+        CHECKED_LOADS.store(loads, Release);
+    }
     new.iter().flatten().for_each(|(driver, module)| driver.bind(module));
     if let Some(Api { name, title, .. }) = surplus.filter(|_| !HAS_WARNED.swap(true, Relaxed)) {
         warn(&format!(
