@@ -50,3 +50,12 @@ fn modules_or_parameters_that_cannot_be_read_give_a_warning() {
         assert_eq!(facts.map(|it| warnings.contains(it)), expected, "{mode}: {warnings}");
     }
 }
+
+#[test]
+fn a_library_that_starts_before_the_c_library_is_recorded() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("without_libc.c", "early.so", &["-shared", "-fPIC", "-nostdlib"]);
+    sandbox.compile("lifecycle.c", "program", &["-Wl,--no-as-needed", "-lc", "./early.so"]);
+    let report = sandbox.record(&["./program", "exit", "1"]);
+    assert_eq!(report.sum(&["early_site"], "allocated_bytes"), MIB);
+}

@@ -34,11 +34,25 @@ static IS_FOLLOWING: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     static mut environ: Strings;
+    static __libc_stack_end: u64;
 }
 
 pub(super) fn current() -> Strings {
     // SAFETY: read as the C library itself reads it.
     unsafe { environ }
+}
+
+/// The environment as a recording begins. The C library's constructor sets `environ`, and a library
+/// that does not depend on it may reach a hook first.
+fn at_start() -> Strings {
+    if !current().is_null() || late::joins_late() {
+        return current();
+    }
+    // SAFETY: the loader points it at `argc`. The arguments, a null and the environment follow.
+    unsafe {
+        let count = __libc_stack_end as *const usize;
+        count.add(count.read() + 2).cast()
+    }
 }
 
 fn value<'a>(entry: &'a CStr, name: &[u8]) -> Option<&'a [u8]> {
@@ -49,7 +63,7 @@ fn value<'a>(entry: &'a CStr, name: &[u8]) -> Option<&'a [u8]> {
 pub(crate) fn inherited_setting() -> Option<&'static CStr> {
     let name = RECORDING_VARIABLE.to_bytes();
     // SAFETY: no other thread exists yet to change the environment.
-    let entry = unsafe { entries(current()) }.find(|entry| value(entry, name).is_some())?;
+    let entry = unsafe { entries(at_start()) }.find(|entry| value(entry, name).is_some())?;
     CStr::from_bytes_with_nul(entry.to_bytes_with_nul().get(name.len() + 1..)?).ok()
 }
 
@@ -85,7 +99,7 @@ pub(super) unsafe fn opts_out(list: Strings) -> bool {
 /// This process's rank variables.
 pub(crate) fn membership() -> Membership<'static> {
     // SAFETY: read as `getenv` reads it.
-    let entries = unsafe { entries(current()) };
+    let entries = unsafe { entries(at_start()) };
     Membership::read(|name| entries.clone().find_map(|entry| value(entry, name.as_bytes())))
 }
 
