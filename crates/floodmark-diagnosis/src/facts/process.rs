@@ -1,6 +1,8 @@
 //! What is known of one process, and of the processes of a job together.
 
-use super::{BundledFacts, CopyFacts, GarbageFacts, Known, Line, PoolFacts, ResidentFacts};
+use super::{
+    BundledFacts, CopyFacts, GarbageFacts, Known, Line, PoolFacts, ResidentFacts, Unknown,
+};
 
 /// One process over its whole run so far.
 #[derive(Clone, Debug)]
@@ -132,6 +134,16 @@ impl RssSample {
     pub fn notable_gap_bytes(&self) -> Option<u64> {
         let gap = u64::try_from(self.unexplained_bytes()).ok()?;
         (gap >= Self::MIN_GAP_BYTES.max(self.anonymous_rss_bytes() / 2)).then_some(gap)
+    }
+
+    /// A notable gap, which cannot be blamed on an allocator if static data could be half of it.
+    pub fn allocator_gap_bytes(&self) -> Known<Option<u64>> {
+        match self.notable_gap_bytes() {
+            Some(gap) if self.static_bytes >= gap / 2 => Err(Unknown(
+                "the memory outside its blocks may be the static data of its libraries",
+            )),
+            gap => Ok(gap),
+        }
     }
 
     /// The part of a notable gap that the heap holds beyond its blocks, if that is most of it.

@@ -4,7 +4,7 @@ use floodmark_format::Hidden;
 
 use super::{Draft, Judgement, Occasion, Rule};
 use crate::Bytes;
-use crate::facts::{BundledFacts, ProcessFacts, RssSample, Unknown};
+use crate::facts::{BundledFacts, ProcessFacts, RssSample};
 
 pub(super) const RULE: Rule = Rule::Process(judge);
 
@@ -73,19 +73,11 @@ fn judge(process: &ProcessFacts) -> Judgement {
         sample.heap_reserved_bytes.is_some()
             && sample.heap_excess_bytes().or(sample.arena_excess_bytes()).is_none()
     });
-    if sample.is_some_and(|it| it.notable_gap_bytes().is_some_and(|gap| it.static_bytes >= gap / 2))
-    {
-        return Err(Unknown("the memory outside the heap may be the static data of its libraries"));
-    }
-    Ok(Vec::from_iter(sample.and_then(|sample| {
-        let summary = format!(
-            "{}, and the heap does not hold the rest: an allocator that Floodmark cannot see does.",
-            sample.describe_gap()
-        );
-        Some(
-            Draft::new(summary, ACTION)
-                .on(Occasion::WidestRssGap)
-                .stake(sample.notable_gap_bytes()?),
-        )
-    })))
+    let Some(sample) = sample else { return Ok(Vec::new()) };
+    let Some(gap) = sample.allocator_gap_bytes()? else { return Ok(Vec::new()) };
+    let summary = format!(
+        "{}, and the heap does not hold the rest: an allocator that Floodmark cannot see does.",
+        sample.describe_gap()
+    );
+    Ok(vec![Draft::new(summary, ACTION).on(Occasion::WidestRssGap).stake(gap)])
 }
