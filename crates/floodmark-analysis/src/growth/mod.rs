@@ -19,6 +19,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use floodmark_diagnosis::facts::{RssSample, generic_name};
+use floodmark_diagnosis::trend::MIN_RISES;
 use floodmark_format::{Catalog, Coverage, FrameKind, Pool, PoolId, StackId, TagId};
 
 pub use floodmark_diagnosis::facts::Accumulation;
@@ -83,6 +84,8 @@ impl Growth {
 pub struct Growths {
     /// The steps of the largest growth, or else the marked ones.
     pub steps: Option<Steps>,
+    /// How many steps the program had marked.
+    pub marks: u64,
     /// The lines that grow, fastest first.
     pub sites: Vec<Growth>,
     /// The lines that pile up, and those that may or may not grow.
@@ -90,6 +93,12 @@ pub struct Growths {
 }
 
 impl Growths {
+    /// The marked steps if they are enough for a loop, and otherwise those of the largest growth.
+    pub fn program_steps(&self) -> Option<Steps> {
+        let marked = Steps { count: self.marks, anchor: None };
+        (self.marks >= MIN_RISES as u64).then_some(marked).or(self.steps)
+    }
+
     /// The growing lines of one pool, fastest first.
     pub fn of_pool(&self, pool: PoolId) -> impl Iterator<Item = &Growth> + Clone {
         self.sites.iter().filter(move |site| site.pool == pool)
@@ -252,12 +261,16 @@ fn gather(
     }
 
     let mut lines: Vec<_> = lines.into_values().collect();
+    // The test for growth may have left out the last steps, but the loop had them.
+    for line in lines.iter_mut().filter(|line| line.steps.anchor.is_none()) {
+        line.steps.count = marks.max(line.steps.count);
+    }
     lines.sort_by_key(|line| Reverse((line.trend.bytes_per_step, line.trend.gained_bytes)));
     let (sites, others): (Vec<_>, _) =
         lines.into_iter().partition(|line| line.kind == Accumulation::Growth);
     let marked = (marks > 0).then_some(Steps { count: marks, anchor: None });
     let steps = sites.iter().max_by_key(|line| line.trend.gained_bytes).map(|line| line.steps);
-    Growths { steps: steps.or(marked), sites, others }
+    Growths { steps: steps.or(marked), marks, sites, others }
 }
 
 /// The sum of one figure over some sites.

@@ -177,7 +177,7 @@ impl ProcessReport {
             peak_rss_bytes: answers.peak_rss_bytes(),
             cgroup_limit_bytes: answers.state.gauge(Gauge::CgroupLimit),
             copied_bytes: answers.copied_bytes(),
-            steps: answers.growth.steps.map(|steps| StepsReport::new(catalog, steps)),
+            steps: answers.growth.program_steps().map(|steps| StepsReport::new(catalog, steps)),
             phases: PhaseReport::of_process(catalog, answers),
             searches: SearchReport::of_process(catalog, answers.state.process),
         }

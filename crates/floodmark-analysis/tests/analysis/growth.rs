@@ -94,6 +94,18 @@ fn a_buffer_that_is_replaced_by_a_longer_one_grows() {
 }
 
 #[test]
+fn the_last_marked_step_is_counted_when_a_growing_buffer_is_freed_at_exit() {
+    let (mut program, mut buffer) = (Program::seeded(1, true), None);
+    program.serve(6, |program, step| {
+        let longer = program.alloc("main/serve/concatenate", (step + 1) * MIB);
+        program.free(buffer.replace(longer));
+    });
+    program.free(buffer);
+    assert_eq!(program.growth(), [("concatenate".to_owned(), MIB, 6)]);
+    assert_eq!(program.report()["processes"][0]["steps"]["count"], 6);
+}
+
+#[test]
 fn a_leak_is_told_from_the_bounded_cache_beside_it() {
     check(&[("leak", 4 * KIB, 200)], |program| {
         let mut cache = [None; 30];
@@ -164,6 +176,7 @@ fn marks_do_not_hide_a_leak_in_another_loop() {
         program.alloc("main/evaluate/output", 64 * KIB);
     }
     assert_eq!(program.growth(), [("output".to_owned(), 64 * KIB, 20)]);
+    assert_eq!(program.report()["processes"][0]["steps"]["count"], 6);
 }
 
 #[test]
