@@ -65,6 +65,27 @@ fn a_pile_is_no_growth_and_teardown_is_no_finding() {
 }
 
 #[test]
+fn a_pile_in_one_buffer_has_its_sum_and_its_share_of_the_peak() {
+    let (mut program, mut buffer) = (Program::seeded(1, true), None);
+    for _ in 0..5 {
+        program.scratch("main/train", 8 * MIB);
+        program.emit(EventKind::Step);
+    }
+    for batches in 1..=40 {
+        program.scratch("main/evaluate/batch", 2 * MIB);
+        let longer = program.alloc("main/evaluate/cat:9", batches * 3 * MIB);
+        program.free(buffer.replace(longer));
+    }
+    program.free(buffer);
+    assert_eq!(
+        program.report()["findings"][0]["summary"],
+        "heap on cpu piles up 3.00 MiB a step in cat (app.c:9) for 39 steps, until the loop ends: \
+         117.00 MiB in all. It held 237.00 MiB, or 100% of the peak, while one buffer was copied \
+         into a longer one."
+    );
+}
+
+#[test]
 fn a_pile_below_the_peak_saves_nothing() {
     let mut program = evaluating();
     let events = &mut program.trace.events[0];

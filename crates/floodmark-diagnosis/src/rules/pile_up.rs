@@ -49,16 +49,30 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
         None => ACTION,
     };
     let summary = format!(
-        "{} piles up {} a step in {} for {} steps, {}: {}, or {:.0}% of the peak.{remark}",
+        "{} piles up {} a step in {} for {} steps, {}: {}{remark}",
         pool.title(),
         Bytes(trend.bytes_per_step),
         cause.place(),
         Count(trend.steps),
         if is_backlog { "faster than it is consumed" } else { "until the loop ends" },
-        Bytes(at_peak),
-        100.0 * at_peak as f64 / pool.peak_bytes.max(at_peak) as f64,
+        describe_size(cause, at_peak),
     );
     let draft = Draft::new(summary, action).on(Occasion::Peak).severity(severity);
     let draft = draft.saving(at_peak.saturating_sub(trend.bytes_per_step));
     Some(draft.held_by(cause.held_by.as_ref()).about(pool, Some(&largest.line)))
+}
+
+/// What the steps added up to, and what the line held at the peak if that is another figure.
+fn describe_size(cause: &Cause<'_>, at_peak: u64) -> String {
+    let (gained, largest) = (cause.trend.gained_bytes, cause.largest);
+    let percent = 100.0 * at_peak as f64 / cause.pool.peak_bytes.max(at_peak) as f64;
+    let share = format!("{}, or {percent:.0}% of the peak", Bytes(at_peak));
+    if at_peak.abs_diff(gained) <= gained / 8 {
+        return format!("{share}.");
+    }
+    let is_copied = at_peak > gained
+        && largest.trend.blocks_per_step == 0.0
+        && largest.at_peak.is_some_and(|held| held.blocks > 1);
+    let reason = if is_copied { ", while one buffer was copied into a longer one" } else { "" };
+    format!("{} in all. It held {share}{reason}.", Bytes(gained))
 }
