@@ -114,7 +114,8 @@ impl HeldBy {
                 " The search for what holds them stopped early, at its limit of time or memory."
             }
             SearchExtent::OwnCode => {
-                " The program's own variables do not lead to them, and libraries were not searched."
+                " The program's own variables do not lead to them. Libraries were not searched, so \
+                 look for a list or a cache in one that makes these blocks or is given them."
             }
             _ => " A search did not find what holds them.",
         }
