@@ -79,10 +79,12 @@ impl HeldBy {
             (RootKind::Unreachable, _) => {
                 " By a conservative scan, nothing refers to the blocks any more.".to_owned()
             }
-            (RootKind::Cycle, _) => format!(
-                " The blocks are held by {paths}, in the cycle `{}`.",
-                printable(chief.cycle.as_deref().unwrap_or_default())
-            ),
+            (RootKind::Cycle, _) => {
+                let cycle =
+                    chief.cycle.as_deref().map(|it| format!("the cycle `{}`", printable(it)));
+                let cycle = cycle.as_deref().unwrap_or("a reference cycle");
+                format!(" The blocks are held by {paths}, in {cycle}.")
+            }
             (RootKind::Native, _) => {
                 format!(
                     " No Python variable was found to lead to the blocks, so {paths} probably holds them."
@@ -147,4 +149,11 @@ impl HeldBy {
             || chief.reach == Reach::Inferred;
         is_collection.then_some(if pool.name == "torch" { TENSORS_ACTION } else { BOUND_ACTION })
     }
+}
+
+#[test]
+fn a_cycle_whose_path_is_unknown_is_not_quoted() {
+    let holders = vec![HolderFacts { root: RootKind::Cycle, ..HolderFacts::new("node", 8) }];
+    let held_by = HeldBy { holders, live_bytes: 8, extent: SearchExtent::Sampled };
+    assert_eq!(held_by.remark(), " The blocks are held by `node`, in a reference cycle.");
 }
