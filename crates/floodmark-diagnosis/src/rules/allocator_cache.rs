@@ -1,5 +1,6 @@
 //! A bundled allocator keeps much freed memory resident.
 
+use super::heap_fragmentation::peak_remark;
 use super::{Draft, Judgement, Occasion, Rule};
 use crate::Bytes;
 use crate::facts::ProcessFacts;
@@ -23,14 +24,12 @@ fn judge(process: &ProcessFacts) -> Judgement {
     let saving =
         bundled.resident_bytes.map(|it| it.saturating_sub(peak)).filter(|&it| it > peak / 4);
     let summary = format!(
-        "{}: {}, the pool {}, keeps about {} of freed memory. {}",
+        "{}: {}, the pool {}, keeps about {} of freed memory.{}",
         sample.describe_gap(),
         bundled.title(),
         bundled.pool,
         Bytes(kept),
-        saving.map_or("That hardly raises the peak.".to_owned(), |bytes| {
-            format!("That raises the peak by about {}.", Bytes(bytes))
-        }),
+        bundled.resident_bytes.map(|_| peak_remark(saving)).unwrap_or_default(),
     );
     let action = match (&*bundled.pool, &*bundled.allocator) {
         ("arrow", _) => "Call `pyarrow.default_memory_pool().release_unused()` after large frees.",
@@ -47,4 +46,27 @@ fn judge(process: &ProcessFacts) -> Judgement {
     Ok(vec![
         Draft::new(summary, action).on(Occasion::WidestRssGap).severity(severity).saving(saving),
     ])
+}
+
+#[test]
+fn the_effect_on_the_peak_is_left_out_where_it_is_unknown() {
+    use crate::facts::{BundledFacts, RssSample};
+    let speaks_of_peak = |resident_bytes| {
+        let sample = RssSample { rss_bytes: 200 << 20, arena_bytes: 1 << 30, ..Default::default() };
+        let bundled = vec![BundledFacts {
+            pool: "arrow".into(),
+            allocator: "mimalloc".into(),
+            module: "libarrow.so".into(),
+            hidden: None,
+            peak_bytes: Some(200 << 20),
+            reserved_bytes: 1 << 30,
+            resident_bytes,
+        }];
+        let widest_rss_gap = Ok(Some(sample));
+        let process =
+            ProcessFacts { widest_rss_gap, bundled, ..ProcessFacts::of_pools(Vec::new()) };
+        let draft = judge(&process).unwrap().remove(0);
+        draft.finish(super::Kind::AllocatorCache).summary.contains("the peak")
+    };
+    assert_eq!([Some(200 << 20), None].map(speaks_of_peak), [true, false]);
 }

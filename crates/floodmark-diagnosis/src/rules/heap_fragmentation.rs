@@ -11,6 +11,14 @@ const MIN_SAVING_BYTES: u64 = 16 << 20;
 /// Growth has no bound and pins the heap too, so it comes first unless it is this much smaller.
 const MIN_RATIO_TO_GROWTH: u64 = 16;
 
+/// A sentence, after a space, on what freed memory adds to the peak.
+pub(super) fn peak_remark(saving_bytes: Option<u64>) -> String {
+    match saving_bytes {
+        Some(bytes) => format!(" That raises the peak by about {}.", Bytes(bytes)),
+        None => " That hardly raises the peak.".to_owned(),
+    }
+}
+
 fn judge(process: &ProcessFacts) -> Judgement {
     let sample = process.widest_rss_gap?.filter(|sample| !sample.is_mostly_headers());
     Ok(Vec::from_iter(sample.and_then(|sample| {
@@ -19,12 +27,10 @@ fn judge(process: &ProcessFacts) -> Judgement {
         let saving = saving.filter(|&bytes| bytes >= MIN_SAVING_BYTES.max(sample.rss_bytes / 8));
         let pins = process.heap_pins.as_ref();
         let summary = format!(
-            "{}: the heap is fragmented, and keeps about {kept} of freed memory{}. {}",
+            "{}: the heap is fragmented, and keeps about {kept} of freed memory{}.{}",
             sample.describe_gap(),
             pins.map(|line| format!(" between blocks from {line}")).unwrap_or_default(),
-            saving.map_or("That hardly raises the peak.".to_owned(), |bytes| {
-                format!("That raises the peak by about {}.", Bytes(bytes))
-            }),
+            peak_remark(saving),
         );
         let lines = process.pools.iter().flat_map(|pool| &pool.growth);
         let leaks = lines.filter(|line| line.kind == Accumulation::Growth);
