@@ -18,15 +18,15 @@ fn judge(process: &ProcessFacts) -> Judgement {
     process.has_every_event?;
     Ok(Vec::from_iter(climb.and_then(|climb| {
         let has_more = climb.is_still_rising && climb.untouched_bytes >= climb.size_bytes / 10;
-        let outlook = match has_more {
+        let forecast = match has_more {
             true => format!(
-                "Nothing leaks, but about {} more is to come.",
+                "That is no leak, but about {} more is to come.",
                 Bytes(climb.untouched_bytes)
             ),
-            false => "Nothing leaks.".to_owned(),
+            false => "That is no leak.".to_owned(),
         };
         let summary = format!(
-            "RSS rose by {} in {} as the program first touched the {} from {}. {outlook}",
+            "RSS rose by {} in {} as the program first touched the {} from {}. {forecast}",
             Bytes(climb.gained_bytes),
             Nanos(climb.duration_ns),
             Bytes(climb.size_bytes),
