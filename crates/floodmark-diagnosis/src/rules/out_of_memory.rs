@@ -129,6 +129,10 @@ impl FailureFacts {
                 format!("{whole}, and an unrecorded limit stopped the pool at {capacity}")
             }
             (Verdict::TooBig, _) => format!("{whole}, and the capacity is {capacity}"),
+            // The figures were enough for a verdict, so compaction is what withheld it.
+            (Verdict::Unknown, _) if figures.room().is_some() => {
+                "compaction kept too little of the time before it to rule out a leak".to_owned()
+            }
             (Verdict::Unknown, _) => "the input does not say how much room there was".to_owned(),
         }
     }
@@ -183,7 +187,21 @@ impl FailureFacts {
                  offloading. Allocator settings cannot close this gap."
             }
             Verdict::TooBig => "Ask for less, shrink the lines that hold most, or raise the limit.",
+            Verdict::Unknown if self.figures.room().is_some() => {
+                "Record again with a larger --max-size."
+            }
             Verdict::Unknown => "Check the size of the request, and the limits on the process.",
         }
     }
+}
+
+#[test]
+fn an_unknown_verdict_names_what_is_missing() {
+    let failure = |free_bytes| {
+        let figures = crate::facts::Figures { free_bytes, ..Default::default() };
+        FailureFacts::new(Some(Line::default()), Limit::Device, figures)
+    };
+    assert!(failure(None).evidence().contains("how much room"));
+    assert!(failure(Some(0)).evidence().starts_with("compaction"));
+    assert!(failure(Some(0)).advice("torch", "cuda:0").contains("--max-size"));
 }
