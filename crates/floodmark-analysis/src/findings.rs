@@ -15,12 +15,13 @@ const TOOLCHAIN: &[&str] = &[
 
 /// Whether a process compiles code for a program that is no build itself, as under `torch.compile`.
 pub fn is_toolchain(catalog: &Catalog, process: &Process) -> bool {
-    let builds = |process: &Process| {
-        process
-            .program()
-            .is_some_and(|name| name.split(['-', '.']).any(|word| TOOLCHAIN.contains(&word)))
-    };
+    let builds = |process: &Process| process.program().is_some_and(is_build_tool);
     builds(process) && !builds(&catalog.processes[0])
+}
+
+fn is_build_tool(program: &str) -> bool {
+    let last_word = program.rsplit('-').find(|it| !it.starts_with(|c: char| c.is_ascii_digit()));
+    last_word.and_then(|it| it.split('.').next()).is_some_and(|it| TOOLCHAIN.contains(&it))
 }
 
 impl ProcessProfile {
@@ -75,4 +76,14 @@ pub fn rank(findings: impl IntoIterator<Item = (u32, Finding)>) -> Vec<Shared> {
     }
     ranked.sort_by_key(|(finding, _)| finding.rank());
     ranked
+}
+
+#[test]
+fn a_program_whose_name_only_begins_with_a_tools_is_the_users() {
+    for tool in ["cc1plus", "x86_64-linux-gnu-g++-12", "ld.gold", "clang-17.0", "rust-lld"] {
+        assert!(is_build_tool(tool), "{tool}");
+    }
+    for program in ["make-dataset", "cc-crawler", "model-as-service", "python3.12"] {
+        assert!(!is_build_tool(program), "{program}");
+    }
 }
