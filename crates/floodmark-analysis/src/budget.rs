@@ -118,7 +118,7 @@ pub fn unrecorded_doubt(profile: &Profile<'_>, limit: u64) -> Option<String> {
 
 /// Why a joint peak that was seen to leave this much of its budget may not.
 pub fn total_doubt(profile: &Profile<'_>, host: &Host<'_>, spare_bytes: u64) -> Option<String> {
-    let killed = host.kills.iter().any(|kill| kill.facts.recovered != Some(true));
+    let killed = host.kills.iter().any(|kill| kill.facts.is_fatal());
     let killed = killed.then(|| "the job ran out of memory before it reached its peak".to_owned());
     killed.or_else(|| unrecorded_doubt(profile, spare_bytes))
 }

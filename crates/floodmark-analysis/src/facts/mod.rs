@@ -28,8 +28,8 @@ pub(crate) fn is_instrumented(pool: &Pool) -> bool {
 
 /// General allocators have no useful segments, padding or accesses for those rules to judge.
 fn is_judged_by_line(pool: &Pool) -> bool {
-    let is_libc = [Pool::HEAP, Pool::MMAP, Pool::FILE_MAP].contains(&pool.name.as_str());
-    is_instrumented(pool) || !(is_libc || pool.is_bundled() || pool.coverage.has(Coverage::SUMMARY))
+    is_instrumented(pool)
+        || !(pool.is_libc() || pool.is_bundled() || pool.coverage.has(Coverage::SUMMARY))
 }
 
 /// Whether a pool's blocks can be placed in its segments.

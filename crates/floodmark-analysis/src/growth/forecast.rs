@@ -14,7 +14,7 @@ pub(crate) fn steps_left(
 ) -> Option<u64> {
     let own = process.growth.of_pool(pool.id);
     own.clone().next()?;
-    if process.ooms.iter().any(|oom| oom.pool == pool.id && oom.facts.recovered != Some(true)) {
+    if process.ooms.iter().any(|oom| oom.pool == pool.id && oom.is_fatal()) {
         return Some(0);
     }
     if let Some(capacity) = pool.capacity_bytes {

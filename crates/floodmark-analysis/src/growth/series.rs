@@ -131,7 +131,7 @@ impl Series {
         if self.last.count == 0 {
             (self.first, self.initial) = (call, self.live);
         } else {
-            self.note(self.point(carried));
+            self.note(self.latest(carried));
         }
         if carried.bytes <= self.around_last[1].bytes / 4 {
             self.climb_start = call;
@@ -192,8 +192,9 @@ impl Series {
         }
     }
 
+    /// What its last allocation left, if it now holds `held`.
     #[inline(always)]
-    fn point(&self, held: Amount) -> Point {
+    pub fn latest(&self, held: Amount) -> Point {
         let Call { count, at, .. } = self.last;
         Point::new(count, at, held)
     }
@@ -298,12 +299,11 @@ impl Series {
     /// What its last allocation left, at the least, in a series that has been released since.
     pub fn before_release(&self) -> Point {
         let [before, after] = self.around_last;
-        self.point(if self.keeps_all() { after } else { before.max(Amount::block(self.last_size)) })
-    }
-
-    /// What its last allocation left, if it now holds `live`.
-    pub fn latest(&self, live: Amount) -> Point {
-        self.point(live)
+        self.latest(if self.keeps_all() {
+            after
+        } else {
+            before.max(Amount::block(self.last_size))
+        })
     }
 
     /// Whether it is known to have allocated at one of these ticks, and not only estimated to.

@@ -107,12 +107,7 @@ impl HostReport {
             peak_bytes: host.peak_bytes,
             at_peak: host.at_peak.as_ref().map(|usage| UsageReport::new(usage, first)),
             timeline: (!host.samples.is_empty()).then(|| points.collect()),
-            kills: host
-                .kills
-                .iter()
-                .filter(|it| it.facts.recovered != Some(true))
-                .map(kill)
-                .collect(),
+            kills: host.kills.iter().filter(|it| it.facts.is_fatal()).map(kill).collect(),
         }
     }
 }

@@ -121,8 +121,7 @@ fn find_limit(pool: &Pool, state: &ProcessState, figures: &mut Figures) -> Limit
     if figures.capacity_bytes.is_some() {
         return Limit::Capacity;
     }
-    let is_libc = [Pool::HEAP, Pool::MMAP, Pool::FILE_MAP].contains(&pool.name.as_str());
-    let is_the_hosts = is_libc || (pool.is_bundled() && pool.device == Pool::CPU);
+    let is_the_hosts = pool.is_libc() || (pool.is_bundled() && pool.device == Pool::CPU);
     if !is_the_hosts {
         if had_room {
             // A cap such as PyTorch's memory fraction, which the pool must have all but reached.

@@ -60,7 +60,7 @@ pub fn went_on(live_bytes_at_failure: u64, allocated_bytes_after: u64) -> bool {
 impl Oom {
     /// Whether the program was not seen to recover.
     pub fn is_fatal(&self) -> bool {
-        self.facts.recovered != Some(true)
+        self.facts.is_fatal()
     }
 
     /// Judges what followed a failed request, before which the pool had allocated this much.

@@ -75,6 +75,11 @@ impl FailureFacts {
         }
     }
 
+    /// Whether the program was not seen to recover.
+    pub fn is_fatal(&self) -> bool {
+        self.recovered != Some(true)
+    }
+
     /// Whether a request was too big, and larger than all live blocks, which are then not to blame.
     pub fn is_mostly_the_request(&self) -> bool {
         self.verdict == Verdict::TooBig

@@ -17,7 +17,7 @@ fn judge(pool: &PoolFacts) -> Judgement {
     if pool.name != Pool::THREAD_STACKS {
         return Ok(Vec::new());
     }
-    let failure = pool.failure.as_ref().filter(|failure| failure.recovered != Some(true));
+    let failure = pool.failure.as_ref().filter(|failure| failure.is_fatal());
     let growing = pool.growth.iter().filter(|growth| growth.kind == Accumulation::Growth);
     let draft = |growth: &GrowthFacts| {
         let Amount { bytes, blocks: threads } = growth.at_peak?;

@@ -82,6 +82,11 @@ impl Pool {
         }
     }
 
+    /// Whether it is one of the C library's: the heap, anonymous mappings or mapped files.
+    pub fn is_libc(&self) -> bool {
+        [Self::HEAP, Self::MMAP, Self::FILE_MAP].contains(&self.name.as_str())
+    }
+
     /// Whether it is an allocator that a library or the program carries.
     pub fn is_bundled(&self) -> bool {
         self.properties.contains_key(Self::BUNDLED)

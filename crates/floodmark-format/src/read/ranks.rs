@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::{Catalog, Ending, Membership, Pool, Process, ProcessId};
+use crate::{Catalog, Ending, Membership, Process, ProcessId};
 
 /// Programs that run a command and wait for it.
 const WRAPPERS: [&str; 8] = ["sh", "bash", "dash", "zsh", "ksh", "time", "timeout", "uv"];
@@ -62,9 +62,7 @@ pub(super) fn assign(catalog: &mut Catalog, facts: Vec<(Option<RankClaim>, u64)>
         claim.take_if(|claim| launchers.contains(claim));
     }
 
-    let is_framework_pool =
-        |pool: &&Pool| ![Pool::HEAP, Pool::MMAP, Pool::FILE_MAP].contains(&pool.name.as_str());
-    let frameworks = catalog.pools.iter().filter(is_framework_pool);
+    let frameworks = catalog.pools.iter().filter(|pool| !pool.is_libc());
     let frameworks = frameworks.map(|pool| pool.process.index()).collect();
     for members in tree.groups(&catalog.processes, &claims) {
         let lead = tree.lead(&members, &catalog.processes, &events, &frameworks);
