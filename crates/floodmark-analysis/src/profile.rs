@@ -327,7 +327,7 @@ impl ProcessProfile {
         ledgers.splice(..0, planner.fullest.host.take().filter(|_| !process.has_earlier_blocks()));
         let mut growth = tracker.growth(catalog, &end);
         if process.before_recording_bytes.is_some() {
-            growth.doubt_replacements(catalog, &end, residency.latest());
+            growth.demote_replacements(catalog, &end, residency.latest());
         }
         // What follows a fatal failure is no part of the loop.
         if let Some(last) = ooms.last().filter(|oom| oom.is_fatal()) {

@@ -228,7 +228,7 @@ fn usual_rate(rises: &[Rise]) -> Option<f64> {
 }
 
 /// The samples that no later one falls below, in order.
-pub fn floor_of<T: Copy>(samples: &[T], value: impl Fn(&T) -> u64) -> Vec<T> {
+pub fn suffix_minima<T: Copy>(samples: &[T], value: impl Fn(&T) -> u64) -> Vec<T> {
     let mut least = u64::MAX;
     let is_on_floor = |sample: &&T| {
         least = least.min(value(sample));
@@ -240,7 +240,7 @@ pub fn floor_of<T: Copy>(samples: &[T], value: impl Fn(&T) -> u64) -> Vec<T> {
 }
 
 fn rises(samples: &[Sample], value: fn(Amount) -> u64) -> Vec<Rise> {
-    let floor = floor_of(samples, |sample| value(sample.held));
+    let floor = suffix_minima(samples, |sample| value(sample.held));
     let ends: Vec<_> = floor.chunk_by(|a, b| a.step == b.step).filter_map(<[_]>::last).collect();
     let rises = ends.windows(2).map(|two| Rise { from: *two[0], to: *two[1] });
     rises.filter(|rise| value(rise.to.held) > value(rise.from.held)).collect()

@@ -55,9 +55,10 @@ fn requester(
         line.stack.truncate(mark);
         line.lead = line.stack.iter().find(|it| Ownership::of(it) != Ownership::Plumbing).cloned();
     }
-    let chief = held_by.and_then(HeldBy::chief).filter(|it| it.reach == Reach::Inferred);
-    let Some(chief) = chief.filter(|_| line.location().is_none()) else { return line };
-    let sites = answers.references.sites_under(&chief.path).into_iter();
+    let main_holder =
+        held_by.and_then(HeldBy::main_holder).filter(|it| it.reach == Reach::Inferred);
+    let Some(main_holder) = main_holder.filter(|_| line.location().is_none()) else { return line };
+    let sites = answers.references.sites_under(&main_holder.path).into_iter();
     let sites = sites.map(|(id, held)| (answers.state.site(id), held)).filter(|(site, _)| {
         let line = attributor.line(site.stack, site.tag);
         line.is_python() && line.location().is_some() && !line.is_inferred()

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use floodmark_diagnosis::facts::Accumulation;
-use floodmark_diagnosis::trend::{LONG_RUN_STEPS, MIN_RISES, Sample, Trend, floor_of};
+use floodmark_diagnosis::trend::{LONG_RUN_STEPS, MIN_RISES, Sample, Trend, suffix_minima};
 use floodmark_format::{Amount, Catalog, Search};
 
 use super::Tracker;
-use super::layers::Namesakes;
+use super::layers::SameNameModules;
 use super::loops::{Clock, Loop, SHORT_RUN_STEPS};
 use super::series::{Call, Point, Progress, Series};
 use super::tracker::Source;
@@ -46,9 +46,9 @@ pub(super) struct Rise<'a> {
     pub duration_ns: u64,
 }
 
-/// What rose only while something larger may have been loading, as the list that holds the loaded
-/// objects does, is in the same doubt.
-fn share_doubt(rises: &mut [Rise<'_>]) {
+/// Marks as `MayBeLoading` each rise that lies within a far larger one of that kind, such as the
+/// list that holds the loaded objects.
+fn mark_as_loading(rises: &mut [Rise<'_>]) {
     let span = |rise: &Rise<'_>| {
         let Series { first, last, .. } = &rise.sources[0].series;
         (first.at.time_ns, last.at.time_ns, rise.trend.gained_bytes)
@@ -76,7 +76,7 @@ pub(super) struct Judge<'a> {
     state: &'a ProcessState,
     searches: &'a [Search],
     repeating: Vec<&'a Source>,
-    namesakes: Vec<Namesakes>,
+    modules: Vec<SameNameModules>,
     until: Progress,
     /// The bytes of the request that failed then, if one did.
     refused_bytes: Option<u64>,
@@ -90,8 +90,8 @@ impl<'a> Judge<'a> {
     ) -> Self {
         let (searches, repeating) =
             (catalog.searches_of(state.process), tracker.repeating().collect());
-        let namesakes = Namesakes::all_of(tracker, catalog, state);
-        Self { tracker, state, searches, repeating, namesakes, until, refused_bytes }
+        let modules = SameNameModules::all_of(tracker, catalog, state);
+        Self { tracker, state, searches, repeating, modules, until, refused_bytes }
     }
 
     /// How long the program ran between two instants, without the pauses of searches for references.
@@ -143,7 +143,7 @@ impl<'a> Judge<'a> {
             });
             found.push(together);
         }
-        share_doubt(&mut found);
+        mark_as_loading(&mut found);
         found
     }
 
@@ -271,7 +271,7 @@ impl<'a> Judge<'a> {
         points: &[Point],
         until: Progress,
     ) -> Option<(Rise<'a>, Loop<'a>)> {
-        let floor = floor_of(points, |point| point.held.bytes);
+        let floor = suffix_minima(points, |point| point.held.bytes);
         let levels = floor.chunk_by(|a, b| a.held.bytes == b.held.bytes).count();
         if levels < MIN_RISES {
             return None;
@@ -308,7 +308,7 @@ impl<'a> Judge<'a> {
         let rise = Rise { sources, kind, trend, anchor, loop_steps, duration_ns };
         let span = (points[0].tick, points[points.len() - 1].tick);
         let is_over_layers =
-            anchor.is_some() && self.namesakes.iter().any(|it| it.explain(trend.steps, span));
+            anchor.is_some() && self.modules.iter().any(|it| it.explain(trend.steps, span));
         (keeps_pace && !within.is_one_pass && !is_over_layers).then_some((rise, within))
     }
 

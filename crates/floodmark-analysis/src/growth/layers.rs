@@ -12,7 +12,7 @@ use super::tracker::Source;
 use crate::replay::ProcessState;
 
 /// Modules that have one name.
-pub(super) struct Namesakes {
+pub(super) struct SameNameModules {
     count: u64,
     /// When the last of their weights was made.
     built_tick: u64,
@@ -20,7 +20,7 @@ pub(super) struct Namesakes {
     active_ticks: (u64, u64),
 }
 
-impl Namesakes {
+impl SameNameModules {
     pub fn all_of(tracker: &Tracker, catalog: &Catalog, state: &ProcessState) -> Vec<Self> {
         let sites = |source: &Source| {
             let sites = source.sites.iter().filter_map(|id| state.sites().get(id.index()));
@@ -41,8 +41,8 @@ impl Namesakes {
                 }
             }
         }
-        let namesakes = weights.into_iter().filter(|(_, (count, _))| *count > 1);
-        let found = namesakes.filter_map(|((scope, _), (count, built_tick))| {
+        let modules = weights.into_iter().filter(|(_, (count, _))| *count > 1);
+        let found = modules.filter_map(|((scope, _), (count, built_tick))| {
             Some(Self { count, built_tick, active_ticks: *activity.get(scope)? })
         });
         found.collect()

@@ -106,7 +106,7 @@ impl Growths {
 
     /// In a recording that began late, a full cache seems to grow until all its blocks are new. Its
     /// old ones are freed at the same pace to the end, and the process gets no larger.
-    pub(crate) fn doubt_replacements(
+    pub(crate) fn demote_replacements(
         &mut self,
         catalog: &Catalog,
         end: &ProcessState,
@@ -123,8 +123,8 @@ impl Growths {
             freed as f64 >= (gained_blocks / 4.0).max(1.0)
                 && !(pool.device == Pool::CPU && last_sample.is_some_and(has_risen))
         };
-        let doubted = self.sites.extract_if(.., may_replace);
-        self.others.extend(doubted.map(|it| Growth { kind: Accumulation::MayBeReplacing, ..it }));
+        let demoted = self.sites.extract_if(.., may_replace);
+        self.others.extend(demoted.map(|it| Growth { kind: Accumulation::MayBeReplacing, ..it }));
     }
 }
 

@@ -9,9 +9,9 @@ use crate::attribution::{Attributor, Place};
 use crate::counted;
 use crate::replay::{ProcessState, SiteId};
 
-/// A path can join two loops into one only if it allocates this share of all that repeats.
+/// A path can join two loops into one only if it allocates 1/200 of the repeating paths' bytes.
 const MIN_PATH_SHARE: u64 = 200;
-/// A loop that allocates less than this share of it is left within the phase before.
+/// A loop that allocates less than 1/50 of those bytes is left within the phase before.
 const MIN_LOOP_SHARE: u64 = 50;
 
 /// A part of a run. It lasts until the next begins.

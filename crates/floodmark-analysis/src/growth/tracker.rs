@@ -49,7 +49,7 @@ pub struct Tracker {
     pub(super) sources: Vec<Source>,
     of_site: Vec<u32>,
     ids: HashMap<SourceKey, u32>,
-    /// It stands still in teardown.
+    /// Not advanced during teardown.
     pub(super) now: Progress,
     /// When it last allocated or freed, unless that was compacted.
     last_call_ns: Option<u64>,

@@ -33,7 +33,7 @@ struct Share<'a> {
     copied_bytes: u64,
     unused_bytes: u64,
     gained_bytes: u64,
-    /// Runtimes map far more than they mean to touch, so only the heap's blocks are promises.
+    /// Runtimes map far more than they mean to touch, so only the heap's blocks count here.
     untouched_bytes: u64,
 }
 

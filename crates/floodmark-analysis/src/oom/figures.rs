@@ -5,7 +5,7 @@ use floodmark_format::{Catalog, Coverage, EventKind, Gauge, Pool, PoolId};
 use floodmark_diagnosis::facts::{FailureFacts, Figures};
 use floodmark_diagnosis::layout::SegmentLayout;
 
-use super::{Limit, MIN_SEQUEL_BYTES, Oom, PinnedSegment};
+use super::{Limit, MIN_RECOVERY_BYTES, Oom, PinnedSegment};
 use crate::attribution::Attributor;
 use crate::growth::Growths;
 use crate::replay::{Amount, ProcessState};
@@ -74,10 +74,10 @@ pub(crate) fn failure(
 }
 
 /// Whether `later` is `earlier` over again in another pool, as when a dying program prints its stack.
-fn is_sequel(catalog: &Catalog, earlier: &Oom, later: &Oom) -> bool {
+fn repeats_failure(catalog: &Catalog, earlier: &Oom, later: &Oom) -> bool {
     let is_exhausted = |oom: &Oom| {
         oom.facts.limit == Limit::AddressSpace
-            && oom.facts.figures.free_bytes.is_some_and(|free| free < MIN_SEQUEL_BYTES)
+            && oom.facts.figures.free_bytes.is_some_and(|free| free < MIN_RECOVERY_BYTES)
             && catalog.pools[oom.pool.index()].parent.is_none()
             && oom.is_fatal()
     };
@@ -85,12 +85,12 @@ fn is_sequel(catalog: &Catalog, earlier: &Oom, later: &Oom) -> bool {
     earlier.pool != later.pool
         && is_exhausted(earlier)
         && is_exhausted(later)
-        && total(later).saturating_sub(total(earlier)) < MIN_SEQUEL_BYTES
+        && total(later).saturating_sub(total(earlier)) < MIN_RECOVERY_BYTES
 }
 
 /// Adds a post-mortem. Where the pool failed because its parent did, it replaces the parent's.
 pub(crate) fn add(catalog: &Catalog, state: &ProcessState, ooms: &mut Vec<Oom>, mut oom: Oom) {
-    if ooms.iter().any(|earlier| is_sequel(catalog, earlier, &oom)) {
+    if ooms.iter().any(|earlier| repeats_failure(catalog, earlier, &oom)) {
         return;
     }
     let parent = catalog.pools[oom.pool.index()].parent;

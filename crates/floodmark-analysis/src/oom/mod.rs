@@ -16,7 +16,7 @@ use crate::references::References;
 use crate::replay::{Amount, Moment, ProcessState, SiteId};
 
 /// Less than this after a failure is the reporting of an error.
-const MIN_SEQUEL_BYTES: u64 = 16 << 20;
+const MIN_RECOVERY_BYTES: u64 = 16 << 20;
 
 /// One time that memory ran out.
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ pub struct PinnedSegment {
 
 /// Whether a program that allocated this much after a failure had gone back to work.
 pub fn went_on(live_bytes_at_failure: u64, allocated_bytes_after: u64) -> bool {
-    allocated_bytes_after >= (live_bytes_at_failure / 2).max(MIN_SEQUEL_BYTES)
+    allocated_bytes_after >= (live_bytes_at_failure / 2).max(MIN_RECOVERY_BYTES)
 }
 
 impl Oom {

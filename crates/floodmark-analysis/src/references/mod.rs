@@ -112,11 +112,14 @@ impl References {
         // A guess from pointers counts only if no search that saw far more failed to repeat it.
         let finished = answers.iter().filter(|(it, _)| it.extent < SearchExtent::StoppedEarly);
         let most = finished.map(|(it, _)| it.live_bytes).max().unwrap_or(0).min(max_live_bytes);
-        let is_guess = |it: &HeldBy| it.chief().is_some_and(|chief| chief.reach == Reach::Inferred);
+        let is_guess = |it: &HeldBy| {
+            it.main_holder().is_some_and(|main_holder| main_holder.reach == Reach::Inferred)
+        };
         answers.retain(|(it, _)| !is_guess(it) || it.live_bytes > most / 2);
         // A path that was seen outweighs one that was not.
         let best = answers.into_iter().max_by_key(|(it, is_late)| {
-            let is_seen = it.chief().map(|chief| (chief.path != NATIVE_CODE, !is_late));
+            let is_seen =
+                it.main_holder().map(|main_holder| (main_holder.path != NATIVE_CODE, !is_late));
             (is_seen, it.live_bytes, Reverse(it.extent))
         });
         best.map(|(held_by, _)| held_by)
@@ -177,7 +180,7 @@ impl References {
         let answers = Vec::from_iter(answers);
         let most = answers.iter().map(|it| it.0.live_bytes).max()?;
         let late = answers.into_iter().filter(|it| it.0.live_bytes >= most / 4);
-        late.max_by_key(|(it, _)| (it.chief().is_some(), it.live_bytes))
+        late.max_by_key(|(it, _)| (it.main_holder().is_some(), it.live_bytes))
     }
 
     /// The most garbage that a search found in one pool, and what each site had of it.

@@ -77,14 +77,14 @@ impl HolderFacts {
 
 impl HeldBy {
     /// The largest holder, if the holders explain most of the blocks.
-    pub fn chief(&self) -> Option<&HolderFacts> {
+    pub fn main_holder(&self) -> Option<&HolderFacts> {
         let explained = self.holders.iter().fold(0u64, |sum, it| sum.saturating_add(it.bytes));
         self.holders.first().filter(|_| explained > self.live_bytes / 2)
     }
 
     /// Whether only the cycle collector will free most of the blocks.
     pub fn is_garbage(&self) -> bool {
-        self.chief().is_some_and(|it| it.root == RootKind::Cycle)
+        self.main_holder().is_some_and(|it| it.root == RootKind::Cycle)
     }
 
     /// Takes in the holders of other blocks.

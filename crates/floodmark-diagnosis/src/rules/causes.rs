@@ -11,7 +11,7 @@ use crate::stable::Severity;
 use crate::trend::Trend;
 
 const MAX_CAUSES: usize = 3;
-/// What gains less than this share of a cause in the same steps is its bookkeeping.
+/// A line that gains this many times less than a cause, in the same steps, is its bookkeeping.
 const MIN_SHARE: u64 = 50;
 /// A model's activations are kept from this many places only by the graph that joins them.
 const MIN_GRAPH_LINES: usize = 3;
@@ -34,7 +34,7 @@ pub(super) fn causes<'a>(process: &'a ProcessFacts, kinds: &[Accumulation]) -> V
     let pools = process.pools.iter().filter(|pool| pool.name != Pool::THREAD_STACKS);
     let lines = pools.flat_map(|pool| pool.growth.iter().map(move |line| (pool, line)));
     let mut lines: Vec<_> = lines.filter(|(_, line)| kinds.contains(&line.kind)).collect();
-    // The finding on the allocator that cannot be seen tells of its arenas.
+    // The `unseen-allocator` finding covers a hidden allocator's arenas.
     lines.retain(|(_, it)| {
         it.line.tag.label.as_ref().is_none_or(|it| !it.ends_with(Pool::ARENA_LABEL))
     });
@@ -54,7 +54,7 @@ pub(super) fn causes<'a>(process: &'a ProcessFacts, kinds: &[Accumulation]) -> V
                 false => line.line.location().is_some_and(|it| Some(it) == largest.line.location()),
             };
             let is_one_graph = is_graph && is_activation(line) && is_activation(largest);
-            let is_kept_alike = match (chief_path(line), chief_path(largest)) {
+            let is_kept_alike = match (main_holder_path(line), main_holder_path(largest)) {
                 (Some(own), Some(other)) => is_one_collection(own, other),
                 _ => is_one_graph,
             };
@@ -86,8 +86,8 @@ pub(super) fn causes<'a>(process: &'a ProcessFacts, kinds: &[Accumulation]) -> V
     causes
 }
 
-fn chief_path(line: &GrowthFacts) -> Option<&str> {
-    Some(&line.held_by.as_ref()?.chief()?.path)
+fn main_holder_path(line: &GrowthFacts) -> Option<&str> {
+    Some(&line.held_by.as_ref()?.main_holder()?.path)
 }
 
 /// Whether two paths lead to parts of the same items: they agree up to their last `[*]`.
@@ -107,7 +107,7 @@ impl Cause<'_> {
 
     /// Sentences on what keeps its blocks, each after a space. A note does not say why that is unknown.
     pub fn remark(&self, severity: Severity) -> String {
-        let is_told = |it: &&HeldBy| severity > Severity::Info || it.chief().is_some();
+        let is_told = |it: &&HeldBy| severity > Severity::Info || it.main_holder().is_some();
         let of_search = self.held_by.as_ref().filter(is_told).map(HeldBy::remark);
         of_search.or(self.largest.view_bytes.map(view_remark)).unwrap_or_default()
     }
@@ -116,7 +116,7 @@ impl Cause<'_> {
     pub fn remedy(&self) -> Option<&'static str> {
         let is_graph =
             self.lines >= MIN_GRAPH_LINES && self.largest.line.tag.role == Some(Role::Activation);
-        match self.held_by.as_ref().filter(|it| it.chief().is_some()) {
+        match self.held_by.as_ref().filter(|it| it.main_holder().is_some()) {
             Some(held_by) => held_by.remedy(self.pool),
             None if self.largest.view_bytes.is_some() => Some(VIEW_ACTION),
             None => is_graph.then_some(GRAPH_ACTION),

@@ -1,7 +1,7 @@
 //! A quarter of what is reserved lies in holes that cannot be joined. Empty segments are a cache,
 //! and one long hole is room to grow, so neither counts.
 
-use super::outlived::Remains;
+use super::outlived::OutlivedBlocks;
 use super::{Draft, Judgement, MIN_BYTES, Rule};
 use crate::facts::{Accumulation, Contents, PoolFacts};
 use crate::stable::Severity;
@@ -29,7 +29,7 @@ fn judge_instant(pool: &PoolFacts, contents: &Contents) -> Option<(u64, Draft)> 
     // The holes between leaked blocks are an effect of the leak, which has a finding of its own.
     let grows =
         pool.growth.iter().any(|it| it.kind == Accumulation::Growth && it.line.key() == line.key());
-    if grows || Remains::of(pool, line).is_some_and(|it| it.is_leak(pool)) {
+    if grows || OutlivedBlocks::of(pool, line).is_some_and(|it| it.is_leak(pool)) {
         return None;
     }
     let summary = format!(

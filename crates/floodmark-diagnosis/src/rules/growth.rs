@@ -2,7 +2,7 @@
 
 use super::causes::{Cause, causes};
 use super::library_cache::LibraryCache;
-use super::outlived::Remains;
+use super::outlived::OutlivedBlocks;
 use super::{Draft, Judgement, MIN_BYTES, Rule};
 use crate::facts::{Accumulation, ProcessFacts};
 use crate::stable::Severity;
@@ -78,17 +78,17 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
     } else {
         let left = pool.steps_left.filter(|left| (1..1_000_000).contains(left));
         let room = left.map(|left| format!(", with room for about {} more", Count::roughly(left)));
-        let remains = Remains::of(pool, &largest.line);
-        let is_fault = is_large(cause) || remains.as_ref().is_some_and(|it| it.is_leak(pool));
+        let outlived = OutlivedBlocks::of(pool, &largest.line);
+        let is_fault = is_large(cause) || outlived.as_ref().is_some_and(|it| it.is_leak(pool));
         let severity = if is_fault { Severity::Warning } else { Severity::Info };
         let cache = LibraryCache::of(pool, &largest.line);
-        let remark = match (&cache, &remains) {
+        let remark = match (&cache, &outlived) {
             (Some(cache), _) => format!(" {}", cache.description),
             (_, Some(it)) => format!(" {} from it {}.", Bytes(it.bytes()), it.evidence()),
             _ => cause.remark(severity),
         };
         let bound = cause.held_by.as_ref().and_then(|it| it.bound(pool));
-        let remedy = cache.map(|it| it.remedy).or(remains.as_ref().map(Remains::action));
+        let remedy = cache.map(|it| it.remedy).or(outlived.as_ref().map(OutlivedBlocks::action));
         let action = match remedy.or(cause.remedy()).or(bound) {
             Some(remedy) => remedy,
             None if largest.line.is_python_arenas() => ARENAS_ACTION,

@@ -68,20 +68,21 @@ pub(super) fn view_remark(bytes: u64) -> String {
 impl HeldBy {
     /// Sentences to follow a summary, each after a space.
     pub(super) fn remark(&self) -> String {
-        let Some(chief) = self.chief() else { return self.doubt().to_owned() };
+        let Some(main_holder) = self.main_holder() else { return self.doubt().to_owned() };
         let path = |it: &HolderFacts| format!("`{}`", printable(&it.path));
-        let is_peer = |it: &&HolderFacts| it.root == chief.root && it.bytes > chief.bytes / 2;
+        let is_peer =
+            |it: &&HolderFacts| it.root == main_holder.root && it.bytes > main_holder.bytes / 2;
         let paths = match self.holders.get(1).filter(is_peer) {
-            Some(second) => format!("{} and {}", path(chief), path(second)),
-            None => path(chief),
+            Some(second) => format!("{} and {}", path(main_holder), path(second)),
+            None => path(main_holder),
         };
-        let mut remark = match (chief.root, chief.reach) {
+        let mut remark = match (main_holder.root, main_holder.reach) {
             (RootKind::Unreachable, _) => {
                 " By a conservative scan, nothing refers to the blocks any more.".to_owned()
             }
             (RootKind::Cycle, _) => {
                 let cycle =
-                    chief.cycle.as_deref().map(|it| format!("the cycle `{}`", printable(it)));
+                    main_holder.cycle.as_deref().map(|it| format!("the cycle `{}`", printable(it)));
                 let cycle = cycle.as_deref().unwrap_or("a reference cycle");
                 format!(" The blocks are held by {paths}, in {cycle}.")
             }
@@ -95,14 +96,14 @@ impl HeldBy {
             }
             _ => format!(" The blocks are held by {paths}."),
         };
-        remark.extend(chief.view_bytes.map(view_remark));
-        remark.extend(chief.gain.as_ref().map(|gain| {
+        remark.extend(main_holder.view_bytes.map(view_remark));
+        remark.extend(main_holder.gain.as_ref().map(|gain| {
             let types = gain.types.iter();
             let types = types.map(|(name, count)| format!("{} {}", Count(*count), printable(name)));
             format!(
                 " It gained {} of about {} each: {}.",
                 counted(gain.items, "item"),
-                Bytes(chief.bytes / gain.items.max(1)),
+                Bytes(main_holder.bytes / gain.items.max(1)),
                 Vec::from_iter(types).join(", "),
             )
         }));
@@ -125,12 +126,12 @@ impl HeldBy {
 
     /// The remedy for the way in which the blocks are held, where that has one of its own.
     pub(super) fn remedy(&self, pool: &PoolFacts) -> Option<&'static str> {
-        let chief = self.chief()?;
-        let items = chief.path.split_once("[*]").map_or("", |(_, items)| items);
+        let main_holder = self.main_holder()?;
+        let items = main_holder.path.split_once("[*]").map_or("", |(_, items)| items);
         let applies = |&&(part, is_of_items, _): &&(&str, bool, &str)| {
-            if is_of_items { items.contains(part) } else { chief.path.contains(part) }
+            if is_of_items { items.contains(part) } else { main_holder.path.contains(part) }
         };
-        match (chief.root, chief.reach) {
+        match (main_holder.root, main_holder.reach) {
             (RootKind::Cycle, _) => Some(CYCLE_ACTION),
             (_, Reach::Graph) => Some(GRAPH_ACTION),
             (_, Reach::View) if pool.name == "torch" => Some(VIEW_ACTION),
@@ -143,10 +144,10 @@ impl HeldBy {
 
     /// The remedy for blocks that a collection simply keeps.
     pub(super) fn bound(&self, pool: &PoolFacts) -> Option<&'static str> {
-        let chief = self.chief().filter(|it| it.root == RootKind::Named)?;
-        let is_collection = chief.gain.is_some()
-            || chief.path.contains(['*', '…'])
-            || chief.reach == Reach::Inferred;
+        let main_holder = self.main_holder().filter(|it| it.root == RootKind::Named)?;
+        let is_collection = main_holder.gain.is_some()
+            || main_holder.path.contains(['*', '…'])
+            || main_holder.reach == Reach::Inferred;
         is_collection.then_some(if pool.name == "torch" { TENSORS_ACTION } else { BOUND_ACTION })
     }
 }

@@ -2,7 +2,7 @@
 
 use floodmark_format::{Pool, Tag};
 
-use super::outlived::Remains;
+use super::outlived::OutlivedBlocks;
 use super::{Draft, Judgement, Occasion, Rule};
 use crate::facts::{FailureFacts, HeldBy, Limit, Line, PoolFacts, Verdict};
 use crate::stable::Severity;
@@ -21,11 +21,11 @@ fn judge(pool: &PoolFacts) -> Judgement {
         (Some(kill), _) => kill.event(failure),
         (None, 0) => format!("{} was refused a request of unknown size", pool.title()),
         (None, bytes) => {
-            let sequel = if has_recovered { ", and recovered" } else { "" };
+            let outcome = if has_recovered { ", and recovered" } else { "" };
             let tensor =
                 failure.request.as_ref().and_then(Line::tensor).map(|it| format!(" for {it}"));
             format!(
-                "{} was refused {}{}{sequel}",
+                "{} was refused {}{}{outcome}",
                 pool.title(),
                 Bytes(bytes),
                 tensor.unwrap_or_default()
@@ -34,8 +34,8 @@ fn judge(pool: &PoolFacts) -> Judgement {
     };
     let is_named = |line: &&Line| line.lead.is_some() || line.tag != Tag::default();
     let blame = failure.culprit.as_ref().filter(is_named).map(|line| match failure.verdict {
-        Verdict::Leak => match Remains::of(pool, line) {
-            Some(remains) => format!(" The growth is in {line}, and {}.", remains.evidence()),
+        Verdict::Leak => match OutlivedBlocks::of(pool, line) {
+            Some(outlived) => format!(" The growth is in {line}, and {}.", outlived.evidence()),
             None => format!(" The growth is in {line}."),
         },
         Verdict::Fragmentation if failure.largest_free_bytes.is_some() => {
@@ -53,14 +53,14 @@ fn judge(pool: &PoolFacts) -> Judgement {
     let culprit = failure.kill.as_ref().and_then(|kill| kill.culprit.as_ref());
     let culprit = culprit.map(|name| format!(" The cause is in {name}."));
     let held_by = failure.held_by.as_ref();
-    let holders = held_by.filter(|it| it.chief().is_some()).map(HeldBy::remark);
+    let holders = held_by.filter(|it| it.main_holder().is_some()).map(HeldBy::remark);
     let remarks = [culprit, blame, holders, evictable].map(Option::unwrap_or_default).concat();
     let summary = format!("{what}: {}.{remarks}", failure.evidence());
     let leaked = failure.culprit.as_ref().filter(|_| failure.verdict == Verdict::Leak);
-    let remains = leaked.and_then(|line| Remains::of(pool, line));
+    let outlived = leaked.and_then(|line| OutlivedBlocks::of(pool, line));
     // What holds a model's activations at a peak is no fault, unless they accumulate.
     let remedy = held_by.filter(|it| leaked.is_some() || it.is_garbage());
-    let remedy = remains.map(|it| it.action()).or(remedy.and_then(|it| it.remedy(pool)));
+    let remedy = outlived.map(|it| it.action()).or(remedy.and_then(|it| it.remedy(pool)));
     let action = remedy.unwrap_or(failure.advice(&pool.name, &pool.device));
     let severity = match (has_recovered, pool.is_instrumented) {
         (false, _) => Severity::Critical,

@@ -26,29 +26,29 @@ const COMPLETED_ACTION: &str = "Look for an `Arc` cycle (make one side `Weak`), 
 const OTHER_ACTION: &str = "Release these blocks on every path by which their owner can end.";
 
 /// The blocks of one line that outlived their owners, however those ended.
-pub(super) struct Remains<'a> {
+pub(super) struct OutlivedBlocks<'a> {
     line: Line,
     /// Largest first.
     parts: Vec<&'a Outlived>,
 }
 
 fn judge(pool: &PoolFacts) -> Judgement {
-    let mut lines: Vec<Remains<'_>> = Vec::new();
+    let mut lines: Vec<OutlivedBlocks<'_>> = Vec::new();
     for part in pool.outlived.as_ref()?.iter().take(MAX_LINES) {
         let line = Line::from(&part.origin);
         let is_known = lines.iter().any(|known| known.line.key() == line.key());
         // The finding on a line's growth tells this too.
         let mut growing = pool.growth.iter().filter(|it| it.kind == Accumulation::Growth);
         if !is_known && !growing.any(|it| it.line.key() == line.key()) {
-            lines.extend(Remains::of(pool, &line));
+            lines.extend(OutlivedBlocks::of(pool, &line));
         }
     }
-    let draft = |remains: &Remains<'_>| {
-        let (line, bytes) = (&remains.line, remains.bytes());
+    let draft = |outlived: &OutlivedBlocks<'_>| {
+        let (line, bytes) = (&outlived.line, outlived.bytes());
         let summary =
-            format!("In {}, {} from {line} {}.", pool.title(), Bytes(bytes), remains.evidence());
-        let severity = if remains.is_leak(pool) { Severity::Warning } else { Severity::Info };
-        let draft = Draft::new(summary, remains.action())
+            format!("In {}, {} from {line} {}.", pool.title(), Bytes(bytes), outlived.evidence());
+        let severity = if outlived.is_leak(pool) { Severity::Warning } else { Severity::Info };
+        let draft = Draft::new(summary, outlived.action())
             .on(Occasion::End)
             .severity(severity)
             .saving(bytes);
@@ -57,7 +57,7 @@ fn judge(pool: &PoolFacts) -> Judgement {
     Ok(lines.iter().filter_map(draft).collect())
 }
 
-impl<'a> Remains<'a> {
+impl<'a> OutlivedBlocks<'a> {
     pub fn of(pool: &'a PoolFacts, line: &Line) -> Option<Self> {
         let key = line.key();
         let all = pool.outlived.iter().flatten();

@@ -21,9 +21,9 @@ fn judge(pool: &PoolFacts) -> Judgement {
     let growing = pool.growth.iter().filter(|growth| growth.kind == Accumulation::Growth);
     let draft = |growth: &GrowthFacts| {
         let Amount { bytes, blocks: threads } = growth.at_peak?;
-        let sequel = if failure.is_some() { ", until no more could be started" } else { "" };
+        let outcome = if failure.is_some() { ", until no more could be started" } else { "" };
         let summary = format!(
-            "{} threads from {} still have their stacks, which took {} of address space{sequel}. \
+            "{} threads from {} still have their stacks, which took {} of address space{outcome}. \
              Only the pages that they touched are resident.",
             Count(threads),
             growth.line,
