@@ -283,6 +283,10 @@ impl ProcessProfile {
         let (mut fullest, mut ledgers, mut ooms) =
             (vec![Vec::new(); pools.len()], Vec::new(), Vec::new());
         let (mut heap_pins, mut holdings) = (None, BTreeMap::new());
+        let demoted = |mut growth: Growths, state: &ProcessState| {
+            growth.demote_replacements(catalog, state, residency.latest_at(state.now));
+            growth
+        };
         let answer = |question, state: &ProcessState| match question {
             Question::Contents(pool) => {
                 let (index, pool) = (state.pool_index(pool), state.pool(pool));
@@ -302,7 +306,8 @@ impl ProcessProfile {
                 if let Some(mut oom) = oom::failure(attributor, state, &request.event.kind) {
                     oom.judge_recovery(catalog, &end, request.progress.allocated_bytes);
                     let progress = (oom.facts.figures.requested_bytes, request.progress.steps);
-                    oom.growth = tracker.growth_at_failure(catalog, state, progress);
+                    oom.growth =
+                        demoted(tracker.growth_at_failure(catalog, state, progress), state);
                     oom::add(catalog, state, &mut ooms, oom);
                 }
             }
@@ -315,7 +320,7 @@ impl ProcessProfile {
                         (0, tracker.marks_at(state, steps)),
                     ),
                 };
-                holdings.insert(incident, Holding::of(catalog, state, growth));
+                holdings.insert(incident, Holding::of(catalog, state, demoted(growth, state)));
             }
             Question::Peak | Question::Reading => {}
         };
@@ -325,10 +330,7 @@ impl ProcessProfile {
         ledgers.sort_by(|a: &Ledger, b| a.device.cmp(&b.device));
         // Earlier blocks are resident, and are not tracked.
         ledgers.splice(..0, planner.fullest.host.take().filter(|_| !process.has_earlier_blocks()));
-        let mut growth = tracker.growth(catalog, &end);
-        if process.before_recording_bytes.is_some() {
-            growth.demote_replacements(catalog, &end, residency.latest());
-        }
+        let mut growth = demoted(tracker.growth(catalog, &end), &end);
         // What follows a fatal failure is no part of the loop.
         if let Some(last) = ooms.last().filter(|oom| oom.is_fatal()) {
             growth = last.growth.clone();

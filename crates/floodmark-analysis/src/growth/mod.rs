@@ -112,7 +112,11 @@ impl Growths {
         end: &ProcessState,
         last_sample: Option<RssSample>,
     ) {
-        let middle_ns = catalog.processes[end.process.index()].start_ns.midpoint(end.now.time_ns);
+        let process = &catalog.processes[end.process.index()];
+        if process.before_recording_bytes.is_none() {
+            return;
+        }
+        let middle_ns = process.start_ns.midpoint(end.now.time_ns);
         let may_replace = |growth: &mut Growth| {
             let (pool, trend) = (&catalog.pools[growth.pool.index()], growth.trend);
             // Tensors on the host are told of only if they are new, but the heap has their frees.

@@ -52,9 +52,11 @@ impl Residency {
         Self { pools, before_recording_bytes, ..Self::default() }
     }
 
-    /// The last sample, unless it was the only one.
-    pub(crate) fn latest(&self) -> Option<RssSample> {
-        self.previous.filter(|_| self.count > 1)
+    /// The last sample that was kept from up to an instant, unless only one was taken.
+    pub(crate) fn latest_at(&self, at: Moment) -> Option<RssSample> {
+        let last = self.previous.filter(|_| self.count > 1)?;
+        let mut samples = self.readings.iter().map(|reading| reading.sample).chain([last]);
+        samples.rfind(|sample| sample.time_ns <= at.time_ns)
     }
 
     /// Forgets the samples of a teardown that was not marked.

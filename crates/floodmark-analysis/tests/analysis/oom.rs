@@ -149,6 +149,19 @@ fn a_kill_near_the_limit_gets_a_verdict_and_one_far_from_it_does_not() {
 }
 
 #[test]
+fn a_cache_that_turns_over_while_attached_is_no_leak() {
+    let refused = |evicts: bool| {
+        let mut program = Program::host();
+        program.cache_while_attached(evicts);
+        program.fail(8 * MIB, Some(2 * MIB));
+        last_oom(&program)["verdict"].clone()
+    };
+    assert_eq!([refused(false), refused(true)], ["leak", "unknown"]);
+    assert_eq!(last_oom(&killed(98 * MIB, |p| p.cache_while_attached(false)))["verdict"], "leak");
+    assert_eq!(last_oom(&killed(98 * MIB, |p| p.cache_while_attached(true)))["verdict"], "unknown");
+}
+
+#[test]
 fn room_at_the_last_sample_clears_the_job_only_if_it_had_no_time_to_fill_it() {
     let verdict_after = |gap_ms: u64| {
         let mut program = Program::host();

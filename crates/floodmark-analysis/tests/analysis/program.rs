@@ -119,6 +119,15 @@ impl Program {
         (0..6).map(layer).collect()
     }
 
+    /// Keeps 90 blocks of 1 MiB in a recording that began late. Each may evict an earlier block.
+    pub fn cache_while_attached(&mut self, evicts: bool) {
+        self.trace.catalog.processes[0].before_recording_bytes = Some(0);
+        for earlier in 1..=90 {
+            self.free(evicts.then_some(earlier * MIB));
+            self.alloc("main/keep", MIB);
+        }
+    }
+
     pub fn gauge(&mut self, gauge: Gauge, value: u64) {
         self.emit(EventKind::Gauge { gauge, pool: None, value });
     }
