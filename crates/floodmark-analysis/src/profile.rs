@@ -16,7 +16,7 @@ use crate::facts::{self, Activities};
 use crate::growth::{self, Growth, Growths, Phase, PhaseKind, Teardown, Tracker};
 use crate::host::{Copied, CopyTracer, Holding, Host, HostPlan};
 use crate::ledger::Ledger;
-use crate::oom::{self, Oom, Verdict};
+use crate::oom::{self, Oom};
 use crate::owners::{Owners, Ownership};
 use crate::plan::{Planner, Question};
 use crate::references::{ReferenceTracer, References};
@@ -337,15 +337,8 @@ impl ProcessProfile {
         }
         let references = references.finish();
         for oom in &mut ooms {
-            oom.conclude(attributor, &end);
+            oom.conclude(attributor, &end, &tracker);
             oom.find_holders(attributor, &end, &references);
-            // Every other verdict says that there was no leak.
-            if oom.facts.verdict != Verdict::Leak
-                && end.is_compacted_at(oom.at)
-                && !tracker.reaches_back_from(oom.at.time_ns)
-            {
-                oom.facts.verdict = Verdict::Unknown;
-            }
         }
         let becoming_resident = residency.becoming_resident(attributor, &tracker, &end);
         let (phases, findings, unjudged) = (tracker.phases(&end), Vec::new(), Vec::new());

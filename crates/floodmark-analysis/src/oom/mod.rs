@@ -11,7 +11,7 @@ use floodmark_format::{Catalog, Ending, PoolId, StackId, TagId};
 pub(crate) use figures::{add, failure};
 
 use crate::attribution::Attributor;
-use crate::growth::{Growths, Trend, total};
+use crate::growth::{Growths, Tracker, Trend, total};
 use crate::references::References;
 use crate::replay::{Amount, Moment, ProcessState, SiteId};
 
@@ -104,7 +104,12 @@ impl Oom {
     }
 
     /// Gives the verdict and its line, from the whole process's growth up to then.
-    pub(crate) fn conclude(&mut self, attributor: &Attributor<'_>, end: &ProcessState) {
+    pub(crate) fn conclude(
+        &mut self,
+        attributor: &Attributor<'_>,
+        end: &ProcessState,
+        tracker: &Tracker,
+    ) {
         let (facts, growth) = (&mut self.facts, &mut self.growth);
         let is_nested = end.pool(self.pool).is_nested();
         growth.sites.retain(|site| {
@@ -117,6 +122,13 @@ impl Oom {
         facts.began_late =
             attributor.catalog.processes[end.process.index()].before_recording_bytes.is_some();
         facts.verdict = facts.judge();
+        // Every other verdict says that there was no leak.
+        if facts.verdict != Verdict::Leak
+            && end.is_compacted_at(self.at)
+            && !tracker.reaches_back_from(self.at.time_ns)
+        {
+            facts.verdict = Verdict::Unknown;
+        }
         let gains =
             growth.sites.iter().map(|site| (site.site, Amount::block(site.trend.gained_bytes)));
         let amounts =

@@ -76,6 +76,20 @@ fn holes_are_fragmentation_and_their_pins_are_named() {
 }
 
 #[test]
+fn a_verdict_that_compaction_withholds_names_the_largest_line_and_not_the_pin() {
+    let mut program = device(&[20, 50, 80]);
+    let full = program.range("main/weights", 200 * MIB, 50 * MIB);
+    program.emit(EventKind::Reserve(full));
+    program.emit(EventKind::Alloc(full));
+    program.fail(40 * MIB, Some(MIB));
+    let blamed = |it: &Program| it.report()["findings"][0]["location"]["function"].clone();
+    assert_eq!(blamed(&program), "pin");
+    program.compact();
+    assert_eq!(last_oom(&program)["verdict"], "unknown");
+    assert_eq!(blamed(&program), "weights");
+}
+
+#[test]
 fn frees_that_wait_on_a_stream_come_before_fragmentation() {
     let mut program = device(&[20, 50]);
     program.emit(EventKind::FreeRequested { pool: POOL, address: 20 * MIB });

@@ -3,8 +3,8 @@
 use floodmark_analysis::Profile;
 use floodmark_analysis::json::Report;
 use floodmark_format::{
-    Allocation, Ending, Event, EventKind, Frame, FrameKind, Gauge, MemoryKind, MemoryTrace, Pool,
-    PoolId, Process, ProcessId, StackId, TagId,
+    Allocation, Checkpoint, Ending, Event, EventKind, Frame, FrameKind, Gauge, MemoryKind,
+    MemoryTrace, Pool, PoolId, Process, ProcessId, StackId, TagId,
 };
 use serde_json::Value;
 
@@ -135,6 +135,13 @@ impl Program {
     pub fn fail(&mut self, size: u64, free_bytes: Option<u64>) {
         let stack = self.stack("main/unlucky");
         self.emit(EventKind::Failure { pool: POOL, size, free_bytes, stack, tag: TagId::NONE });
+    }
+
+    /// Marks the events so far as retained by a compaction that kept no history.
+    pub fn compact(&mut self) {
+        let checkpoint = Checkpoint { until_ns: self.time_ns, ..Checkpoint::default() };
+        self.trace.catalog.checkpoints.insert(ProcessId(0), checkpoint.into());
+        self.emit(EventKind::Checkpoint);
     }
 
     pub fn end(&mut self, ending: Ending) {
