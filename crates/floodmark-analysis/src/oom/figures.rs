@@ -117,7 +117,8 @@ pub(crate) fn add(catalog: &Catalog, state: &ProcessState, ooms: &mut Vec<Oom>, 
 fn find_limit(pool: &Pool, state: &ProcessState, figures: &mut Figures) -> Limit {
     let had_room = figures
         .free_bytes
-        .is_some_and(|free| free > figures.requested_bytes.saturating_add(MAX_OVERHEAD_BYTES));
+        .zip(figures.known_request_bytes())
+        .is_some_and(|(free, request)| free > request.saturating_add(MAX_OVERHEAD_BYTES));
     if figures.capacity_bytes.is_some() {
         return Limit::Capacity;
     }

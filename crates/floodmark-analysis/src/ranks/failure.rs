@@ -5,8 +5,8 @@ use floodmark_format::{Ending, Gauge, ProcessId, signal_name};
 
 use super::rank::Source;
 use super::{Line, Rank, Reason, Suspect};
+use crate::Nanos;
 use crate::oom::{Oom, Verdict};
-use crate::{Bytes, Nanos};
 
 /// SIGHUP, SIGINT and SIGTERM, with which launchers and people stop a job.
 const STOP_SIGNALS: [i32; 3] = [1, 2, 15];
@@ -100,7 +100,7 @@ impl Failure {
             Some(kill) => kill.event(facts),
             None => format!(
                 "{who} was refused {} in {} on {}",
-                Bytes(facts.figures.requested_bytes),
+                facts.describe_request(),
                 pool.name,
                 pool.device
             ),

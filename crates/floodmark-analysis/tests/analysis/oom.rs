@@ -115,6 +115,20 @@ fn a_failure_with_room_on_the_device_met_another_limit() {
 }
 
 #[test]
+fn a_request_of_unknown_size_has_no_size_and_no_verdict() {
+    let mut program = device(&[20]);
+    program.fail(0, Some(500 * MIB));
+    let oom = last_oom(&program);
+    assert_eq!((&oom["verdict"], &oom["requested_bytes"]), (&json!("unknown"), &Value::Null));
+    assert_eq!((&oom["limit"], &oom["free_bytes"]), (&json!("device"), &json!(500 * MIB)));
+    assert_eq!(
+        program.report()["findings"][0]["summary"],
+        "torch on cuda:0 was refused a request of unknown size: the cause cannot be told without \
+         the size of the request. The most is from pin (app.c:20)."
+    );
+}
+
+#[test]
 fn without_a_limit_only_a_request_beyond_the_machine_is_explained() {
     for (size, verdict) in [(u64::MAX, "too-big"), (MIB, "unknown")] {
         let mut program = Program::host();

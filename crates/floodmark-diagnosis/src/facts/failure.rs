@@ -87,10 +87,10 @@ impl FailureFacts {
             && self.requested_bytes() > Some(self.figures.live_bytes)
     }
 
-    /// The size of the failed request. A kill has none.
+    /// The size of the failed request, if the source told it. A kill has none.
     pub fn requested_bytes(&self) -> Option<u64> {
         let refused = self.kill.as_ref().and_then(|kill| kill.refused_bytes);
-        refused.or(self.request.as_ref().map(|_| self.figures.requested_bytes))
+        refused.or(self.request.as_ref().and(self.figures.known_request_bytes()))
     }
 
     /// Where the capacity had gone.
@@ -196,7 +196,7 @@ impl Verdict {
 /// A pool at the moment that a request failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Figures {
-    /// The request.
+    /// The request, or 0 if the source did not tell its size.
     pub requested_bytes: u64,
     /// What the device or limit still had free. Without it, capacity less reserved is taken.
     pub free_bytes: Option<u64>,
@@ -215,6 +215,11 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// The size of the request, if the source told it.
+    pub fn known_request_bytes(&self) -> Option<u64> {
+        (self.requested_bytes > 0).then_some(self.requested_bytes)
+    }
+
     /// What the pool had taken from the device or limit.
     pub fn taken_bytes(&self) -> u64 {
         self.reserved_bytes.unwrap_or(0).max(self.live_bytes.saturating_add(self.rounding_bytes))
@@ -234,17 +239,20 @@ impl Figures {
 
     /// Why the request failed.
     pub fn verdict(&self) -> Verdict {
-        let Some((free, capacity)) = self.room() else { return Verdict::Unknown };
+        let (Some((free, capacity)), Some(request)) = (self.room(), self.known_request_bytes())
+        else {
+            return Verdict::Unknown;
+        };
         // An allocator asks for more than the request, so a request can fail with enough free.
         // That makes no cause of something that holds nothing.
-        let would_do = |bytes: u64| bytes > 0 && free.saturating_add(bytes) >= self.requested_bytes;
+        let would_do = |bytes: u64| bytes > 0 && free.saturating_add(bytes) >= request;
         if would_do(self.gained_bytes) {
             Verdict::Leak
         } else if would_do(self.pending_bytes) {
             Verdict::PendingFrees
         } else if would_do(self.unused_bytes()) {
             Verdict::Fragmentation
-        } else if self.live_bytes.saturating_add(self.requested_bytes) <= capacity {
+        } else if self.live_bytes.saturating_add(request) <= capacity {
             Verdict::Outside
         } else {
             Verdict::TooBig

@@ -17,17 +17,16 @@ fn judge(pool: &PoolFacts) -> Judgement {
         return Ok(Vec::new());
     }
     let has_recovered = failure.recovered == Some(true);
-    let what = match (&failure.kill, failure.figures.requested_bytes) {
-        (Some(kill), _) => kill.event(failure),
-        (None, 0) => format!("{} was refused a request of unknown size", pool.title()),
-        (None, bytes) => {
+    let what = match &failure.kill {
+        Some(kill) => kill.event(failure),
+        None => {
             let outcome = if has_recovered { ", and recovered" } else { "" };
             let tensor =
                 failure.request.as_ref().and_then(Line::tensor).map(|it| format!(" for {it}"));
             format!(
                 "{} was refused {}{}{outcome}",
                 pool.title(),
-                Bytes(bytes),
+                failure.describe_request(),
                 tensor.unwrap_or_default()
             )
         }
@@ -85,6 +84,14 @@ fn judge(pool: &PoolFacts) -> Judgement {
 }
 
 impl FailureFacts {
+    /// What was refused: `8.00 MiB`, or `a request of unknown size`.
+    pub fn describe_request(&self) -> String {
+        match self.requested_bytes() {
+            Some(bytes) => Bytes(bytes).to_string(),
+            None => "a request of unknown size".to_owned(),
+        }
+    }
+
     /// Why the verdict holds, as a clause.
     pub fn evidence(&self) -> String {
         if self.began_late && self.verdict == Verdict::Unknown {
@@ -129,6 +136,9 @@ impl FailureFacts {
                 format!("{whole}, and an unrecorded limit stopped the pool at {capacity}")
             }
             (Verdict::TooBig, _) => format!("{whole}, and the capacity is {capacity}"),
+            (Verdict::Unknown, _) if self.requested_bytes().is_none() => {
+                "the cause cannot be told without the size of the request".to_owned()
+            }
             // The figures were enough for a verdict, so compaction is what withheld it.
             (Verdict::Unknown, _) if figures.room().is_some() => {
                 "compaction kept too little of the time before it to rule out a leak".to_owned()
@@ -187,6 +197,9 @@ impl FailureFacts {
                  offloading. Allocator settings cannot close this gap."
             }
             Verdict::TooBig => "Ask for less, shrink the lines that hold most, or raise the limit.",
+            Verdict::Unknown if self.requested_bytes().is_none() => {
+                "Report the size of each request that fails."
+            }
             Verdict::Unknown if self.figures.room().is_some() => {
                 "Record again with a larger --max-size."
             }
@@ -198,7 +211,8 @@ impl FailureFacts {
 #[test]
 fn an_unknown_verdict_names_what_is_missing() {
     let failure = |free_bytes| {
-        let figures = crate::facts::Figures { free_bytes, ..Default::default() };
+        let figures =
+            crate::facts::Figures { requested_bytes: 1, free_bytes, ..Default::default() };
         FailureFacts::new(Some(Line::default()), Limit::Device, figures)
     };
     assert!(failure(None).evidence().contains("how much room"));

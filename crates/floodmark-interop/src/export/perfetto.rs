@@ -90,8 +90,8 @@ impl Tracks<'_, '_> {
             }
             EventKind::Step => self.mark(Name::Marks, INSTANT, Some("step".to_owned())),
             EventKind::Failure { pool, size, .. } if selection.has(pool) => {
-                let name =
-                    format!("{} could not allocate {}", selection.pool_name(pool), Bytes(size));
+                let size = if size > 0 { Bytes(size).to_string() } else { "a block".to_owned() };
+                let name = format!("{} could not allocate {size}", selection.pool_name(pool));
                 self.mark(Name::Marks, INSTANT, Some(name))
             }
             EventKind::ScopeEnter { tag } => {
