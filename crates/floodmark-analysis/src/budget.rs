@@ -1,6 +1,7 @@
 //! Whether a run keeps to a limit or to an earlier run, and when that cannot be told.
 
 use floodmark_diagnosis::Bytes;
+use floodmark_diagnosis::facts::{RssSample, Unknown};
 use floodmark_format::{Catalog, Pool};
 
 use crate::attribution::Attributor;
@@ -61,7 +62,7 @@ pub fn is_host_memory(target: &Target<'_>) -> bool {
         && target.pool.is_none_or(|name| [Pool::HEAP, Pool::MMAP].contains(&name))
 }
 
-/// The finding that much of a process's host memory was not seen, if a target would count that.
+/// Why much of a process's host memory may not have been seen, if a target would count that.
 pub fn unseen_doubt(target: &Target<'_>) -> Option<String> {
     // In a recording that began late, the heap cannot say whether it holds the rest.
     let is_late = before_recording_bytes(target).is_some();
@@ -69,7 +70,29 @@ pub fn unseen_doubt(target: &Target<'_>) -> Option<String> {
         it.kind == Kind::UnseenAllocator.name()
             || (is_late && it.kind == Kind::UnexplainedRss.name())
     });
-    unseen.filter(|_| is_host_memory(target)).map(|it| it.summary.trim_end_matches('.').to_owned())
+    // Compaction keeps the blocks that were live at the highest sample.
+    let has_gap = |sample: RssSample, why: Unknown| {
+        why == Unknown::COMPACTED && matches!(sample.allocator_gap_bytes(), Ok(Some(_)))
+    };
+    let unseen = unseen.map(|it| it.summary.trim_end_matches('.').to_owned());
+    unseen.or_else(|| unjudged_doubt(target, has_gap)).filter(|_| is_host_memory(target))
+}
+
+/// Why an unseen allocator was not judged, if the highest sample of RSS gives cause to fear one.
+fn unjudged_doubt(
+    target: &Target<'_>,
+    is_suspect: impl Fn(RssSample, Unknown) -> bool,
+) -> Option<String> {
+    let &(_, why) = target.answers.unjudged.iter().find(|it| it.0 == Kind::UnseenAllocator)?;
+    let sample = target.answers.residency.at_peak_rss?;
+    let is_unexplained = sample.heap_excess_bytes().or(sample.arena_excess_bytes()).is_none();
+    (is_unexplained && is_suspect(sample, why)).then(|| {
+        format!(
+            "{}, and an unseen allocator was not judged, because {}",
+            sample.describe_gap(),
+            why.0
+        )
+    })
 }
 
 fn before_recording_bytes(target: &Target<'_>) -> Option<u64> {
@@ -78,8 +101,14 @@ fn before_recording_bytes(target: &Target<'_>) -> Option<u64> {
 
 /// Why a peak that was seen to be within a limit may not be.
 pub fn peak_doubt(target: &Target<'_>, limit: u64) -> Option<String> {
-    let limit = limit.saturating_add(before_recording_bytes(target).unwrap_or(0));
-    unseen_doubt(target).filter(|_| target.answers.peak_rss_bytes() > Some(limit))
+    // A healthy CUDA build has 100 MiB beyond its static data, so that part alone must be over.
+    let is_over = |sample: RssSample, _: Unknown| {
+        (target.pool, target.device) == (None, Pool::CPU)
+            && sample.notable_gap_bytes() > Some(limit.saturating_add(sample.static_bytes))
+    };
+    let rss_limit = limit.saturating_add(before_recording_bytes(target).unwrap_or(0));
+    let unseen = unseen_doubt(target).filter(|_| target.answers.peak_rss_bytes() > Some(rss_limit));
+    unseen.or_else(|| unjudged_doubt(target, is_over))
 }
 
 /// Why growth that was seen to leave this much of its budget may not.

@@ -1,5 +1,6 @@
 //! The analyses, on scripted programs whose answers are known.
 
+mod budget;
 mod growth;
 mod oom;
 mod passes;
