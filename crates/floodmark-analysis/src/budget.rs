@@ -113,20 +113,29 @@ pub fn peak_doubt(target: &Target<'_>, limit: u64) -> Option<String> {
 
 /// Why growth that was seen to leave this much of its budget may not.
 pub fn growth_doubt(target: &Target<'_>, spare_bytes: u64) -> Option<String> {
-    let is_chance = |growth: &&Growth| {
+    let could_break = |growth: &&Growth| {
         let pool = &target.catalog.pools[growth.pool.index()];
-        growth.kind == Accumulation::MayBeChance
-            && pool.device == target.device
+        pool.device == target.device
             && target.pool.is_none_or(|name| name == pool.name)
             && growth.trend.bytes_per_step > spare_bytes
             && growth.trend.gained_bytes
                 >= MIN_DOUBT_BYTES.max(target.bytes(Measure::Peak).unwrap_or(0) / 10)
     };
-    let chance = target.answers.growth.others.iter().find(is_chance).map(|growth| {
+    let uncertain = target.answers.growth.others.iter().filter(could_break).find_map(|growth| {
+        let why = match growth.kind {
+            Accumulation::MayBeChance => {
+                "rose too few times to tell a leak from chance. Record more steps"
+            }
+            Accumulation::MayBeReplacing => {
+                "may be leaking, or only replacing blocks from before the recording. Record for \
+                 longer, or from the start"
+            }
+            _ => return None,
+        };
         let place = Attributor::new(target.catalog).describe(growth.stack, growth.tag);
-        format!("{place} rose too few times to tell a leak from chance. Record more steps")
+        Some(format!("{place} {why}"))
     });
-    unseen_doubt(target).or(chance)
+    unseen_doubt(target).or(uncertain)
 }
 
 /// Why a program that was started but not recorded may have gone over a limit.

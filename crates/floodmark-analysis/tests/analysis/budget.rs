@@ -42,3 +42,11 @@ fn compaction_hides_no_gap_at_the_peak_of_rss() {
         assert_eq!(is_doubted(&program, |it| budget::growth_doubt(it, 0)), has_gap);
     }
 }
+
+#[test]
+fn blocks_that_may_only_replace_earlier_ones_keep_no_smaller_budget() {
+    let mut program = Program::host();
+    program.cache_while_attached(true);
+    assert!(is_doubted(&program, |it| budget::growth_doubt(it, MIB - 1)));
+    assert!(!is_doubted(&program, |it| budget::growth_doubt(it, MIB)));
+}
