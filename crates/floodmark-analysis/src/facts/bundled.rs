@@ -6,9 +6,6 @@ use floodmark_format::{Catalog, Pool};
 use crate::ProcessProfile;
 use crate::replay::PoolState;
 
-/// A pool that never held this much cannot be what keeps arenas resident.
-const MIN_PEAK_BYTES: u64 = 8 << 20;
-
 impl ProcessProfile {
     /// An estimate of how much of a bundled allocator's arenas was resident at the highest sample of
     /// RSS. It is what no other pool explains, so it is unknown where two such allocators are in use.
@@ -16,7 +13,7 @@ impl ProcessProfile {
         let is_in_use = |it: &&PoolState| {
             it.is_bundled()
                 && it.has_segments()
-                && it.peak_bytes().is_none_or(|peak| peak >= MIN_PEAK_BYTES)
+                && it.peak_bytes().is_none_or(|peak| peak >= BundledFacts::MIN_PEAK_BYTES)
         };
         let mut in_use = self.state.pools.iter().filter(is_in_use).map(|it| it.id);
         // Earlier blocks are resident too.

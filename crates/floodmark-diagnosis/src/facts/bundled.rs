@@ -22,6 +22,9 @@ pub struct BundledFacts {
 }
 
 impl BundledFacts {
+    /// A pool that never held this much cannot be what keeps arenas resident.
+    pub const MIN_PEAK_BYTES: u64 = 8 << 20;
+
     /// `mimalloc in libarrow.so.2700`
     pub fn title(&self) -> String {
         crate::printable(&format!("{} in {}", self.allocator, self.module))
