@@ -225,6 +225,7 @@ impl CatalogLoader {
             for (kind, fields) in take(&mut defined.checkpoint) {
                 checkpoint.decode(kind, &fields, &ids, self.rate);
             }
+            self.note(checkpoint.drop_damaged_intervals());
             ids.checkpoint_ns = Some(checkpoint.until_ns);
             self.catalog.checkpoints.insert(id, Arc::new(checkpoint));
         }

@@ -4,7 +4,7 @@ use super::fields::{FieldReader, FieldWriter, unzigzag, zigzag};
 use super::{Definition, IdMap, LaneId, TickRate};
 use crate::{
     Amount, Checkpoint, CheckpointFailure, CheckpointMapping, CheckpointPool, CheckpointSite,
-    MaxSeries, Minimum, PoolId, Quantity,
+    MaxSeries, Minimum, PoolId, Problem, Quantity,
 };
 
 /// The lane that holds a process's retained events and all its earlier definitions. For
@@ -208,6 +208,15 @@ impl Checkpoint {
         }
         Some(())
     }
+
+    /// Drops intervals whose steps run backward, since the analyses subtract one from the next.
+    pub(crate) fn drop_damaged_intervals(&mut self) -> Option<Problem> {
+        if self.interval_steps.iter().chain([&self.steps]).is_sorted() {
+            return None;
+        }
+        self.interval_steps.clear();
+        Some(Problem::loss("the file is damaged: the steps of its compacted part run backward"))
+    }
 }
 
 /// Delta-encodes the three figures of each minimum, so that a steady site is all zeros.
@@ -227,4 +236,16 @@ fn minima(f: FieldReader<'_>) -> Vec<Minimum> {
         Minimum { held: Amount { bytes: figures[0], blocks: figures[1] }, allocations: figures[2] }
     };
     differences.chunks_exact(3).map(minimum).collect()
+}
+
+#[test]
+fn intervals_whose_steps_run_backward_are_dropped() {
+    let intervals_left = |interval_steps: Vec<u64>| {
+        let mut checkpoint = Checkpoint { steps: 5, interval_steps, ..Checkpoint::default() };
+        let is_damaged = checkpoint.drop_damaged_intervals().is_some();
+        (is_damaged, checkpoint.interval_steps.len())
+    };
+    assert_eq!(intervals_left(vec![0, 5, 5]), (false, 3));
+    assert_eq!(intervals_left(vec![0, 4, 3]), (true, 0));
+    assert_eq!(intervals_left(vec![0, 4, 6]), (true, 0));
 }
