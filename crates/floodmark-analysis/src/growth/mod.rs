@@ -264,10 +264,11 @@ fn gather(
             .or_insert(growth);
     }
 
-    let mut lines: Vec<_> = lines.into_values().collect();
-    // The test for growth may have left out the last steps, but the loop had them.
-    for line in lines.iter_mut().filter(|line| line.steps.anchor.is_none()) {
-        line.steps.count = marks.max(line.steps.count);
+    let mut lines: Vec<Growth> = lines.into_values().collect();
+    // The test for growth may leave out the last steps, and a line may rise in an unfinished one.
+    for line in &mut lines {
+        let count = if line.steps.anchor.is_none() { marks } else { line.steps.count };
+        line.steps.count = count.max(line.trend.steps);
     }
     lines.sort_by_key(|line| Reverse((line.trend.bytes_per_step, line.trend.gained_bytes)));
     let (sites, others): (Vec<_>, _) =

@@ -1,5 +1,6 @@
 //! Planted leaks are found, at their exact rates, with marks and without.
 
+use floodmark_analysis::Profile;
 use floodmark_format::{EventKind, Gauge};
 
 use crate::program::{KIB, MIB, Program};
@@ -12,6 +13,11 @@ fn check(expected: &[(&str, u64, u64)], script: impl Fn(&mut Program)) {
         let found: Vec<_> = found.iter().map(|(name, a, b)| (name.as_str(), *a, *b)).collect();
         assert_eq!(found, expected, "marked: {marked}");
     }
+}
+
+/// The count of steps that is shown beside what the fastest line gained.
+fn steps_of_growth(program: &Program) -> u64 {
+    Profile::of(&program.trace).processes[0].growth.sites[0].steps.count
 }
 
 #[test]
@@ -102,7 +108,17 @@ fn the_last_marked_step_is_counted_when_a_growing_buffer_is_freed_at_exit() {
     });
     program.free(buffer);
     assert_eq!(program.growth(), [("concatenate".to_owned(), MIB, 6)]);
-    assert_eq!(program.report()["processes"][0]["steps"]["count"], 6);
+    assert_eq!(steps_of_growth(&program), 6);
+}
+
+#[test]
+fn an_unfinished_step_that_gained_is_counted_with_the_gain() {
+    let mut program = Program::seeded(1, true);
+    program.serve(5, |program, _| _ = program.alloc("main/serve/keep", MIB));
+    program.alloc("main/serve/keep", MIB);
+    assert_eq!(program.growth(), [("keep".to_owned(), MIB, 6)]);
+    assert_eq!(steps_of_growth(&program), 6);
+    assert_eq!(program.report()["processes"][0]["steps"]["count"], 5);
 }
 
 #[test]
