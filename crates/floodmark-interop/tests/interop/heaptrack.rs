@@ -62,6 +62,13 @@ fn a_file_cut_short_is_read_as_far_as_it_goes() {
 }
 
 #[test]
+fn a_raw_file_that_ends_within_a_line_is_incomplete() {
+    let file = fixture("grow-raw.heaptrack");
+    assert_eq!(report(&file)["complete"], true);
+    assert_eq!(report(&file[..file.len() - 3])["complete"], false);
+}
+
+#[test]
 fn a_command_line_may_hold_newlines() {
     let plain = interpreted(&Program(Vec::new()), 3);
     let command = "X python -c a=1\ns = 2\n\nprint(s)\nI 1000 5e26b9\n";

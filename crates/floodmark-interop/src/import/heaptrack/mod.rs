@@ -53,6 +53,11 @@ pub(super) fn read(reader: impl Read) -> Result<HeaptrackTrace> {
         line.clear();
         match text::read_line(&mut input, b'\n', &mut line) {
             Ok(true) if line.ends_with(b"\n") => {}
+            // A raw file has no footer, so only this shows that it was cut.
+            Ok(true) if reader.symbols.is_raw => {
+                cut = Some("its last line is cut short".to_owned());
+                break;
+            }
             Ok(_) => break,
             Err(ImportError::Io(error)) => {
                 cut = Some(error.to_string());
