@@ -104,6 +104,7 @@ fn number_across_nodes(
             claims[parent] = Some(RankClaim { rank: 0, ..child });
         }
     }
+    // Lightning's own numbering, which gives every node as many ranks.
     for claim in claims.iter_mut().flatten() {
         let first = claim.node.take().unwrap_or(0).saturating_mul(last.saturating_add(1));
         claim.rank = claim.rank.saturating_add(first);
