@@ -24,6 +24,7 @@ mod run;
 mod size;
 mod symbols;
 mod text;
+mod time;
 mod top;
 mod view;
 mod whatif;

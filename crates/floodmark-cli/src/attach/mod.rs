@@ -19,7 +19,7 @@ use floodmark_symbols::LocalFiles;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::run::{self, Destination, library, session};
-use crate::{interrupt, output};
+use crate::{interrupt, output, time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -30,7 +30,7 @@ pub struct Args {
     #[command(flatten)]
     destination: Destination,
     /// Stop after this long, such as 30s or 5m [default: at Ctrl-C, or when the process ends]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
     duration: Option<Duration>,
     /// Print only errors and warnings, and no summary
     #[arg(short, long)]
@@ -44,12 +44,6 @@ pub struct Args {
     /// Have the process load the recorder by itself, as the Python package does
     #[arg(long, hide = true)]
     cooperate: bool,
-}
-
-fn parse_duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-    let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
-    duration.ok_or_else(|| format!("`{text}` is not a length of time; write 30s, 5m or 1h"))
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {

@@ -21,7 +21,7 @@ use itertools::Itertools;
 
 use self::destination::Destination;
 use crate::input::Input;
-use crate::output;
+use crate::{output, time};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,10 +44,10 @@ pub struct Args {
     #[arg(long)]
     pid: Option<u32>,
     /// Begin this long after the start of the trace, such as 1.5s or 200ms
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse_ns)]
     from: Option<u64>,
     /// End this long after the start of the trace
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse_ns)]
     until: Option<u64>,
     /// Put source text from this folder into the page; may be repeated [default: no source text]
     #[arg(long, value_name = "FOLDER")]
@@ -86,20 +86,6 @@ enum Weight {
     End,
     /// Bytes allocated in all
     Allocated,
-}
-
-/// Each with its nanoseconds.
-const TIME_UNITS: [(&str, f64); 7] =
-    [("ns", 1e0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 6e10), ("h", 3.6e12)];
-
-fn parse_time(text: &str) -> Result<u64, String> {
-    let in_unit = |(unit, nanos): (&str, f64)| {
-        Some(text.trim().strip_suffix(unit)?.trim().parse::<f64>().ok()? * nanos)
-    };
-    match TIME_UNITS.into_iter().find_map(in_unit).or((text == "0").then_some(0.0)) {
-        Some(nanos @ 0.0..f64::INFINITY) => Ok(nanos.round() as u64),
-        _ => Err("write a time with its unit, such as 1.5s or 200ms".to_owned()),
-    }
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {

@@ -13,6 +13,7 @@ use floodmark_analysis::window::{Bound, Window};
 
 use crate::input::Input;
 use crate::text::Detail;
+use crate::time;
 
 const TOP_IN_JSON: usize = 20;
 
@@ -57,16 +58,12 @@ fn grouping() -> impl TypedValueParser<Value = Grouping> {
 }
 
 fn parse_bound(text: &str) -> Result<Bound, String> {
-    let bound = match text.strip_prefix("step:") {
-        Some(step) => step.parse().ok().map(Bound::Step),
-        None => humantime::parse_duration(text)
-            .ok()
-            .and_then(|it| it.as_nanos().try_into().ok())
-            .map(Bound::Time),
-    };
-    bound.ok_or_else(|| {
-        "write a time with its unit, such as 2.5s or 10min, or a step as step:10".to_owned()
-    })
+    match text.strip_prefix("step:") {
+        Some(step) => {
+            step.parse().map(Bound::Step).map_err(|_| "write a step as step:10".to_owned())
+        }
+        None => time::parse_ns(text).map(Bound::Time).map_err(|why| why + ", or a step as step:10"),
+    }
 }
 
 impl Args {
