@@ -25,7 +25,7 @@ pub struct Args {
     /// Write JSON, with whole stacks
     #[arg(long)]
     json: bool,
-    /// Show every section: pools, growth, what was live at the end, churn and RSS
+    /// Show every section: pools, growth, live at the end, total allocated and RSS
     #[arg(long, conflicts_with = "json")]
     detail: bool,
     /// Begin at this time since the recording began, such as 2.5s, or after a marked step, as step:10

@@ -28,7 +28,7 @@ fn signed(bytes: i64) -> String {
 }
 
 fn state(page: &mut Page, ledger: &Ledger) {
-    page.section().put(BOLD, format_args!("Ledger of {}", ledger.device));
+    page.section().put(BOLD, format_args!("Memory on {}", ledger.device));
     let capacity = ledger.capacity_bytes.map(|bytes| Bytes(bytes).to_string());
     let facts: Vec<_> = ledger.model.iter().cloned().chain(capacity).collect();
     if !facts.is_empty() {
@@ -39,7 +39,7 @@ fn state(page: &mut Page, ledger: &Ledger) {
     let is_host = ledger.device == Pool::CPU;
     let source = match ledger.total_bytes {
         _ if is_host => "RSS",
-        _ if ledger.is_on_host => "a software device: the host's ledger holds these bytes",
+        _ if ledger.is_on_host => "a software device: these bytes count on the cpu too",
         None => "the driver does not tell",
         Some(_) if ledger.total_is_estimate => "estimated from the driver's nearest reading",
         Some(_) => "as the driver counts it",

@@ -112,11 +112,12 @@ pub(super) fn at_end(page: &mut Page, view: &ProcessView<'_>) {
     list(page, view, title, held, SortBy::Bytes, view.detail.fewer());
 }
 
-pub(super) fn churn(page: &mut Page, view: &ProcessView<'_>) {
+pub(super) fn total_allocated(page: &mut Page, view: &ProcessView<'_>) {
     let counts_blocks = view.answers.state.pools.iter().all(|pool| pool.counts_blocks());
     let sort_by = if counts_blocks { SortBy::Blocks } else { SortBy::Bytes };
     let held = counted(view, Measure::Allocated).map(|(_, site)| (site, site.allocated));
-    let title = if counts_blocks { "Churn, by allocations" } else { "Churn, by bytes" };
+    let title =
+        if counts_blocks { "Total allocated, by allocations" } else { "Total allocated, by bytes" };
     list(page, view, title, held, sort_by, view.detail.fewer());
 }
 

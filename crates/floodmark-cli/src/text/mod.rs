@@ -171,12 +171,12 @@ fn explain(page: &mut Page, profile: &Profile<'_>, index: usize, detail: Detail)
     if detail.level == Level::Full {
         growth::per_step(page, view);
         lines::at_end(page, view);
-        lines::churn(page, view);
+        lines::total_allocated(page, view);
         memory::pools(page, view);
         memory::beside_rss(page, view);
     } else if detail.level == Level::Brief {
         page.section()
-            .line(DIM, "--detail adds pools, growth, what was live at the end, churn and RSS.");
+            .line(DIM, "--detail adds pools, growth, live at the end, total allocated and RSS.");
     }
     lines::suggest_lines(page, view);
 }

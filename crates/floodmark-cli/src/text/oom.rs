@@ -63,7 +63,7 @@ fn evidence(page: &mut Page, view: &ProcessView<'_>, oom: &Oom) {
         && !view.catalog.host_samples.is_empty();
     if view.detail.level > Level::Summary && !is_shown {
         breakdown(page, oom);
-        pins(page, view, oom);
+        partly_used_segments(page, view, oom);
     }
     let state = &view.answers.state;
     let sites = oom.live.iter().map(|&(site, held)| (state.site(site), held));
@@ -78,7 +78,7 @@ fn evidence(page: &mut Page, view: &ProcessView<'_>, oom: &Oom) {
 fn breakdown(page: &mut Page, oom: &Oom) {
     let parts = oom.facts.breakdown();
     let (limit, others) = match oom.facts.limit {
-        Limit::Capacity => ("the pool's recorded capacity", "held by anything else"),
+        Limit::Capacity => ("the pool's recorded capacity", "used by anything else"),
         Limit::Device => ("reserved + free; what others held of the device is unknown", ""),
         Limit::AddressSpace => {
             ("ulimit -v", "other pools, program code, stacks and reserved addresses")
@@ -86,12 +86,13 @@ fn breakdown(page: &mut Page, oom: &Oom) {
         Limit::Cgroup => ("the cgroup's limit", "resident, but in no tracked block"),
         Limit::Slurm => ("Slurm's allowance", "resident, but in no tracked block"),
         Limit::Shm => ("the size of /dev/shm", "files from before the job"),
-        Limit::Machine => ("the machine's memory", "held by anything else in the process"),
+        Limit::Machine => ("the machine's memory", "used by anything else in the process"),
         Limit::Unrecorded => ("what the pool had reached; its limit was not recorded", ""),
     };
-    let stranded = match oom.pinned {
-        Some(_) => "free, in segments that live blocks pin",
-        None => "reserved by the pool beyond its blocks",
+    // Without its segments, a pool's holes cannot be told from its cache.
+    let (unused, unused_remark) = match oom.pinned {
+        Some(_) => ("fragmented", "free, in segments still in use"),
+        None => ("unused", "reserved by the pool beyond its blocks"),
     };
     let nonzero = |bytes: Option<u64>| bytes.filter(|&bytes| bytes > 0).map(i128::from);
     let rows = [
@@ -99,7 +100,7 @@ fn breakdown(page: &mut Page, oom: &Oom) {
         (nonzero(Some(parts.pending_bytes)), "pending", "freed, and waiting on a stream"),
         (nonzero(parts.rounding_bytes), "rounding", "set aside beyond what was asked for"),
         (nonzero(parts.cached_bytes), "cached", "in empty segments"),
-        (nonzero(parts.stranded_bytes), "stranded", stranded),
+        (nonzero(parts.stranded_bytes), unused, unused_remark),
         (parts.outside_bytes.map(i128::from), "outside", others),
         (parts.free_bytes.map(i128::from), "free", ""),
         (parts.capacity_bytes.map(i128::from), "capacity", limit),
@@ -117,18 +118,18 @@ fn breakdown(page: &mut Page, oom: &Oom) {
         if remark.is_empty() {
             page.line(PLAIN, format_args!("  {name}"));
         } else {
-            page.put(PLAIN, format_args!("  {name:<10}")).line(DIM, remark);
+            page.put(PLAIN, format_args!("  {name:<12}")).line(DIM, remark);
         }
     }
 }
 
-fn pins(page: &mut Page, view: &ProcessView<'_>, oom: &Oom) {
+fn partly_used_segments(page: &mut Page, view: &ProcessView<'_>, oom: &Oom) {
     let Some(pinned @ [_, ..]) = oom.pinned.as_deref() else { return };
     let largest = or_unknown(oom.facts.largest_free_bytes.map(Bytes));
     page.section()
-        .put(BOLD, "Pinned segments")
+        .put(BOLD, "Partly used segments")
         .line(PLAIN, format_args!(": the largest free range is {largest}"));
-    let header = ["free", "of", "held by", "blocks", "mostly from"];
+    let header = ["free", "of", "live", "blocks", "mostly from"];
     let mut rows = vec![header.map(String::from).to_vec()];
     for segment in pinned.iter().take(view.detail.fewer()) {
         rows.push(vec![

@@ -90,7 +90,7 @@ pub(super) fn introduce(
             format!("killed by {} after {duration}", signal_name(signal))
         }
         Some(Ending::Exec) => format!("became another program after {duration}"),
-        Some(Ending::Stopped) => format!("finished its recording after {duration}"),
+        Some(Ending::Stopped) => format!("recorded for {duration}"),
         None if catalog.is_in_progress => format!("last seen after {duration}"),
         None if duration.0 == 0 => "how it ended is unknown".to_owned(),
         None => format!("last seen after {duration}; how it ended is unknown"),

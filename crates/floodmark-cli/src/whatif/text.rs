@@ -31,7 +31,7 @@ pub fn study(page: &mut Page, study: &Study) {
         fidelity(page, pool);
         scenarios(page, pool);
         advice(page, pool);
-        headroom(page, pool);
+        lower_bounds(page, pool);
         if !pool.notes.is_empty() {
             page.end_line();
         }
@@ -130,19 +130,19 @@ fn advice(page: &mut Page, pool: &PoolStudy) {
     page.line(ACCENT, format_args!("  export PYTORCH_CUDA_ALLOC_CONF={value}"));
 }
 
-fn headroom(page: &mut Page, pool: &PoolStudy) {
-    page.heading("Headroom");
+fn lower_bounds(page: &mut Page, pool: &PoolStudy) {
+    page.heading("Lower bounds");
     let mut figure = |bytes: Option<u64>, meaning: &str| {
         if let Some(bytes) = bytes {
             page.put(BOLD, format_args!("{:>12}", Bytes(bytes)))
                 .line(PLAIN, format_args!("  {meaning}"));
         }
     };
-    figure(pool.recorded_peak_reserved_bytes, "reserved at most, as recorded");
-    figure(pool.static_plan_bytes, "a static plan of the same blocks, checked for overlaps");
-    figure(Some(pool.floor_bytes), "the floor: the peak, which no allocator can go below");
+    figure(Some(pool.floor_bytes), "the peak of live blocks, which no allocator can go below");
     let needed = Some(pool.needed_bytes).filter(|&needed| needed > pool.floor_bytes);
-    figure(needed, "the floor with the failed request");
+    figure(needed, "the same with the failed request");
+    figure(pool.static_plan_bytes, "a static plan of the same blocks, checked for overlaps");
+    figure(pool.recorded_peak_reserved_bytes, "for comparison, the most that the run reserved");
     if let Some(card) = &pool.smallest_card {
         let (size, usable, conf) = (card.gigabytes, Bytes(card.usable_bytes), name(&card.conf));
         let text = format!(

@@ -141,7 +141,7 @@ fn the_ledger_adds_up_and_counts_no_byte_twice(api: &Api) {
     // Pinned memory is mapped, and registered memory is in the heap.
     let host = number(&report.0["totals"][0]["peak_bytes"]);
     assert!((73 * MIB..74 * MIB).contains(&host), "{host}");
-    assert!(sandbox.text_report(&[]).contains(&format!("Ledger of {}:0  (Stand-in, 1", api.name)));
+    assert!(sandbox.text_report(&[]).contains(&format!("Memory on {}:0  (Stand-in, 1", api.name)));
 }
 
 fn the_driver_is_seen_however_it_is_found(api: &Api) {

@@ -60,7 +60,7 @@ fn counts_of_ten_digits_keep_their_column() {
     fs::write(&path, file.to_string()).unwrap();
     let page = succeed(&mut sandbox.floodmark(&["report", "--detail", "grow-dhat.json"])).stdout;
     let page = text(&page);
-    let rows = page.split_once("Churn").unwrap().1.split("\n\n").next().unwrap().lines();
+    let rows = page.split_once("Total allocated").unwrap().1.split("\n\n").next().unwrap().lines();
     let columns: Vec<_> = rows.filter_map(|row| row.find('%')).collect();
     assert!(columns.len() >= 2 && columns.iter().all(|&at| at == columns[0]), "{page}");
 }
