@@ -86,7 +86,9 @@ fn study(target: &TargetPool<'_>, script: &Script, question: &Question) -> PoolS
 
     let fidelity = measured.map(|(fidelity, _)| fidelity);
     let trusted = fidelity.filter(|f| f.total > 0).map(|fidelity| fidelity.is_trusted());
-    let can_advise = question.conf.is_none() && (trusted == Some(true) || !target.is_real);
+    let is_usable = trusted == Some(true) || !target.is_real;
+    let can_advise = question.conf.is_none() && is_usable;
+    let can_name_card = is_usable && !target.is_partial();
     let advice = can_advise.then(|| advice::recommend(&simulator, &trials)).flatten();
     let afresh_reserved_bytes = advice.as_ref().and_then(|advice| advice.afresh_reserved_bytes);
     let scenario = |Trial { conf, outcome, smallest_capacity }: &Trial| Scenario {
@@ -118,7 +120,7 @@ fn study(target: &TargetPool<'_>, script: &Script, question: &Question) -> PoolS
         recommended_conf: advice.as_ref().map(|advice| advice.conf.to_string()),
         saving_bytes: advice.and_then(|advice| advice.saving_bytes),
         conclusion: None,
-        smallest_card: advice::smallest_card(&simulator, &trials),
+        smallest_card: can_name_card.then(|| advice::smallest_card(&simulator, &trials)).flatten(),
         early_blocks: headroom.early_blocks(target.catalog, &target.leaks),
         notes: target.notes(script, question),
     };

@@ -26,6 +26,10 @@ pub(crate) struct TargetPool<'a> {
     pub peak_bytes: u64,
     /// The stack and tag of each site that grows.
     pub leaks: Vec<(StackId, TagId)>,
+    /// Whether its process ran out of memory, in any pool, and was not seen to recover.
+    has_run_out: bool,
+    /// Whether recording began while its process was running, as under `attach`.
+    pub began_late: bool,
     /// What ran out, in the last failure.
     limit: Option<Limit>,
 }
@@ -107,8 +111,15 @@ impl<'a> TargetPool<'a> {
             peak_reserved_bytes,
             peak_bytes,
             leaks,
+            has_run_out: process.has_run_out(),
+            began_late: catalog.processes[pool.process.index()].before_recording_bytes.is_some(),
             limit,
         }
+    }
+
+    /// Whether the program may need more than the trace shows.
+    pub fn is_partial(&self) -> bool {
+        self.has_run_out || self.began_late
     }
 
     /// Caveats on the results.
@@ -127,6 +138,14 @@ impl<'a> TargetPool<'a> {
             script.failed_request().is_some(),
             "The trace ends in a failed request, so a fit shows only that this request would have \
              passed. What the program would have asked for next is unknown.",
+        );
+        note(
+            self.has_run_out && script.failed_request().is_none(),
+            "The program ran out of memory, so what it would have asked for next is unknown.",
+        );
+        note(
+            self.began_late,
+            "Recording began while the program was running, so no figure counts its earlier blocks.",
         );
         note(
             self.limit == Some(Limit::Unrecorded) && question.capacity_bytes.is_none(),

@@ -61,6 +61,7 @@ fn a_fragmentation_failure_gets_a_setting_under_which_it_passes() {
     let advised = &study(&*trace, pool.recommended_conf.as_deref(), None)[0].scenarios[0];
     assert!(!advised.recorded && advised.fits == Some(true), "{advised:?}");
     assert!(pool.notes.iter().any(|note| note.contains("only that this request")));
+    assert!(pool.smallest_card.is_none(), "what the rest of the run needs is unknown");
 }
 
 #[test]
