@@ -27,6 +27,8 @@ pub(crate) struct Tensors<'a> {
     /// What the process took of a GPU beyond this pool, where the driver said.
     pub outside_bytes: Option<u64>,
     pub capacity_bytes: Option<u64>,
+    /// Whether recording began while the process was running.
+    pub began_late: bool,
 }
 
 impl<'a> Tensors<'a> {
@@ -67,6 +69,7 @@ impl<'a> Tensors<'a> {
             seems_newer: is_from_newer_release(&pool.properties),
             outside_bytes: total.map(|it| it.saturating_sub(taken.unwrap_or(target.peak_bytes))),
             capacity_bytes: ledger.and_then(|it| it.capacity_bytes),
+            began_late: target.began_late,
         })
     }
 

@@ -71,6 +71,13 @@ impl Request<'_> {
                      bytes and what fits are uncertain"
                 )));
             }
+            if tensors.began_late {
+                fit.distrust(Some(
+                    "the recordings lack the blocks from before they began, such as the weights; \
+                     record whole runs with `floodmark run`"
+                        .to_owned(),
+                ));
+            }
             let steps = tensors.script.steps.len();
             let note = match tensors.pool_name {
                 TORCH if !is_gpu => Some(

@@ -145,3 +145,23 @@ fn a_size_with_no_effect_is_an_error_and_so_is_no_room_at_all() {
     let full = fit(|at| vec![(0, 1000 + at[0], 0)], &[&[2, 4]], &[9], Some(1000)).unwrap();
     assert!(full.largest.is_none() && full.warnings[0].contains("batch=1 already does not fit"));
 }
+
+#[test]
+fn recordings_that_began_late_are_not_trusted_and_get_no_card() {
+    let [two, four, six] = [2, 4, 6].map(|batch| {
+        let mut trace = trace(&vec![(0, 1000 * batch, 0)]);
+        trace.catalog.processes[0].before_recording_bytes = Some(1 << 30);
+        trace
+    });
+    let request = Request {
+        variables: &[Variable { name: "batch".into(), values: vec![2, 4] }],
+        fitted: vec![&two as _, &four as _],
+        check: Some((vec![6], &six)),
+        steps: 3,
+        at: vec![vec![Some(8)]],
+        capacity_bytes: None,
+    };
+    let fit = request.answer().unwrap();
+    assert!(!fit.trusted && fit.warnings[0].contains("before they began"), "{:?}", fit.warnings);
+    assert!(crate::study(&six, None, None)[0].smallest_card.is_none());
+}
