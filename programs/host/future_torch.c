@@ -3,7 +3,8 @@
  * given "too-large" asks for one that is. Given a number, it makes tiny ones until
  * an address space of that many KiB is full.
  * The allocator reports to the old function only with -DREPORTS, and has it only with -DHAS_IT.
- * -DLACKS_FREE leaves out its counterpart, and -DOLD gives EMPTY its name in PyTorch 2.1. */
+ * -DLACKS_FREE leaves out its counterpart, and -DOLD gives EMPTY its name in PyTorch 2.1.
+ * With -DIMPORTS the program first takes 64 MiB that is no tensor. */
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -45,6 +46,9 @@ Tensor EMPTY(long *sizes, long rank, void *allocator, long keys, long dtype) {
 #else
 int main(int argc, char **argv) {
     Tensor tensor;
+#ifdef IMPORTS
+    void *volatile imports = malloc(64 << 20);
+#endif
     for (int i = 0; i < 300; i++) tensor = EMPTY((long[]){1000}, 1, NULL, CPU, FLOAT);
     if (argc > 1 && atol(argv[1])) {
         setrlimit(RLIMIT_AS, &(struct rlimit){atol(argv[1]) << 10, atol(argv[1]) << 10});

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use floodmark_analysis::attribution::{LineTotal, Ownership, Relation};
-use floodmark_analysis::replay::{Amount, Measure, Site, SiteId};
+use floodmark_analysis::replay::{Amount, Measure, PoolState, Site, SiteId};
+use floodmark_analysis::tensors::Tensors;
 use floodmark_analysis::{Bytes, Count};
 use floodmark_format::{Pool, PoolId};
 
@@ -53,9 +54,14 @@ pub(super) fn at_peak(page: &mut Page, view: &ProcessView<'_>, device: usize) {
         })
         .collect();
     let is_brief = view.detail.level < Level::Full && view.detail.by.is_none();
+    let is_large =
+        |pool: &PoolState| pool.live.peak_bytes >= state.devices[device].live.peak_bytes / 4;
     if is_brief {
         nested.sort_by_key(|pool| Reverse(pool.live.peak_bytes));
-        nested.retain(|pool| pool.live.peak_bytes >= state.devices[device].live.peak_bytes / 4);
+        // A small model's tensors matter more than the imports that outweigh them.
+        nested.retain(|&pool| {
+            is_large(pool) || Tensors::at_peak(view.catalog, state, pool.id).is_some()
+        });
         nested.truncate(1);
     }
     for &pool in &nested {
@@ -76,7 +82,7 @@ pub(super) fn at_peak(page: &mut Page, view: &ProcessView<'_>, device: usize) {
     }
     let mut outermost =
         state.pools.iter().filter(|pool| pool.device_index() == device && !pool.is_nested());
-    if (is_brief && !nested.is_empty())
+    if (is_brief && nested.first().is_some_and(|&pool| is_large(pool)))
         || outermost.all(|pool| super::tensors::at_peak(page, view, pool))
     {
         return;

@@ -3,7 +3,7 @@
 use floodmark_format::{EventKind, Trace};
 use serde_json::{Value, json};
 
-use crate::support::{Report, Sandbox, events, items, number, succeed};
+use crate::support::{Report, Sandbox, events, items, number, succeed, text};
 
 const WARNING: &str = "tensors on the CPU are not recorded";
 
@@ -32,6 +32,15 @@ fn a_hook_that_fires_gives_tensors_and_each_missing_one_a_warning() {
     for lost in ["weights in mapped files", "shapes of resized tensors", "roles of parameters"] {
         assert!(warnings.contains(lost), "{warnings}");
     }
+}
+
+#[test]
+fn the_summary_leads_with_tensors_that_the_rest_of_the_heap_outweighs() {
+    let sandbox = built(&["-DHAS_IT", "-DREPORTS", "-DIMPORTS"]);
+    let output = succeed(&mut sandbox.floodmark(&["run", "-o", "run.fmk", "./program"]));
+    let summary = text(&output.stderr);
+    let (tensors, _) = summary.split_once("Live at the peak").expect(&summary);
+    assert!(tensors.contains("Live in torch at its own peak, by role: 1.14 MiB"), "{summary}");
 }
 
 #[test]
