@@ -10,10 +10,12 @@ use floodmark_analysis::{Profile, Severity};
 use super::{ACCENT, BOLD, CAUTION, DIM, Detail, Level, PLAIN, Page};
 
 /// Shows the findings of some processes, and returns the process of the first that matters.
+/// `all_clear` is said if none does.
 pub(super) fn findings(
     page: &mut Page,
     profile: &Profile<'_>,
     among: &[usize],
+    all_clear: &str,
     detail: Detail,
 ) -> Option<usize> {
     let of_process =
@@ -21,7 +23,7 @@ pub(super) fn findings(
     let ranked = rank(among.iter().flat_map(of_process));
     let problems = ranked.partition_point(|(finding, _)| finding.severity > Severity::Info);
     if problems == 0 && !among.is_empty() {
-        page.section().line(BOLD, "No problem was found.");
+        page.section().line(BOLD, all_clear);
     }
     let shown = match detail.level {
         Level::Summary => problems.min(2),

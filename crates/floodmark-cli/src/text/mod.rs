@@ -80,7 +80,7 @@ pub fn report(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
     let jobs = ranks::jobs_within(profile, detail);
     jobs.iter().for_each(|job| ranks::suspects(page, job, detail));
     let asked = processes::asked_for(profile, detail);
-    let troubled = answer::findings(page, profile, &asked, detail);
+    let troubled = answer::findings(page, profile, &asked, "No problem was found.", detail);
     let chosen = match &jobs[..] {
         [] => processes::choose(profile, &asked, troubled, detail),
         jobs => ranks::choose(profile, jobs),
@@ -107,7 +107,10 @@ pub fn report_job(
     ranks::suspects(page, job, detail);
     let lead = lead.filter(|&(_, profile, process)| process < profile.processes.len());
     if let Some((_, profile, process)) = lead {
-        answer::findings(page, profile, &[process], detail);
+        // A rank's workers have findings of their own.
+        let all = processes::asked_for(profile, detail);
+        let all_clear = "No problem was found in the recording that is explained below.";
+        answer::findings(page, profile, &all, all_clear, detail);
         answer::unjudged(page, profile, process);
     }
     ranks::table(page, job, detail);

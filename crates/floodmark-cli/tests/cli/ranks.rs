@@ -83,6 +83,13 @@ fn a_folder_names_the_rank_and_the_line_of_each_trouble() {
 }
 
 #[test]
+fn a_leak_in_every_ranks_worker_is_a_problem_though_no_rank_stands_out() {
+    let sandbox = folder_of(2, "20 worker-leak 2 WORLD_SIZE");
+    let page = page(&sandbox, &["job"]);
+    assert!(page.contains("Problem 1: growth") && page.contains("keep_result"), "{page}");
+}
+
+#[test]
 fn the_first_failure_leads_and_a_launchers_signal_is_none() {
     let sandbox = Sandbox::with("rank.c");
     let script = "export WORLD_SIZE=3; run() { $FLOODMARK run -q -o job/ \"$@\"; }
