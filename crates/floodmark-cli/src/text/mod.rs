@@ -23,6 +23,7 @@ use floodmark_analysis::ranks::Job;
 use floodmark_analysis::tensors::Grouping;
 use floodmark_analysis::{ProcessProfile, Profile};
 use floodmark_format::{Catalog, Pool, Problem, Process};
+use itertools::Itertools;
 
 pub use page::{ACCENT, BOLD, CAUTION, DIM, PLAIN, Page, or_unknown, printable, shortened};
 pub use processes::{command, ending};
@@ -132,8 +133,9 @@ pub fn completeness(page: &mut Page, problems: &[Problem]) {
 }
 
 pub fn warnings(page: &mut Page, problems: &[Problem]) {
-    for problem in problems.iter().filter(|problem| problem.message != Problem::IN_PROGRESS) {
-        page.sentence(CAUTION, "warning: ", &problem.message);
+    let messages = problems.iter().map(|problem| problem.message.as_str());
+    for message in messages.filter(|&message| message != Problem::IN_PROGRESS).unique() {
+        page.sentence(CAUTION, "warning: ", message);
     }
 }
 

@@ -69,6 +69,8 @@ fn a_recording_of_version_1_0_with_devices_tensors_and_python() {
     assert!(tensors["shape"][0] == 1000 && tensors["blocks_at_peak"] == 300, "{tensors}");
     let buffer = items(&report.sites(&["load"])[0]["stack"]);
     assert!(buffer.iter().any(|frame| frame["kind"] == "python" && frame["line"] == 2));
+    // The recording has this warning twice.
+    assert_eq!(copy("1.0-devices.fmk").text_report(&[]).matches("warning: operations").count(), 1);
 }
 
 /// `teardown fork`, whose one thread had a stack of 8 MiB.
