@@ -9,7 +9,7 @@ use tempfile::{Builder, NamedTempFile};
 /// A hidden file that can take the place of `path`. It has the permissions of any file that is there
 /// now, and otherwise those that the user's umask gives.
 pub fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let folder = folder_of(path);
     let old = fs::metadata(path).ok().filter(fs::Metadata::is_file);
     let mut builder = Builder::new();
     builder.prefix(".floodmark-");
@@ -29,4 +29,9 @@ pub fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
     }
     draft.as_file().set_permissions(permissions)?;
     Ok(draft)
+}
+
+/// The folder that holds `path`, which is `.` for a bare name.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }

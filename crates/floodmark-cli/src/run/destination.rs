@@ -11,7 +11,7 @@ use floodmark_format::Membership;
 use tempfile::TempPath;
 
 use super::network;
-use crate::draft::draft_beside;
+use crate::draft::{draft_beside, folder_of};
 use crate::input::is_being_written;
 use crate::output::{self, names_a_folder};
 
@@ -134,10 +134,6 @@ impl NewFile {
         temporary.persist(&path).with_context(|| unwritable(&path))?;
         Ok(path)
     }
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }
 
 /// This machine's name, without its domain.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use floodmark_analysis::ranks::{Job, Rank, RankSet};
-use floodmark_analysis::{Bytes, Count, Profile};
+use floodmark_analysis::{Bytes, Count, Profile, counted};
 
 use super::processes::ending;
 use super::{BOLD, CAUTION, DIM, Detail, PLAIN, Page, or_unknown, shortened};
@@ -61,15 +61,14 @@ pub(super) fn suspects(page: &mut Page, job: &Job, detail: Detail) {
 }
 
 fn introduce(page: &mut Page, job: &Job) {
-    let counted = |count: usize, noun: &str| {
-        format!("{} {noun}{}", Count(count as u64), if count == 1 { "" } else { "s" })
-    };
     let numbers: BTreeSet<_> = job.ranks.iter().map(|rank| rank.rank).collect();
     let hosts: BTreeSet<_> = job.ranks.iter().filter_map(|rank| rank.host.as_ref()).collect();
-    let mut title = counted(numbers.len(), "rank");
+    let mut title = counted(numbers.len() as u64, "rank");
     title.extend(job.job.iter().map(|name| format!(" of job {}", shortened(name, 40))));
-    title.extend((!hosts.is_empty()).then(|| format!(" on {}", counted(hosts.len(), "host"))));
-    let repeats = job.ranks.len() - numbers.len();
+    title.extend(
+        (!hosts.is_empty()).then(|| format!(" on {}", counted(hosts.len() as u64, "host"))),
+    );
+    let repeats = (job.ranks.len() - numbers.len()) as u64;
     title.extend((repeats > 0).then(|| format!(", with {}", counted(repeats, "restart"))));
     page.section().put(BOLD, title).line(DIM, "; `report --rank N` explains any");
 
