@@ -9,19 +9,19 @@ use floodmark_format::{Module, Symbol, Symbolizer};
 use floodmark_symbols::LocalFiles;
 
 /// For the whole process, so that no way of opening a file can miss it.
-static IS_WARY: AtomicBool = AtomicBool::new(false);
+static DISTRUSTS_OTHERS: AtomicBool = AtomicBool::new(false);
 
 /// The recordings that this machine was seen to write, each with the time that its file was made.
 static OWN: Mutex<Vec<(PathBuf, SystemTime)>> = Mutex::new(Vec::new());
 
 /// From now on, the files that a recording names are opened only if this machine was seen to write
 /// that recording.
-pub fn be_wary() {
-    IS_WARY.store(true, Ordering::Relaxed);
+pub fn distrust_others_recordings() {
+    DISTRUSTS_OTHERS.store(true, Ordering::Relaxed);
 }
 
 pub fn for_recording(path: &Path) -> Box<dyn Symbolizer> {
-    match IS_WARY.load(Ordering::Relaxed) && !is_own(path) {
+    match DISTRUSTS_OTHERS.load(Ordering::Relaxed) && !is_own(path) {
         true => Box::new(Refusal { has_explained: false }),
         false => Box::new(LocalFiles::default()),
     }

@@ -58,7 +58,7 @@ fn predict(script: &Script, setup: Setup) -> Fidelity {
                 let (address, size) = script.releases[index as usize];
                 run.cache.release_recorded(address, size);
             }
-            Op::LetGo(_) | Op::EmptyCache { .. } | Op::Abandon(_) | Op::Fail(_) => {}
+            Op::FreeRequested(_) | Op::EmptyCache { .. } | Op::Abandon(_) | Op::Fail(_) => {}
         }
     }
     fidelity

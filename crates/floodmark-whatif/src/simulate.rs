@@ -59,7 +59,7 @@ impl<'a> Run<'a> {
             match op {
                 Op::Allocate(id) => _ = self.allocate(id)?,
                 Op::Free(id) => self.free(id),
-                Op::LetGo(id) => _ = self.pending.insert(id),
+                Op::FreeRequested(id) => _ = self.pending.insert(id),
                 // With a capacity, the model decides when the device is full, and ignores forced
                 // releases.
                 Op::EmptyCache { forced: true } if setup.capacity_bytes.is_some() => {}

@@ -67,7 +67,7 @@ impl Args {
         }
     }
 
-    /// The name that a default path has.
+    /// The executable, which the default output file is named after.
     fn program(&self) -> PathBuf {
         fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_else(|_| "process".into())
     }
@@ -136,7 +136,7 @@ fn while_collecting<T>(collector: &mut Collector, work: impl FnOnce(Handle) -> T
     })
 }
 
-/// It differs in a container.
+/// The pid in the process's own namespace, which differs in a container.
 fn pid_as_it_sees_it(pid: u32) -> u32 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));

@@ -122,7 +122,7 @@ impl Runner {
         }
     }
 
-    /// Every rank must have them.
+    /// Whether every process that marks steps has marked enough.
     fn has_enough_steps(&self, follower: &Follower) -> bool {
         let marked = follower.processes().map(|it| it.steps()).filter(|&it| it > 0);
         marked.min().is_some_and(|it| it >= self.steps)

@@ -85,7 +85,7 @@ struct Settings<'a> {
     options: Options,
     limits: &'a [Limit],
     metrics: Option<TcpListener>,
-    is_talkative: bool,
+    is_verbose: bool,
 }
 
 /// A command that has been run.
@@ -120,7 +120,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     if let Some(listener) = metrics.as_ref().filter(|_| !args.quiet) {
         output::note(format_args!("metrics are at http://{}/metrics", listener.local_addr()?));
     }
-    let settings = Settings { options, limits: &args.limit, metrics, is_talkative: !args.quiet };
+    let settings = Settings { options, limits: &args.limit, metrics, is_verbose: !args.quiet };
     let recorded = record(&program, &args.command, &args.destination, settings)?;
     recorded.path.iter().for_each(|path| devices::warn_of_unused(&args.limit, path));
 
@@ -137,7 +137,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     // A shell ends its loop or script only if the job itself dies of the signal.
     if recorded.was_interrupted {
-        signals::suffer(libc::SIGINT);
+        signals::raise_with_default_action(libc::SIGINT);
     }
     Ok(recorded.status.into())
 }
@@ -147,7 +147,7 @@ fn record(
     program: &Path,
     arguments: &[OsString],
     destination: &Destination,
-    Settings { options, limits, metrics, is_talkative }: Settings<'_>,
+    Settings { options, limits, metrics, is_verbose }: Settings<'_>,
 ) -> Result<Recorded> {
     program::check_preloadable(program)?;
     let mut supervisor = Supervisor::new();
@@ -158,7 +158,7 @@ fn record(
     let files = files.commit()?;
     let path = files.path.clone();
     collector.note_renamed(&path)?;
-    if collector.is_in_memory() && is_talkative {
+    if collector.is_in_memory() && is_verbose {
         let path = path.display();
         output::warning(format_args!("{path} is on tmpfs, so the recording itself takes memory"));
     }
@@ -197,7 +197,7 @@ fn record(
     }
 
     let (path, outcome) =
-        files.finish(collector, (ended.has_survivors, is_talkative), &mut LocalFiles::default());
+        files.finish(collector, (ended.has_survivors, is_verbose), &mut LocalFiles::default());
     Ok(Recorded { path, status: ended.status, was_interrupted: ended.was_interrupted, outcome })
 }
 

@@ -18,7 +18,7 @@ pub struct PendingFiles {
     remote: Option<NewFile>,
 }
 
-/// The files of one that has.
+/// The files of a recording that has its final name.
 pub struct Files {
     pub path: PathBuf,
     relay: Option<Relay>,
@@ -68,10 +68,10 @@ impl Files {
     pub fn finish(
         self,
         collector: Collector,
-        (has_survivors, is_talkative): (bool, bool),
+        (has_survivors, is_verbose): (bool, bool),
         symbolizer: &mut dyn Symbolizer,
     ) -> (Option<PathBuf>, Outcome) {
-        let progress = is_talkative.then(|| output::progress("Finding symbols", None));
+        let progress = is_verbose.then(|| output::progress("Finding symbols", None));
         let outcome = collector.finish(has_survivors, symbolizer);
         drop(progress);
         let name = self.path.display();

@@ -15,7 +15,7 @@ pub(super) fn only(signal: c_int) -> sigset_t {
     }
 }
 
-/// All but SIGBUS, which the collector handles.
+/// Every signal but SIGBUS, which the collector handles.
 pub(super) fn awaited() -> sigset_t {
     // SAFETY: the set is plain data.
     unsafe {
@@ -76,7 +76,7 @@ impl Received {
 
 /// Stops or ends this process as the signal does by default. Returns once it has been continued, or
 /// if the kernel spares it, as it does the first process of a container.
-pub(super) fn suffer(signal: c_int) {
+pub(super) fn raise_with_default_action(signal: c_int) {
     // SAFETY: the sets are plain data, and no handler is installed.
     unsafe {
         let mut before = mem::zeroed();

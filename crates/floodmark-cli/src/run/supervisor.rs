@@ -188,8 +188,10 @@ impl Supervisor {
         let foreground = Terminal::open().map(|terminal| terminal.foreground());
         self.foreground = foreground.filter(|&group| Some(group) == group_of(command));
         match &mut self.witness {
-            Some(witness) => witness.watching(command, || signals::suffer(signal)),
-            None => signals::suffer(signal),
+            Some(witness) => {
+                witness.watching(command, || signals::raise_with_default_action(signal))
+            }
+            None => signals::raise_with_default_action(signal),
         }
     }
 }

@@ -23,7 +23,7 @@ pub(super) fn per_step(page: &mut Page, view: &ProcessView<'_>) {
         let described = &view.catalog.pools[pool.id.index()];
         let title = format!("Growth per step in {} on {}", described.name, described.device);
         lines::list(page, view, &title, rates, SortBy::Bytes, view.detail.top);
-        let outlook = match profile.steps_left {
+        let forecast = match profile.steps_left {
             Some(left @ 1..) => format!("; there is room for about {} more", Count::roughly(left)),
             _ => String::new(),
         };
@@ -32,7 +32,7 @@ pub(super) fn per_step(page: &mut Page, view: &ProcessView<'_>) {
         page.sentence(
             DIM,
             "  ",
-            format_args!("{gained} gained in a run of {count} steps{outlook}. {meaning}"),
+            format_args!("{gained} gained in a run of {count} steps{forecast}. {meaning}"),
         );
     }
 }

@@ -6,7 +6,7 @@ use floodmark_format::Pool;
 
 use super::{BOLD, DIM, Level, Page, ProcessView, or_unknown, shortened};
 
-/// The host's is shown only beside a device's; alone, it says no more than the lines on RSS.
+/// The host's breakdown is shown only beside a GPU's; alone, it says no more than the lines on RSS.
 pub(super) fn ledgers(page: &mut Page, view: &ProcessView<'_>) {
     let ledgers = &view.answers.ledgers;
     let (host, devices): (Vec<_>, Vec<_>) = ledgers.iter().partition(|b| b.device == Pool::CPU);

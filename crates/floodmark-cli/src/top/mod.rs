@@ -24,7 +24,7 @@ use terminal::Terminal;
 
 const REFRESH: Duration = Duration::from_millis(500);
 /// How soon a new screen is drawn.
-const GLANCE: Duration = Duration::from_millis(50);
+const KEY_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,7 +84,7 @@ fn interact(
     loop {
         terminal.draw(|frame| draw::screen(frame, &screen))?;
         let event = loop {
-            if event::poll(GLANCE)? {
+            if event::poll(KEY_POLL_INTERVAL)? {
                 break Some(event::read()?);
             } else if let Some(newer) = screens.try_iter().last() {
                 screen = newer;

@@ -45,7 +45,7 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<ExitCode> {
     if !args.local_symbols {
-        symbols::be_wary();
+        symbols::distrust_others_recordings();
     }
     let port = args.port.unwrap_or(0);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))

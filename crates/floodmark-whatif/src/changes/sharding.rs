@@ -34,7 +34,8 @@ pub(super) fn lifetimes(training: &Training<'_>, devices: u64) -> Vec<Lifetime> 
     for call in in_passes.chunk_by(is_same_call) {
         let live = call[0].live.start..call[call.len() - 1].live.start + 1;
         if let Some(&size) = weights.get(&block_of(call[0])) {
-            // Beside them lie the next block's, and in the backward pass the last one's gradients.
+            // The next block's weights are prefetched, and the backward pass also still has the
+            // previous block's gradients.
             let copies = if call[0].is_backward() { 3 } else { 2 };
             call.iter().for_each(|it| reduced_at[it.id as usize] = live.end);
             lifetimes.push(Lifetime { size: size.saturating_mul(copies), live });

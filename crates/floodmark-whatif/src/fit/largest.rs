@@ -16,7 +16,8 @@ fn bisect(mut high: u64, passes: impl Fn(u64) -> bool) -> u64 {
     low
 }
 
-/// `point` gives the other variables. Without an answer, returns the end of the range and what it does.
+/// `point` gives the other variables. Without an answer, returns the end of the range, and the
+/// words that say whether it fits.
 pub(super) fn that_fits(
     devices: &[&Device<'_, '_>],
     point: Point,
@@ -31,7 +32,7 @@ pub(super) fn that_fits(
     // Replaying the allocator is slow, so the tensors alone first narrow the search.
     let ceiling = bisect(too_large, has_room);
     let first = if fits(ceiling.max(1)) { ceiling } else { bisect(ceiling, fits) };
-    // Segments may suit a size better than the one below it.
+    // A size can fit although a smaller one fails, if it fills its segments better.
     let stride = (ceiling - first).div_ceil(MAX_RETRIES).max(1) as usize;
     match (first + 1..ceiling).rev().step_by(stride).find(|&it| fits(it)).unwrap_or(first) {
         0 => Err((with(1), "already does not fit")),

@@ -75,10 +75,10 @@ impl<'s, 'a> Model<'s, 'a> {
                 (true, Bound::Low) if is_beyond => (likely - spread).max(own.min(likely)),
                 (true, Bound::Low) => likely - spread,
                 (true, Bound::Likely) => likely,
-                // A polynomial that turns down again is no law of a tensor's size.
+                // Tensors do not shrink as a size grows, so a falling polynomial is not believed.
                 (true, Bound::High) if is_beyond && likely < own => own * scale + spread,
                 (true, Bound::High) => likely + spread,
-                // It is as it was, or else in proportion.
+                // An unmatched block either keeps its size or scales in proportion.
                 (false, Bound::Low) => own * scale.min(1.0),
                 (false, Bound::Likely) => own * scale,
                 (false, Bound::High) => own * scale.max(1.0),

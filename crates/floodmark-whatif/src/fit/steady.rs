@@ -40,7 +40,7 @@ pub(super) fn extended(original: &Script) -> Extended {
         let later = |id: BlockId| id + repeat * count;
         script.ops.extend(step.iter().map(|&op| match op {
             Op::Allocate(id) => Op::Allocate(later(id)),
-            Op::LetGo(id) => Op::LetGo(later(id)),
+            Op::FreeRequested(id) => Op::FreeRequested(later(id)),
             Op::Free(id) => Op::Free(later(id)),
             other => other,
         }));

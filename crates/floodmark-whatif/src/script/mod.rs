@@ -38,7 +38,7 @@ pub(crate) struct OldSegment {
 pub(crate) enum Op {
     Allocate(BlockId),
     /// The program freed the block, but the free waits on a stream.
-    LetGo(BlockId),
+    FreeRequested(BlockId),
     Free(BlockId),
     /// What the real allocator gave back, as an index into [`Script::releases`].
     Release(u32),

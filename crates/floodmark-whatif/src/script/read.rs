@@ -101,7 +101,7 @@ impl Reader<'_> {
             EventKind::Existing(old) if old.pool == own => self.allocate(&old, true)?,
             EventKind::FreeRequested { pool, address } if pool == own => {
                 self.end_releases(None);
-                self.script.ops.extend(self.live.get(&address).map(|&id| Op::LetGo(id)));
+                self.script.ops.extend(self.live.get(&address).map(|&id| Op::FreeRequested(id)));
             }
             EventKind::Free { pool, address } if counts(pool) => self.free(address),
             EventKind::Reserve(new) if new.pool == own => {
@@ -177,7 +177,7 @@ impl Reader<'_> {
     fn free(&mut self, address: u64) {
         self.end_releases(None);
         if let Some(id) = self.live.remove(&address) {
-            self.script.ops.pop_if(|op| *op == Op::LetGo(id));
+            self.script.ops.pop_if(|op| *op == Op::FreeRequested(id));
             self.script.ops.push(Op::Free(id));
         }
     }

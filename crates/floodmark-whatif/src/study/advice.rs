@@ -44,7 +44,7 @@ pub(super) fn recommend(simulator: &Simulator<'_>, trials: &[Trial]) -> Option<A
     saving_bytes.is_none_or(|saving| saving >= worthwhile).then_some(advice)
 }
 
-/// What a search came to. With settings to recommend, it leads up to them.
+/// The search's result as a sentence, which introduces the recommended settings if there are any.
 pub(super) fn conclusion(pool: &PoolStudy) -> String {
     let (needed, failed) = (pool.needed_bytes, pool.failed_request_bytes);
     match (&pool.recommended_conf, pool.saving_bytes, pool.capacity_bytes) {

@@ -8,10 +8,10 @@ use floodmark_analysis::window::{Bound, Window};
 use floodmark_format::Trace;
 
 pub(crate) use self::target::TargetPool;
+use crate::bounds::LowerBounds;
 use crate::cache::TieBreak;
 use crate::conf::{Conf, is_from_newer_release};
 use crate::fidelity;
-use crate::headroom::Headroom;
 use crate::report::{PoolStudy, Scenario, Study};
 use crate::script::{self, Script, ScriptError};
 use crate::search::{Simulator, Trial};
@@ -73,16 +73,16 @@ fn study(target: &TargetPool<'_>, script: &Script, question: &Question) -> PoolS
         keeps_layout: target.is_real,
     };
     let simulator = Simulator { script, recorded: setup };
-    let headroom = Headroom::of(script);
+    let bounds = LowerBounds::of(script);
     let try_settings = || {
         let mut trials = match &question.conf {
             Some(conf) => vec![simulator.trial(conf)],
             None => simulator.search(recorded),
         };
-        simulator.find_smallest_capacities(&mut trials, headroom.needed_bytes);
+        simulator.find_smallest_capacities(&mut trials, bounds.needed_bytes);
         trials
     };
-    let (static_plan_bytes, trials) = rayon::join(|| headroom.static_plan_bytes(), try_settings);
+    let (static_plan_bytes, trials) = rayon::join(|| bounds.static_plan_bytes(), try_settings);
 
     let fidelity = measured.map(|(fidelity, _)| fidelity);
     let trusted = fidelity.filter(|f| f.total > 0).map(|fidelity| fidelity.is_trusted());
@@ -113,15 +113,15 @@ fn study(target: &TargetPool<'_>, script: &Script, question: &Question) -> PoolS
         recorded_peak_reserved_bytes: target.peak_reserved_bytes,
         capacity_bytes: setup.capacity_bytes,
         failed_request_bytes: script.failed_request().map(|block| block.size),
-        floor_bytes: headroom.peak_bytes,
-        needed_bytes: headroom.needed_bytes,
+        floor_bytes: bounds.peak_bytes,
+        needed_bytes: bounds.needed_bytes,
         static_plan_bytes,
         scenarios: trials.iter().map(scenario).collect(),
         recommended_conf: advice.as_ref().map(|advice| advice.conf.to_string()),
         saving_bytes: advice.and_then(|advice| advice.saving_bytes),
         conclusion: None,
         smallest_card: can_name_card.then(|| advice::smallest_card(&simulator, &trials)).flatten(),
-        early_blocks: headroom.early_blocks(target.catalog, &target.leaks),
+        early_blocks: bounds.early_blocks(target.catalog, &target.leaks),
         notes: target.notes(script, question),
     };
     PoolStudy { conclusion: can_advise.then(|| advice::conclusion(&study)), ..study }

@@ -39,8 +39,8 @@ impl<'a> TargetPool<'a> {
     /// PyTorch's on the host, ggml's, a program's own, and the heap. Weights in a mapped file go
     /// with the other tensors of their device.
     pub fn choose(profile: &Profile<'a>, name: Option<&str>) -> Vec<Self> {
-        let ledgers = profile.processes.iter().flat_map(|process| &process.state.pools);
-        let described = ledgers.map(|state| (&profile.catalog.pools[state.id.index()], state));
+        let states = profile.processes.iter().flat_map(|process| &process.state.pools);
+        let described = states.map(|state| (&profile.catalog.pools[state.id.index()], state));
         let preference = |pool: &Pool| match (name, pool.name.as_str()) {
             (_, Pool::MMAP | Pool::FILE_MAP) => None,
             (Some(name), own) => (name == own).then_some(0),
@@ -162,7 +162,7 @@ impl<'a> TargetPool<'a> {
             "Where the trace gives memory back, every replay calls empty_cache().",
         );
         note(
-            script.ops.iter().any(|op| matches!(op, Op::LetGo(_))),
+            script.ops.iter().any(|op| matches!(op, Op::FreeRequested(_))),
             "Frees that waited on a stream finish when they did in the trace, or when the model \
              waits for the device. Real timing can differ, most of all when memory is tight.",
         );

@@ -18,7 +18,7 @@ const LONG_BEFORE_ALLOCATIONS: usize = 32;
 const MAX_EARLY_GROUPS: usize = 10;
 
 /// The lifetimes of a script's blocks. An instant is a run of allocations with no free in it.
-pub(crate) struct Headroom<'a> {
+pub(crate) struct LowerBounds<'a> {
     script: &'a Script,
     /// For each block, the first instant that it is live and the first that it is not.
     lifetimes: Vec<(u32, u32)>,
@@ -33,7 +33,7 @@ pub(crate) struct Headroom<'a> {
 
 const NEVER_FREED: u32 = u32::MAX;
 
-impl<'a> Headroom<'a> {
+impl<'a> LowerBounds<'a> {
     pub fn of(script: &'a Script) -> Self {
         let mut live: u64 = script.blocks[..script.old_blocks].iter().map(|b| b.size).sum();
         let mut lifetimes = vec![(0, 0); script.blocks.len()];
