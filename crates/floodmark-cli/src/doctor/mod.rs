@@ -36,7 +36,7 @@ pub struct Args {
 /// Each back end, with the hardware that it was tested on.
 const BACK_ENDS: [(&str, &str); 3] = [
     ("cuda", "hardware-tested on NVIDIA H100 and H200"),
-    ("hip", "tested only on a stand-in, so please report this result"),
+    ("hip", "tested only on a mock runtime, so please report this result"),
     ("vulkan", "hardware-tested on an NVIDIA H100"),
 ];
 
