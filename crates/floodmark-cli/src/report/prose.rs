@@ -7,11 +7,12 @@ use anyhow::{Result, bail};
 use floodmark_analysis::ranks::{Job, RankSet};
 use floodmark_analysis::{Count, Profile};
 use floodmark_format::Problem;
+use itertools::Itertools;
 
 use super::Args;
 use crate::input::Input;
 use crate::output;
-use crate::text::{self, Detail, Page, ranks};
+use crate::text::{self, Detail, Page, ProcessFindings, ranks};
 
 const MAX_WARNINGS: usize = 6;
 
@@ -66,6 +67,8 @@ struct RankedInputs {
     ranks: RankSet,
     /// Each input, by the number of its first process.
     paths: BTreeMap<u32, PathBuf>,
+    /// The findings of each input's processes, by the same number.
+    findings: BTreeMap<u32, Vec<ProcessFindings>>,
     processes: u32,
     /// The inputs that had each problem; losses sort first.
     problems: BTreeMap<(bool, String), Vec<PathBuf>>,
@@ -81,6 +84,8 @@ impl RankedInputs {
             return false;
         }
         self.paths.insert(first, input.path.clone());
+        let of_process = |at| ProcessFindings::of(profile, at, input.named_rank());
+        self.findings.insert(first, (0..profile.processes.len()).map(of_process).collect());
         for Problem { message, lost_events } in &profile.problems {
             let paths = self.problems.entry((!lost_events, message.clone())).or_default();
             paths.push(input.path.clone());
@@ -105,9 +110,16 @@ impl RankedInputs {
         problems
     }
 
+    /// The findings in every input that has a rank of the job, those of its helpers included.
+    fn findings_of(&self, job: &Job) -> Vec<ProcessFindings> {
+        let inputs =
+            job.ranks.iter().filter_map(|rank| self.findings.range(..=rank.process).next_back());
+        inputs.unique_by(|&(&first, _)| first).flat_map(|(_, all)| all).cloned().collect()
+    }
+
     /// Compares a job's ranks, and reads the first of them again to explain it.
     fn describe(&self, page: &mut Page, job: &Job, (args, detail): (&Args, Detail)) -> Result<()> {
-        let process = ranks::leading_process(job);
+        let (process, findings) = (ranks::leading_process(job), self.findings_of(job));
         // A pipe cannot be read twice.
         match self.paths.range(..=process).next_back().filter(|(_, path)| path.is_file()) {
             Some((first, path)) => {
@@ -115,11 +127,12 @@ impl RankedInputs {
                 text::report_job(
                     page,
                     job,
+                    &findings,
                     Some((path, &input.profile(), (process - first) as usize)),
                     detail,
                 );
             }
-            None => text::report_job(page, job, None, detail),
+            None => text::report_job(page, job, &findings, None, detail),
         }
         Ok(())
     }

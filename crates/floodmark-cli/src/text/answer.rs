@@ -5,25 +5,44 @@ use std::env;
 use std::path::Path;
 
 use floodmark_analysis::findings::rank;
-use floodmark_analysis::{Profile, Severity};
+use floodmark_analysis::ranks::Job;
+use floodmark_analysis::{Finding, Profile, Severity};
+use floodmark_format::ProcessId;
 
 use super::{ACCENT, BOLD, CAUTION, DIM, Detail, Level, PLAIN, Page};
 
-/// Shows the findings of some processes, and returns the process of the first that matters.
-/// `all_clear` is said if none does.
+/// The findings of one process, which can outlive its profile.
+#[derive(Clone)]
+pub struct ProcessFindings {
+    /// Such as `rank 2, pid 4242`. Empty where the input has one process and no rank.
+    process: String,
+    findings: Vec<Finding>,
+}
+
+impl ProcessFindings {
+    /// `named_rank` is the rank that the file's name gives.
+    pub fn of(profile: &Profile<'_>, index: usize, named_rank: Option<u32>) -> Self {
+        let rank = profile.catalog.rank_of(ProcessId(index as u32)).or(named_rank);
+        let pid = profile.catalog.processes[index].pid.filter(|_| profile.processes.len() > 1);
+        let mut names = Vec::from_iter(rank.map(|rank| format!("rank {rank}")));
+        names.extend(pid.map(|pid| format!("pid {pid}")));
+        Self { process: names.join(", "), findings: profile.processes[index].findings.clone() }
+    }
+}
+
+/// Shows the findings, and returns the position in `among` of the first problem's process.
 pub(super) fn findings(
     page: &mut Page,
-    profile: &Profile<'_>,
-    among: &[usize],
-    all_clear: &str,
+    among: &[ProcessFindings],
+    jobs: &[Job],
     detail: Detail,
 ) -> Option<usize> {
-    let of_process =
-        |&at: &usize| profile.processes[at].findings.iter().map(move |it| (at as u32, it.clone()));
-    let ranked = rank(among.iter().flat_map(of_process));
+    let numbered = (0u32..).zip(among);
+    let ranked =
+        rank(numbered.flat_map(|(at, own)| own.findings.iter().map(move |it| (at, it.clone()))));
     let problems = ranked.partition_point(|(finding, _)| finding.severity > Severity::Info);
-    if problems == 0 && !among.is_empty() {
-        page.section().line(BOLD, all_clear);
+    if problems == 0 && !among.is_empty() && jobs.iter().all(|job| job.suspects.is_empty()) {
+        page.section().line(BOLD, "No problem was found.");
     }
     let shown = match detail.level {
         Level::Summary => problems.min(2),
@@ -42,9 +61,9 @@ pub(super) fn findings(
             let file = file.strip_prefix(env::current_dir().unwrap_or_default()).unwrap_or(file);
             page.put(ACCENT, format_args!("  {}{}", file.display(), line.unwrap_or_default()));
         }
-        let pid = profile.catalog.processes[processes[0] as usize].pid;
-        if let Some(pid) = pid.filter(|_| profile.processes.len() > 1) {
-            page.put(DIM, format_args!("  (pid {pid})"));
+        let process = &among[processes[0] as usize].process;
+        if !process.is_empty() {
+            page.put(DIM, format_args!("  ({process})"));
         }
         page.end_line();
         page.sentence(PLAIN, "  ", &finding.summary);

@@ -17,6 +17,7 @@ pub mod ranks;
 mod tensors;
 
 use std::path::Path;
+use std::slice;
 
 use floodmark_analysis::attribution::Attributor;
 use floodmark_analysis::ranks::Job;
@@ -25,6 +26,7 @@ use floodmark_analysis::{ProcessProfile, Profile};
 use floodmark_format::{Catalog, Pool, Problem, Process};
 use itertools::Itertools;
 
+pub use answer::ProcessFindings;
 pub use page::{ACCENT, BOLD, CAUTION, DIM, PLAIN, Page, or_unknown, printable, shortened};
 pub use processes::{command, ending};
 
@@ -81,7 +83,8 @@ pub fn report(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
     let jobs = ranks::jobs_within(profile, detail);
     jobs.iter().for_each(|job| ranks::suspects(page, job, detail));
     let asked = processes::asked_for(profile, detail);
-    let troubled = answer::findings(page, profile, &asked, "No problem was found.", detail);
+    let findings = Vec::from_iter(asked.iter().map(|&at| ProcessFindings::of(profile, at, None)));
+    let troubled = answer::findings(page, &findings, &jobs, detail).map(|at| asked[at]);
     let chosen = match &jobs[..] {
         [] => processes::choose(profile, &asked, troubled, detail),
         jobs => ranks::choose(profile, jobs),
@@ -102,16 +105,14 @@ pub fn report(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
 pub fn report_job(
     page: &mut Page,
     job: &Job,
+    findings: &[ProcessFindings],
     lead: Option<(&Path, &Profile<'_>, usize)>,
     detail: Detail,
 ) {
     ranks::suspects(page, job, detail);
+    answer::findings(page, findings, slice::from_ref(job), detail);
     let lead = lead.filter(|&(_, profile, process)| process < profile.processes.len());
     if let Some((_, profile, process)) = lead {
-        // A rank's workers have findings of their own.
-        let all = processes::asked_for(profile, detail);
-        let all_clear = "No problem was found in the recording that is explained below.";
-        answer::findings(page, profile, &all, all_clear, detail);
         answer::unjudged(page, profile, process);
     }
     ranks::table(page, job, detail);

@@ -78,6 +78,7 @@ fn a_folder_names_the_rank_and_the_line_of_each_trouble() {
         let line = format!("(rank.c:{})", suspect["site"]["line"]);
         let (comparison, explanation) = page.split_once("job/floodmark-").unwrap();
         assert!(comparison.contains("Rank 2 on") && comparison.contains(&line), "{page}");
+        assert!(!page.contains("No problem"), "{page}");
         assert!(explanation.contains(&format!("pid {} ", process["pid"])), "{page}");
     }
 }
@@ -98,6 +99,10 @@ fn the_first_failure_leads_and_a_launchers_signal_is_none() {
     let first = &json(&sandbox, "job")["jobs"][0]["suspects"][0];
     let summary = first["summary"].as_str().unwrap();
     assert!(first["rank"] == 2 && summary.ends_with("before rank 1: it exited with code 3."));
+    // Rank 2 is explained, and the finding is in rank 1's file.
+    let page = page(&sandbox, &["job"]);
+    let problem = page.lines().find(|line| line.starts_with("Problem 1: out-of-memory"));
+    assert!(problem.is_some_and(|line| line.contains("(rank 1, pid ")), "{page}");
 }
 
 #[test]
