@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use floodmark_view::page::POLICY;
 
@@ -12,6 +12,7 @@ const MAX_REQUEST_BYTES: usize = 1 << 18;
 const MAX_HEADERS: usize = 100;
 /// Each connection has a thread, so this bounds the threads that clients take from the job.
 const MAX_CONNECTIONS: usize = 128;
+/// For the whole of a request, and again for its response, so that slow clients give up their threads.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Request {
@@ -65,11 +66,44 @@ pub fn serve(listener: &TcpListener, respond: &Respond<'_>) {
     });
 }
 
-fn serve_connection(mut stream: TcpStream, respond: &Respond<'_>) -> io::Result<()> {
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    stream.set_write_timeout(Some(TIMEOUT))?;
+/// A socket's own timeout starts again at each call, so a byte at a time would never reach it.
+struct TimedStream<'a> {
+    stream: &'a TcpStream,
+    deadline: Instant,
+}
+
+impl<'a> TimedStream<'a> {
+    fn new(stream: &'a TcpStream, timeout: Duration) -> Self {
+        Self { stream, deadline: Instant::now() + timeout }
+    }
+
+    fn time_left(&self) -> io::Result<Duration> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(left) }
+    }
+}
+
+impl Read for TimedStream<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.stream.set_read_timeout(Some(self.time_left()?))?;
+        self.stream.read(bytes)
+    }
+}
+
+impl Write for TimedStream<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.set_write_timeout(Some(self.time_left()?))?;
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn serve_connection(stream: TcpStream, respond: &Respond<'_>) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let Response { status, media_type, body } = match read(&mut stream) {
+    let Response { status, media_type, body } = match read(&stream, TIMEOUT) {
         Ok(request) => respond(&request),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             Response::refusal("400 Bad Request", error.to_string())
@@ -88,13 +122,14 @@ fn serve_connection(mut stream: TcpStream, respond: &Respond<'_>) -> io::Result<
          Connection: close\r\n\r\n{body}",
         body.len()
     );
-    stream.write_all(message.as_bytes())
+    TimedStream::new(&stream, TIMEOUT).write_all(message.as_bytes())
 }
 
-fn read(stream: &mut TcpStream) -> io::Result<Request> {
+fn read(stream: &TcpStream, timeout: Duration) -> io::Result<Request> {
+    let mut timed = TimedStream::new(stream, timeout);
     let (mut bytes, mut more) = (Vec::new(), [0; 4096]);
     loop {
-        match stream.read(&mut more)? {
+        match timed.read(&mut more)? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => bytes.extend(&more[..count]),
         }
@@ -129,4 +164,27 @@ fn parse(bytes: &[u8], peer: SocketAddr, local: SocketAddr) -> io::Result<Option
         peer,
         local,
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_comes_a_byte_at_a_time_runs_out_of_time() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (stream, _) = listener.accept().unwrap();
+        thread::spawn(move || {
+            (0..1000).try_for_each(|_| {
+                thread::sleep(Duration::from_millis(10));
+                client.write_all(b"A")
+            })
+        });
+        let kind = read(&stream, Duration::from_millis(200)).err().map(|error| error.kind());
+        assert!(
+            matches!(kind, Some(io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)),
+            "{kind:?}"
+        );
+    }
 }
