@@ -3,8 +3,9 @@
     python compare.py RUNS FLOODMARK
 
 Each case is predicted from its program's one baseline, recorded at the default settings with
-room to spare. Each case's own snapshot also gives a fidelity. Exits 1 if a peak is out by more
-than 1% (but see TIMED), a fit is wrong, or under 99.9% of a program's addresses are predicted.
+room to spare. Each case's own snapshot also gives a fidelity. Exits 1 if a case did not run, a
+peak is out by more than 1% (but see TIMED), a fit is wrong, or under 99.9% of a program's addresses
+are predicted.
 """
 
 import json
@@ -70,12 +71,15 @@ def whatif(floodmark: str, snapshot: Path, case: Json) -> Json | None:
 def main() -> int:
     folder, floodmark = Path(sys.argv[1]), sys.argv[2]
     runs = json.loads((folder / "runs.json").read_text())
+    # Running out of memory is a result and not an error, so every case must run.
+    errors = [run for run in runs["baselines"] + runs["cases"] if "error" in run]
+    for run in errors:
+        print(f"{run['snapshot']} did not run: {run['error']}", file=sys.stderr)
+    if errors:
+        return 1
     baselines = {run["program"]: run for run in runs["baselines"]}
     scores = {name: Score() for name in baselines}
     for case in runs["cases"]:
-        if "error" in case:
-            print(f"{case['snapshot']} did not run: {case['error']}", file=sys.stderr)
-            continue
         predicted = whatif(floodmark, folder / baselines[case["program"]]["snapshot"], case)
         assert predicted
         # A run whose first request fails has nothing to replay.
