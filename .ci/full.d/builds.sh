@@ -15,7 +15,7 @@ done
 for version in 3.13 3.14; do
     pythons+=:$(need_conda "python${version}t" "python=$version" python-freethreading)/python
 done
-FLOODMARK_TEST_PYTHONS=$pythons cargo test --locked --workspace --test cli -- python:: holders:: small_objects
+FLOODMARK_TEST_PYTHONS=$pythons cargo test --locked --workspace --test cli -- python:: holders:: small_objects teardown::python
 
 for versions in 3.10:2.6 3.11:2.9 3.12:2.13 3.13:2.14 3.14:2.10; do
     python=python=${versions%:*}

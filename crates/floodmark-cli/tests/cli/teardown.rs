@@ -1,10 +1,8 @@
 //! The mark of teardown, among allocations that a program makes on either side of it.
 
-use std::env;
-
 use floodmark_format::{Event, EventKind, Gauge, Trace};
 
-use crate::support::{Sandbox, events, source, succeed};
+use crate::support::{Sandbox, events, pythons, source, succeed};
 
 /// A string for each process: `a` for an allocation of `early` bytes, `z` for one of a byte more,
 /// and `|` for the mark.
@@ -71,11 +69,9 @@ fn rust_drops_its_thread_locals_after_the_mark() {
     assert_eq!(outline(&sandbox, 1001), ["a|z"]);
 }
 
-/// `FLOODMARK_TEST_PYTHONS` may list interpreters, as `PATH` lists folders.
 #[test]
 fn python_joins_its_threads_before_the_mark_and_frees_its_globals_after() {
-    let pythons = env::var_os("FLOODMARK_TEST_PYTHONS").unwrap_or_else(|| "python3".into());
-    for python in env::split_paths(&pythons) {
+    for python in pythons() {
         let sandbox = Sandbox::new();
         succeed(sandbox.run(&["--"]).arg(&python).arg(source("teardown.py")));
         // The command may be a script that starts the interpreter.
