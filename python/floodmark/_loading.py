@@ -96,7 +96,7 @@ class Recording:
 
 
 def _highest(peaks: list[int | None]) -> int | None:
-    return None if None in peaks else max(filter(None, peaks), default=0)
+    return None if not peaks or None in peaks else max(peak or 0 for peak in peaks)
 
 
 def load(path: str | os.PathLike[str], *, top: int = 20) -> Recording:

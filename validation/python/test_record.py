@@ -46,6 +46,12 @@ def test_the_result_has_the_peak_of_the_block_alone() -> None:
     assert not any(pool["unmatched_frees"] for pool in result.report["pools"])
 
 
+def test_the_peak_of_no_device_is_unknown() -> None:
+    assert floodmark.Recording("none.fmk", {"totals": []}).peak_bytes is None
+    idle = {"totals": [{"device": "cpu", "peak_bytes": 0}]}
+    assert floodmark.Recording("idle.fmk", idle).peak_bytes == 0
+
+
 def test_a_leak_is_found_with_its_line_scope_and_holder() -> None:
     with floodmark.record() as result:
         leak()
