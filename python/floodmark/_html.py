@@ -90,17 +90,24 @@ def _timeline(timeline: dict[str, Any], peak: int) -> str:
 
 
 def _lines(report: dict[str, Any], total: dict[str, Any], cells: Cells) -> str:
-    title = "Live at the peak"
-    rows = [(line["bytes_at_peak"], _line(line, cells)) for line in total["lines"]]
-    for pool in report["pools"]:
-        # A GPU's total knows only the segments that the tensors lie in.
-        is_here = (pool["process"], pool["device"]) == (total["process"], total["device"])
-        if is_here and pool["device"] != "cpu" and pool["groups"]:
-            title = f"Tensors at their own peak of {_size(pool['peak_bytes'])}"
-            rows = [
-                (line["bytes_at_peak"], _place(line["name"] or "(no stack)", cells))
-                for line in pool["groups"]["line"]
-            ]
+    here = (total["process"], total["device"])
+    pools = [it for it in report["pools"] if (it["process"], it["device"]) == here and it["groups"]]
+    tables = []
+    if pools:
+        pool = max(pools, key=lambda it: it["peak_bytes"])
+        tensors = [
+            (line["bytes_at_peak"], _place(line["name"] or "(no stack)", cells))
+            for line in pool["groups"]["line"]
+        ]
+        tables.append(_table(f"Tensors at their own peak of {_size(pool['peak_bytes'])}", tensors))
+    # A GPU's total knows only the segments that the tensors lie in.
+    if not pools or total["device"] == "cpu":
+        rows = [(line["bytes_at_peak"], _line(line, cells)) for line in total["lines"]]
+        tables.append(_table("Live at the peak", rows))
+    return "".join(tables)
+
+
+def _table(title: str, rows: list[tuple[int, str]]) -> str:
     body = "".join(
         f'<tr style="background:none"><td style="{_CELL};text-align:right;white-space:nowrap">'
         f'{_size(size)}</td><td style="{_CELL};text-align:left">{place}</td></tr>'

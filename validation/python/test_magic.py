@@ -141,6 +141,15 @@ def test_the_result_of_record_displays_too(kernel: Kernel) -> None:
     assert f"Cell In[{outputs.number}], line 2" in outputs.displays[0]["text/html"]
 
 
+def test_tensors_on_the_cpu_come_before_the_rest_of_the_heap() -> None:
+    stored = Path(__file__).parents[2] / "crates/floodmark-cli/tests/cli/stored/1.0-devices.fmk"
+    result = floodmark.load(stored)
+    [process] = [pool["process"] for pool in result.report["pools"] if pool["groups"]]
+    result.report["totals"] = [it for it in result.report["totals"] if it["process"] == process]
+    page = result._repr_mimebundle_()["text/html"]
+    assert re.search("Tensors at their own peak of 1.14 MiB.*Live at the peak", page), page
+
+
 def test_a_terminal_gets_text(tmp_path: Path) -> None:
     command = [sys.executable, "-m", "IPython", "--simple-prompt", f"--ipython-dir={tmp_path}"]
     typed = "%load_ext floodmark\n%%floodmark\nx = bytearray(9 << 20)\n\n\n"
