@@ -4,7 +4,7 @@ use floodmark_analysis::Bytes;
 use floodmark_whatif::fit::{Change, Check, Fit, Prediction, Share, Sizes};
 use itertools::Itertools;
 
-use crate::text::{BOLD, CAUTION, DIM, PLAIN, Page, shortened};
+use crate::text::{BOLD, CAUTION, DIM, PLAIN, Page, or_unknown, shortened};
 
 pub fn fit(page: &mut Page, fit: &Fit) {
     for warning in &fit.warnings {
@@ -18,8 +18,8 @@ pub fn fit(page: &mut Page, fit: &Fit) {
             })
             .for_each(|it| changes(page, it));
     }
-    if let Some((largest, capacity)) = fit.largest.as_ref().zip(fit.capacity_bytes) {
-        let (sizes, capacity) = (named(largest), Bytes(capacity));
+    for largest in &fit.largest_points {
+        let (sizes, capacity) = (named(largest), or_unknown(fit.capacity_bytes.map(Bytes)));
         let text = match fit.trusted {
             true => format!("The largest that fits in {capacity} is {sizes}."),
             false => format!("{sizes} probably fits in {capacity}, but the fit is not trusted."),

@@ -112,21 +112,29 @@ impl Request<'_> {
         let asked = self.at.iter().filter(|it| it[0].is_some() || fit.capacity_bytes.is_none());
         let mut points = Vec::from_iter(asked.map(|it| filled(it)));
         if let Some(capacity) = fit.capacity_bytes {
-            let others = filled(self.at.first().map_or(&[], |it| it));
-            match largest::that_fits(&limited, others, capacity) {
-                Ok(point) => {
-                    fit.largest = Some(self.named(&point[..1]));
-                    points.retain(|it| *it != point);
-                    points.push(point);
+            let mut searches = vec![filled(self.at.first().map_or(&[], |it| it))];
+            for others in self.at.iter().filter(|it| it[0].is_none()).map(|it| filled(it)) {
+                if searches.iter().all(|it| it[1..] != others[1..]) {
+                    searches.push(others);
                 }
-                Err((point, what)) => {
-                    fit.warnings.push(format!(
-                        "{} {what} in {}",
-                        describe(self.variables, &point),
-                        Bytes(capacity)
-                    ));
-                    points.push(point);
-                }
+            }
+            for (index, others) in searches.into_iter().enumerate() {
+                let point = match largest::that_fits(&limited, others, capacity) {
+                    Ok(point) => {
+                        if index == 0 {
+                            fit.largest = Some(self.named(&point[..1]));
+                        }
+                        fit.largest_points.push(self.named(&point));
+                        point
+                    }
+                    Err((point, what)) => {
+                        let sizes = describe(self.variables, &point);
+                        fit.warnings.push(format!("{sizes} {what} in {}", Bytes(capacity)));
+                        point
+                    }
+                };
+                points.retain(|it| *it != point);
+                points.push(point);
             }
         }
         if points.is_empty() {

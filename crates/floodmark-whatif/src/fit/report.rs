@@ -20,6 +20,9 @@ pub struct Fit {
     pub predictions: Vec<Prediction>,
     pub capacity_bytes: Option<u64>,
     pub largest: Option<Sizes>,
+    /// The result of each search for the largest size, with the other sizes. Each has a prediction.
+    #[serde(skip)]
+    pub largest_points: Vec<Sizes>,
     pub changes: Vec<Change>,
     #[serde(skip)]
     pub(crate) processes: u32,
@@ -36,6 +39,7 @@ impl Default for Fit {
             predictions: Vec::new(),
             capacity_bytes: None,
             largest: None,
+            largest_points: Vec::new(),
             changes: Vec::new(),
             processes: 0,
         }

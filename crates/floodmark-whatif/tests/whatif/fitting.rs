@@ -46,6 +46,15 @@ fn fit(
     at: &[u64],
     capacity_bytes: Option<u64>,
 ) -> Result<Fit, FitError> {
+    fit_at_each(program, values, vec![at.iter().copied().map(Some).collect()], capacity_bytes)
+}
+
+fn fit_at_each(
+    program: impl Fn(&[u64]) -> Step,
+    values: &[&[u64]],
+    at: Vec<Vec<Option<u64>>>,
+    capacity_bytes: Option<u64>,
+) -> Result<Fit, FitError> {
     let variable =
         |(name, values): (&str, &&[u64])| Variable { name: name.into(), values: values.to_vec() };
     let variables = Vec::from_iter(["batch", "length"].into_iter().zip(values).map(variable));
@@ -57,7 +66,7 @@ fn fit(
         fitted: traces.iter().map(|it| it as _).collect(),
         check: Some((beyond, &checked)),
         steps: 3,
-        at: vec![at.iter().copied().map(Some).collect()],
+        at,
         capacity_bytes,
     };
     request.answer()
@@ -84,6 +93,16 @@ proptest! {
         prop_assert!(true_peak(&program(&[largest, at.1])) <= peak);
         prop_assert!(true_peak(&program(&[largest + 1, at.1])) > peak);
     }
+}
+
+#[test]
+fn each_point_without_the_first_size_gets_the_largest_that_fits_there() {
+    let program = |at: &[u64]| vec![(0, 64 * at[0] * at[1], 0)];
+    let at = Vec::from([512, 1024, 512].map(|length| vec![None, Some(length)]));
+    let fit = fit_at_each(program, &[&[2, 4], &[8, 12, 16]], at, Some(1 << 20)).unwrap();
+    let points = fit.predictions.iter().map(|it| [it.at["batch"], it.at["length"]]);
+    assert_eq!(Vec::from_iter(points), [[32, 512], [16, 1024]]);
+    assert_eq!((fit.largest_points.len(), fit.largest.unwrap()["batch"]), (2, 32));
 }
 
 #[track_caller]
