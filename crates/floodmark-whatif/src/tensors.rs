@@ -29,6 +29,8 @@ pub(crate) struct Tensors<'a> {
     pub capacity_bytes: Option<u64>,
     /// Whether recording began while the process was running.
     pub began_late: bool,
+    /// Whether a failed request or a kill, in any process, cut the run short.
+    pub has_run_out: bool,
 }
 
 impl<'a> Tensors<'a> {
@@ -70,6 +72,7 @@ impl<'a> Tensors<'a> {
             outside_bytes: total.map(|it| it.saturating_sub(taken.unwrap_or(target.peak_bytes))),
             capacity_bytes: ledger.and_then(|it| it.capacity_bytes),
             began_late: target.began_late,
+            has_run_out: target.has_run_out,
         })
     }
 

@@ -163,6 +163,9 @@ impl Fit {
                 _ if has_failed => Some(
                     "the run ended in a failed request, so these are peaks up to that request only",
                 ),
+                _ if run.has_run_out => {
+                    Some("the run ran out of memory, so these are peaks up to then only")
+                }
                 0 | 1 => Some(
                     "fewer than two optimizer steps were recorded, and a later step's peak is usually higher",
                 ),

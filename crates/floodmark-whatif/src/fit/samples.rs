@@ -33,7 +33,9 @@ impl Request<'_> {
                 return Err(FitError::UnseenDevice(device.name.clone()));
             }
             for tensors in found {
-                if tensors.script.failed_request().is_some() {
+                // What follows the steps that count does no harm.
+                let is_cut_short = tensors.has_run_out && tensors.script.steps.len() < self.steps;
+                if is_cut_short || tensors.script.failed_request().is_some() {
                     return Err(FitError::OutOfMemory(describe(self.variables, &at)));
                 }
                 match devices.iter_mut().find(|it| it[0].1.device == tensors.device) {

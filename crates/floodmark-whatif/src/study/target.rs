@@ -26,8 +26,9 @@ pub(crate) struct TargetPool<'a> {
     pub peak_bytes: u64,
     /// The stack and tag of each site that grows.
     pub leaks: Vec<(StackId, TagId)>,
-    /// Whether its process ran out of memory, in any pool, and was not seen to recover.
-    has_run_out: bool,
+    /// Whether any process ran out of memory and was not seen to recover. One failure ends a job, and
+    /// a kill is put down to its culprit, which need not be its victim.
+    pub has_run_out: bool,
     /// Whether recording began while its process was running, as under `attach`.
     pub began_late: bool,
     /// What ran out, in the last failure.
@@ -111,7 +112,7 @@ impl<'a> TargetPool<'a> {
             peak_reserved_bytes,
             peak_bytes,
             leaks,
-            has_run_out: process.has_run_out(),
+            has_run_out: profile.processes.iter().any(|it| it.has_run_out()),
             began_late: catalog.processes[pool.process.index()].before_recording_bytes.is_some(),
             limit,
         }

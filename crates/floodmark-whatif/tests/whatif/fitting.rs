@@ -2,7 +2,8 @@
 
 use floodmark_analysis::Profile;
 use floodmark_format::{
-    Allocation, Event, EventKind, MemoryKind, MemoryTrace, Pool, PoolId, Process, Tag,
+    Allocation, Ending, Event, EventKind, Gauge, MemoryKind, MemoryTrace, Pool, PoolId, Process,
+    Role, Tag,
 };
 use floodmark_whatif::fit::{Fit, FitError, Request, Variable, grid};
 use proptest::prelude::*;
@@ -183,4 +184,48 @@ fn recordings_that_began_late_are_not_trusted_and_get_no_card() {
     let fit = request.answer().unwrap();
     assert!(!fit.trusted && fit.warnings[0].contains("before they began"), "{:?}", fit.warnings);
     assert!(crate::study(&six, None, None)[0].smallest_card.is_none());
+}
+
+/// Two training steps, which end just under a cgroup's limit.
+fn training(batch: u64, ending: Ending) -> MemoryTrace {
+    let mut trace = MemoryTrace::default();
+    let process = trace.catalog.add_process(Process { ending: Some(ending), ..Process::default() });
+    let pool = trace.catalog.add_pool(Pool::new(process, "torch", "cpu", MemoryKind::Host));
+    let gauge = |gauge, value| EventKind::Gauge { gauge, pool: None, value };
+    let mut events = vec![gauge(Gauge::CgroupLimit, 100 << 20)];
+    for _ in 0..2 {
+        for (address, role) in [(1 << 32, Role::Activation), (2 << 32, Role::Backward)] {
+            let tag = trace.catalog.tags.intern(Tag { role: Some(role), ..Tag::default() });
+            let block = Allocation { pool, address, size: batch << 20, tag, ..Default::default() };
+            events.push(EventKind::Alloc(block));
+        }
+        events.extend([1 << 32, 2 << 32].map(|address| EventKind::Free { pool, address }));
+        events.push(EventKind::Step);
+    }
+    events.push(gauge(Gauge::Rss, 98 << 20));
+    events.into_iter().for_each(|kind| trace.push(process, Event { time_ns: 10, thread: 0, kind }));
+    trace
+}
+
+#[test]
+fn a_run_that_was_killed_for_memory_is_not_taken_for_a_whole_one() {
+    let changes = |ending| {
+        let mut fit = Fit::default();
+        fit.add_changes(&training(2, ending), &[]).unwrap();
+        fit
+    };
+    let (whole, killed) = (changes(Ending::Exit(0)), changes(Ending::Signal(9)));
+    assert!(whole.trusted && !whole.changes.is_empty(), "{whole:?}");
+    assert!(!killed.trusted && killed.warnings[0].contains("ran out of memory"), "{killed:?}");
+
+    let traces = [training(2, Ending::Exit(0)), training(4, Ending::Signal(9))];
+    let request = Request {
+        variables: &[Variable { name: "batch".into(), values: vec![2, 4] }],
+        fitted: traces.iter().map(|it| it as _).collect(),
+        check: None,
+        steps: 3,
+        at: vec![vec![Some(8)]],
+        capacity_bytes: None,
+    };
+    assert!(matches!(request.answer(), Err(FitError::OutOfMemory(at)) if at == "batch=4"));
 }
