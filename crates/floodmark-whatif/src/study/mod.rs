@@ -43,10 +43,13 @@ impl Study {
         let rest = rest.and_then(Result::ok);
         let trace = rest.as_ref().map_or(trace, |rest| rest);
         let profile = Profile::of(trace);
+        let has_every_event = profile.is_complete() && from_ns == 0;
         for target in TargetPool::choose(&profile, question.pool.as_deref()) {
             let script = script::read(trace, target.options)?;
             if !script.blocks.is_empty() {
-                let pool = study(&target, &script, question);
+                let mut pool = study(&target, &script, question);
+                // The peak may lie among the missing events.
+                pool.smallest_card.take_if(|_| !has_every_event);
                 self.pools.push(PoolStudy { process: self.processes + pool.process, ..pool });
             }
         }

@@ -2,8 +2,8 @@
 
 use floodmark_analysis::Profile;
 use floodmark_format::{
-    Allocation, Ending, Event, EventKind, Gauge, MemoryKind, MemoryTrace, Pool, PoolId, Process,
-    Role, Tag,
+    Allocation, Checkpoint, Ending, Event, EventKind, Gauge, MemoryKind, MemoryTrace, Pool, PoolId,
+    Problem, Process, Role, Tag,
 };
 use floodmark_whatif::fit::{Fit, FitError, Request, Variable, grid};
 use proptest::prelude::*;
@@ -228,4 +228,20 @@ fn a_run_that_was_killed_for_memory_is_not_taken_for_a_whole_one() {
         capacity_bytes: None,
     };
     assert!(matches!(request.answer(), Err(FitError::OutOfMemory(at)) if at == "batch=4"));
+}
+
+#[test]
+fn a_recording_that_lacks_events_gets_no_card() {
+    let card = |change: fn(&mut MemoryTrace)| {
+        let mut trace = training(2, Ending::Exit(0));
+        change(&mut trace);
+        crate::study(&trace, None, None)[0].smallest_card.as_ref().map(|card| card.gigabytes)
+    };
+    assert_eq!(card(|_| {}), Some(4));
+    assert_eq!(card(|it| it.catalog.problems.push(Problem::loss("cut short"))), None);
+    let compact: fn(&mut MemoryTrace) = |it| {
+        let process = it.catalog.pools[0].process;
+        it.catalog.checkpoints.insert(process, Checkpoint::default().into());
+    };
+    assert_eq!(card(compact), None);
 }
