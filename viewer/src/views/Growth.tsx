@@ -121,7 +121,7 @@ function Pool({ growth }: { growth: Data.Growth }) {
         {unlisted > 0 && `${counted(unlisted, "smaller line")} not listed. `}
         The plot shows only the sites that grow.{" "}
         {steps?.anchor
-          ? `No steps were marked, so one ends at each allocation in ${steps.anchor}.`
+          ? `This loop marks no steps, so one ends at each allocation in ${steps.anchor}.`
           : "The program marked the steps."}
       </p>
     </section>

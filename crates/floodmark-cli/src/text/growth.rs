@@ -41,7 +41,7 @@ fn meaning(view: &ProcessView<'_>, steps: Steps) -> String {
     match steps.anchor {
         Some((stack, tag)) => {
             let place = shortened(&view.attributor.describe(stack, tag), 72);
-            format!("No steps were marked, so one ends at each allocation in {place}.")
+            format!("This loop marks no steps, so one ends at each allocation in {place}.")
         }
         None => "The program marked the steps.".to_owned(),
     }
