@@ -132,7 +132,7 @@ test("a link opens the instant that it describes, whatever was picked before", a
     await press(page, "2", "p", "1");
     await page.locator(".finding-head", { hasText: "fragmentation" }).getByRole("link").click();
     await settle(page);
-    assert.equal((await tiles(page))["Free, but pinned"], 32 * MIB);
+    assert.equal((await tiles(page)).Fragmented, 32 * MIB);
   });
 });
 
@@ -145,13 +145,13 @@ const holes = snapshot("holes.json", [
   { size: 100 * MIB },
 ]);
 
-test("the map sorts all segments, adds up, and names the line that pins most", () =>
+test("the map sorts all segments, adds up, and names the line that fragments most", () =>
   bothWays([holes], async (page) => {
     await press(page, "3");
     const heads = () => page.locator(".segment-head").allInnerTexts();
-    assert.match((await heads())[0], /^8\.00 MiB.*pinned by.*train\.py:10/s);
+    assert.match((await heads())[0], /^8\.00 MiB.*mostly from.*train\.py:10/s);
     assert.match((await heads())[5], /private pool \(0, 1\)/);
-    assert.match(await text(page, ".details"), /^Pins the most free memory.*train\.py:20/s);
+    assert.match(await text(page, ".details"), /^Causes most fragmentation.*train\.py:20/s);
     assert.equal(await figure(page, "chosen"), 4 * (MIB + 1));
     const { Reserved, "Largest hole": hole, ...parts } = await tiles(page);
     assert.equal(parts.Rounding, 5 * 511);
@@ -188,9 +188,9 @@ test("a real snapshot that begins mid-run is true in every view", NEEDS_DATA, ()
     assert.equal(await figure(page, "total"), allocated);
     await press(page, "3");
     await choose(page, "Show", "end");
-    assert.match(await text(page, ".segment-head"), /pinned by/);
+    assert.match(await text(page, ".segment-head"), /mostly from/);
     const { Reserved, Live, Rounding, ...rest } = await tiles(page);
-    assert.equal(Live + Rounding + rest["Free, but pinned"] + rest["In empty segments"], Reserved);
+    assert.equal(Live + Rounding + rest.Fragmented + rest["In empty segments"], Reserved);
 
     await press(page, "5");
     const { saving_bytes: saving } = JSON.parse(floodmark("whatif", "--json", path)).pools[0];

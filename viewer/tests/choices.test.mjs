@@ -171,7 +171,7 @@ test("the keyboard alone reaches the evidence, a block, its stack, the map and t
     await reach(/^Device$/, "ArrowUp");
     assert.equal(await chosen(page, "Device"), "cpu");
     await press(page, "ArrowDown", "3");
-    await reach(/^pinned by/);
+    await reach(/^mostly from/);
     assert.match(await text(page, ".details .kicker"), /^Site/);
     await press(page, "?");
     assert.ok(await page.getByRole("dialog").isVisible());

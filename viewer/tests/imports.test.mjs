@@ -50,6 +50,7 @@ test("a snapshot that ran out opens on its verdict, and has the settings of what
   const path = join(SNAPSHOTS, "stand-in-holes-oom.pickle.gz");
   return served([path], async (page) => {
     await checkPostMortem(page, path);
+    assert.match(await page.locator(".breakdown").innerText(), /fragmented\s*free, in segments/);
     await click(page, "link", "What if");
     const [study] = JSON.parse(floodmark("whatif", "--json", path)).pools;
     const shown = await figures(page, "Settings");

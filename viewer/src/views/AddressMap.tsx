@@ -21,7 +21,7 @@ const PAGE_SEGMENTS = 25;
 const MAX_SEGMENTS = 3200;
 
 const ORDERS: [Data.SegmentOrder, string][] = [
-  ["pinned", "most free, but pinned"],
+  ["pinned", "most fragmented"],
   ["free", "most free"],
   ["hole", "largest hole"],
   ["size", "size"],
@@ -63,7 +63,7 @@ export function AddressMap(): JSX.Element {
           </section>
         </div>
         <Details
-          fallback={{ choice: site ? { site } : undefined, heading: "Pins the most free memory" }}
+          fallback={{ choice: site ? { site } : undefined, heading: "Causes most fragmentation" }}
         />
       </div>
     </ViewModelContext.Provider>
@@ -94,7 +94,7 @@ function Segments({ map, order }: { map: Data.AddressMap; order: Data.SegmentOrd
     Reserved: map.reserved_bytes,
     Live: map.live_bytes,
     Rounding: map.rounding_bytes || undefined,
-    "Free, but pinned": map.stranded_bytes,
+    Fragmented: map.stranded_bytes,
     "In empty segments": map.cached_bytes,
     "Largest hole": (
       <Link session={model} to={{ segments: "hole" }}>
@@ -145,7 +145,7 @@ function Segment({ segment, names }: { segment: Data.Segment; names: Data.Addres
         </span>
         {pin && (
           <button class="pin" onClick={() => model.chooseSite(pin.key)}>
-            <span class="dim">{free > 0 ? "pinned by" : "held by"}</span>
+            <span class="dim">mostly from</span>
             <SiteName
               name={{
                 ...names[pin.site],

@@ -22,7 +22,7 @@ function flattened(lines: LedgerEntry[], depth: number): Row[] {
 
 function source({ device, is_on_host, total_bytes, total_is_estimate }: Ledger): string {
   if (device === "cpu") return "RSS";
-  if (is_on_host) return "a software device, which the host's ledger holds";
+  if (is_on_host) return "a software device: these bytes count on the cpu too";
   if (total_bytes === null) return "the driver does not tell";
   return total_is_estimate
     ? "estimated from the driver's nearest reading"
@@ -55,12 +55,12 @@ export function Ledgers(): JSX.Element[] {
     return (
       <section class="card">
         <h2>
-          Ledger of {ledger.device}{" "}
+          Memory on {ledger.device}{" "}
           <small>
             {ledger.model && `${ledger.model}, `}at its fullest, {model.time(ledger.time_ns)}
           </small>
         </h2>
-        <table aria-label={`Ledger of ${ledger.device}`}>
+        <table aria-label={`Memory on ${ledger.device}`}>
           {rows.map(({ name, bytes, depth, remark }) => (
             <tr>
               <td class="wide" style={{ paddingLeft: 8 + 16 * depth }}>

@@ -10,20 +10,20 @@ import { Holders } from "./Findings";
 
 /** Each with its colour's variable. */
 const PARTS = [
-  ["live", "--dim", "held by the program's blocks"],
+  ["live", "--dim", "used by the program's blocks"],
   ["pending", "--layer-3", "freed, and waiting on a stream"],
   ["rounding", "--layer-7", "set aside beyond what was asked for"],
   ["cached", "--layer-4", "in empty segments"],
-  ["stranded", "--layer-1", "free, in segments that live blocks pin"],
-  ["outside", "--layer-rest", "held by anything but this pool"],
+  ["stranded", "--layer-1", "free, in segments still in use"],
+  ["outside", "--layer-rest", "used by anything but this pool"],
   ["free", "--layer-2", "not taken"],
 ] as const;
 
 /** A kill's figures are those of all the processes. */
 const KILL_MEANINGS: Record<string, string> = {
-  live: "held by the job's blocks",
+  live: "used by the job's blocks",
   stranded: "freed, and kept by the heaps",
-  outside: "held by anything but the job's blocks",
+  outside: "used by anything but the job's blocks",
 };
 
 const LIMITS: Record<string, string> = {
@@ -107,13 +107,20 @@ export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
   );
 }
 
+/** Without its segments, a pool's holes cannot be told from its cache. */
+function unusedRow({ breakdown, is_kill }: Oom, meaning: string) {
+  if (breakdown.cached_bytes !== null) return { name: "fragmented", meaning };
+  return { name: "unused", meaning: is_kill ? meaning : "reserved by the pool beyond its blocks" };
+}
+
 /** Where the capacity had gone, with the request set against it. */
 function Breakdown({ oom }: { oom: Oom }) {
   const { breakdown, requested_bytes: request, limit } = oom;
   const parts = PARTS.flatMap(([name, variable, usual]) => {
     const meaning = (oom.is_kill && KILL_MEANINGS[name]) || usual;
     const bytes = breakdown[`${name}_bytes`];
-    return bytes ? [{ name, meaning, bytes, background: `var(${variable})` }] : [];
+    const row = name === "stranded" ? unusedRow(oom, meaning) : { name, meaning };
+    return bytes ? [{ ...row, bytes, background: `var(${variable})` }] : [];
   });
   return (
     <div class="breakdown">

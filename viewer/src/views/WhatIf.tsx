@@ -115,7 +115,7 @@ function Pool({ study }: { study: PoolStudy }) {
   const figures = {
     Reserved: study.recorded_peak_reserved_bytes ?? undefined,
     "Static plan": study.static_plan_bytes ?? undefined,
-    Floor: study.floor_bytes,
+    "Peak of live blocks": study.floor_bytes,
     "With the request": study.needed_bytes > study.floor_bytes ? study.needed_bytes : undefined,
     Capacity: study.capacity_bytes ?? undefined,
   };
@@ -141,7 +141,7 @@ function Pool({ study }: { study: PoolStudy }) {
             {study.trusted === false && "That is too few: do not act on these figures."}
           </li>
         )}
-        <li>The floor is the peak of the blocks themselves, which no allocator can go below.</li>
+        <li>No allocator can go below the peak of live blocks.</li>
         {study.notes.map((note) => (
           <li>{note}</li>
         ))}
