@@ -122,9 +122,10 @@ def changes(path: Path, python: str, *names: str) -> None:
     for name in names or BATCHES:
         script = [TRAINING / "changed_models.py", name, BATCHES[name]]
         print(f"{name}: {measure(path, python, *script) / MIB:.2f} MiB")
-        for change in floodmark("fit", "--json", "--devices", 2, path)["changes"]:
-            if not change["validated"]:
-                continue
+        offered = floodmark("fit", "--json", "--devices", 2, path)["changes"]
+        validated = [change for change in offered if change["validated"]]
+        assert validated, f"{name} has no change to check"
+        for change in validated:
             ranks = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
             launcher = ranks if change["name"] == "sharding" else []
             true = measure(

@@ -23,7 +23,7 @@ patches=()
 for crate in build/package/*.crate; do
     tar -xzf "$crate" -C crates
     folder=$scratch/crates/$(basename "$crate" .crate)
-    [ -e "$folder/LICENSE-MIT" ] && [ -e "$folder/LICENSE-APACHE" ]
+    ls "$folder"/LICENSE-{MIT,APACHE} >/dev/null
     patches+=(--config "patch.crates-io.$(basename "${folder%-*}").path='$folder'")
 done
 rm -rf clone

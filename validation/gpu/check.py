@@ -31,7 +31,7 @@ def record(name: str, *command: str, fails: bool = False, **variables: str) -> t
     path = f"{name}.fmk"
     done = run(FLOODMARK, "run", "-q", "--force", "-o", path, *command, fails=fails, **variables)
     if "--check-stacks" in command:
-        assert re.search(r"checked \d+ stacks; 0 differed", done.stderr), done.stderr
+        assert re.search(r"checked [1-9]\d* stacks; 0 differed", done.stderr), done.stderr
     Path(FOLDER, f"{name}.txt").write_text(run(FLOODMARK, "report", path).stdout)
     report = json.loads(run(FLOODMARK, "report", path, "--json").stdout)
     warnings = [warning for warning in report["warnings"] if "ldconfig" not in warning]
