@@ -90,3 +90,9 @@ use_arm_toolchain() {
     export PATH=$toolchain:$PATH CARGO_BUILD_TARGET=$target CARGO_TARGET_DIR=$FLOODMARK_CI_CACHE/arm
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 }
+
+# Builds the command with optimisations, and prints its absolute path.
+build_release() {
+    cargo build --locked --release -p floodmark-cli >&2
+    realpath "${CARGO_TARGET_DIR:-target}/release/floodmark"
+}

@@ -5,8 +5,7 @@ shopt -s inherit_errexit
 source .ci/common.sh
 
 need_packages gcc
-cargo build --locked --release -p floodmark-cli
-floodmark=${CARGO_TARGET_DIR:-target}/release/floodmark
+floodmark=$(build_release)
 
 build=$FLOODMARK_CI_CACHE/attach-build
 cargo build --locked --release --manifest-path programs/attach/tokio_server/Cargo.toml --target-dir "$build"

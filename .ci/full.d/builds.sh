@@ -5,8 +5,8 @@ shopt -s inherit_errexit
 source .ci/common.sh
 
 need_packages python3
-cargo build --locked --release -p floodmark-cli
-check() { python3 validation/tensors/check.py "${CARGO_TARGET_DIR:-target}/release/floodmark" build "$@"; }
+floodmark=$(build_release)
+check() { python3 validation/tensors/check.py "$floodmark" build "$@"; }
 
 pythons=python3:/usr/bin/python3
 for version in 3.10 3.11 3.12 3.13 3.14; do

@@ -4,8 +4,8 @@ set -euo pipefail
 shopt -s inherit_errexit
 source .ci/common.sh
 
-cargo build --locked --release -p floodmark-cli
-check() { python3 validation/bundled.py "${CARGO_TARGET_DIR:-target}/release/floodmark" "$@"; }
+floodmark=$(build_release)
+check() { python3 validation/bundled.py "$floodmark" "$@"; }
 
 check figures "$(need_python data 'pyarrow==27.*' 'duckdb==2.0.*' 'polars==2.2.*')/python" arrow duckdb polars
 check figures "$(need_python data-old 'pyarrow==17.*' 'duckdb==1.4.*')/python" arrow duckdb

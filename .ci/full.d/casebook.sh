@@ -5,8 +5,7 @@ shopt -s inherit_errexit
 source .ci/common.sh
 
 need_packages g++ gcc sqlite3
-cargo build --locked --release -p floodmark-cli
-floodmark=${CARGO_TARGET_DIR:-target}/release/floodmark
+floodmark=$(build_release)
 
 torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 "$torch/python" -m venv --system-site-packages "$FLOODMARK_CI_CACHE/casebook"

@@ -5,8 +5,7 @@ shopt -s inherit_errexit
 source .ci/common.sh
 
 need_packages gcc binutils sqlite3
-cargo build --release -p floodmark-cli
-floodmark=$PWD/target/release/floodmark
+floodmark=$(build_release)
 
 tools=$(need_python hub huggingface_hub)
 model=$("$tools/python" -c 'import huggingface_hub as hub

@@ -5,8 +5,8 @@ shopt -s inherit_errexit
 source .ci/common.sh
 
 need_packages gcc binutils
-cargo build --locked --release -p floodmark-cli
-check() { python3 validation/fit.py "${CARGO_TARGET_DIR:-target}/release/floodmark" "$@"; }
+floodmark=$(build_release)
+check() { python3 validation/fit.py "$floodmark" "$@"; }
 
 torch=$(need_conda torchvision python=3.12 pytorch-cpu=2.13 numpy torchvision)
 "$torch/python" -m venv --system-site-packages "$FLOODMARK_CI_CACHE/fit"

@@ -7,8 +7,7 @@ source .ci/common.sh
 need_packages bindfs default-jre-headless gcc mpich openmpi-bin prometheus time tmux
 torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 sql=$(need_python sql 'duckdb==2.0.*' 'pyspark==4.3.*')
-cargo build --quiet --release -p floodmark-cli
-floodmark=$(realpath "${CARGO_TARGET_DIR:-target}/release/floodmark")
+floodmark=$(build_release)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

@@ -4,8 +4,7 @@ set -euo pipefail
 shopt -s inherit_errexit
 source .ci/common.sh
 
-cargo build --locked --release -p floodmark-cli
-floodmark=${CARGO_TARGET_DIR:-target}/release/floodmark
+floodmark=$(build_release)
 
 for versions in 3.10:2.6 3.11:2.9 3.12:2.13 3.13:2.14 3.14:2.10; do
     version=${versions%:*} torch=${versions#*:}

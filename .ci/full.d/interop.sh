@@ -2,16 +2,18 @@
 # Has every export read by its real consumer, and fuzzes each importer briefly.
 # Arguments are further files to export.
 set -euo pipefail
-cache=$(realpath -m "${FLOODMARK_CI_CACHE:-target/ci}")/interop
+shopt -s inherit_errexit
+source .ci/common.sh
+
+cache=$(realpath "$FLOODMARK_CI_CACHE")/interop
 mkdir -p "$cache"
 export PATH="$cache/bin:$PATH"
 
-command -v go >/dev/null || apt-get install -y -qq golang-go
+command -v go >/dev/null || need_packages golang-go
 [[ -x $cache/bin/inferno-flamegraph ]] ||
   cargo install -q inferno --debug --no-default-features --features cli \
     --bin inferno-flamegraph --root "$cache"
-python3 -m venv "$cache/venv"
-"$cache/venv/bin/pip" install -q duckdb perfetto
+need_python interop/venv duckdb perfetto >/dev/null
 
 # The module needs nothing else of PyTorch, so the rest of the wheel stays packed.
 viz=torch/cuda/_memory_viz.py
@@ -22,8 +24,7 @@ if [[ ! -f $cache/$viz ]]; then
   rm -r "$cache/wheel"
 fi
 
-cargo build -q --release -p floodmark-cli
-floodmark=${CARGO_TARGET_DIR:-target}/release/floodmark
+floodmark=$(build_release)
 "$floodmark" run --quiet --force -o "$cache/python.fmk" -- \
   sh -c '"$0" -c "import json, mmap; mmap.mmap(-1, 1 << 24)"; ls >/dev/null' "$cache/venv/bin/python"
 python3 bench/make_snapshot.py "$cache/snapshot.pickle" --events 500000 --depth 8 >/dev/null

@@ -6,8 +6,7 @@ source .ci/common.sh
 
 need_packages busybox-static gcc qemu-system-x86
 torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
-cargo build --locked --release -p floodmark-cli
-floodmark=$(realpath "${CARGO_TARGET_DIR:-target}/release/floodmark")
+floodmark=$(build_release)
 
 kernel=$(need_unpacked kernel-amd64 amd64 linux-image-amd64)
 

@@ -9,7 +9,7 @@ tools=$(need_python hub huggingface_hub)
 model=$("$tools/python" -c 'import huggingface_hub as hub
 print(hub.snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=["config.json", "model.safetensors"]))')
 cargo build --release --manifest-path programs/workloads/candle_minilm/Cargo.toml --target-dir "$FLOODMARK_CI_CACHE/candle"
-cargo build --release -p floodmark-cli
+floodmark=$(build_release)
 
-python3 validation/recorder.py target/release/floodmark "$FLOODMARK_CI_CACHE/candle/release/candle-minilm" "$model"
+python3 validation/recorder.py "$floodmark" "$FLOODMARK_CI_CACHE/candle/release/candle-minilm" "$model"
 FLOODMARK_KILLS=200 cargo test -p floodmark-cli --test cli killing_the_whole_group

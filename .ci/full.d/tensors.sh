@@ -4,8 +4,8 @@ set -euo pipefail
 shopt -s inherit_errexit
 source .ci/common.sh
 
-cargo build --locked --release -p floodmark-cli
-check() { python3 validation/tensors/check.py "${CARGO_TARGET_DIR:-target}/release/floodmark" "$@"; }
+floodmark=$(build_release)
+check() { python3 validation/tensors/check.py "$floodmark" "$@"; }
 
 torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 check neighbours "$torch/python"

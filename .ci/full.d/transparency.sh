@@ -10,8 +10,7 @@ need_packages bc bison bubblewrap busybox bzip2 cmake cpio curl dc default-jdk-h
     rsync ruby sqlite3 strace tcl tcsh unzip vim xz-utils zip zsh zstd
 torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 llama=$(need_conda llama llama.cpp)
-cargo build --locked --release -p floodmark-cli
-floodmark=${CARGO_TARGET_DIR:-target}/release/floodmark
+floodmark=$(build_release)
 
 python3 validation/transparency/compare.py "$floodmark"
 python3 validation/transparency/limits.py "$floodmark" "$torch/python" "$llama/.."

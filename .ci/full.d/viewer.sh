@@ -8,8 +8,7 @@ command -v npm >/dev/null || PATH=$(need_conda node 'nodejs>=22'):$PATH
 torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 
 npm --prefix viewer ci --silent --ignore-scripts
-cargo build --locked --release -p floodmark-cli
-FLOODMARK=$(realpath "${CARGO_TARGET_DIR:-target}/release/floodmark")
+FLOODMARK=$(build_release)
 export FLOODMARK
 FLOODMARK_TEST_FULL=1 FLOODMARK_TEST_TORCH=$torch/python npm --prefix viewer test --silent
 node bench/viewer.mjs
