@@ -96,3 +96,29 @@ build_release() {
     cargo build --locked --release -p floodmark-cli >&2
     realpath "${CARGO_TARGET_DIR:-target}/release/floodmark"
 }
+
+# Prints the folder of the model that the candle programs run.
+need_minilm() {
+    local tools
+    tools=$(need_python hub huggingface_hub)
+    "$tools/python" -c 'import huggingface_hub as hub
+print(hub.snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=["config.json", "model.safetensors"]))'
+}
+
+# Prints the path of the model that llama.cpp runs.
+need_gpt2_gguf() {
+    local model=$FLOODMARK_CI_CACHE/gpt2-f16.gguf tools
+    if [ ! -e "$model" ]; then
+        tools=$(need_python gguf numpy gguf safetensors huggingface_hub)
+        "$tools/python" validation/tensors/gpt2_gguf.py "$model" >&2
+    fi
+    echo "$model"
+}
+
+# Sets `python` to one with PyTorch's CUDA build, which takes about 5.5 GB, and `stand_in` to the
+# folder of a mock driver for it.
+use_cuda_stand_in() {
+    python=$(need_python torch-cuda 'torch==2.16.*' numpy 'nvidia-cuda-crt==13.2.*')/python
+    stand_in=$FLOODMARK_CI_CACHE/stand-in
+    validation/allocator/build_stand_in.sh "$("$python" -c 'import site; print(site.getsitepackages()[0])')" "$stand_in"
+}

@@ -12,11 +12,10 @@ torch=$(need_conda torch python=3.12 pytorch-cpu=2.13 numpy)
 needs=$("$torch/python" validation/casebook.py "$floodmark" --needs)
 # The pin keeps pip from replacing conda's PyTorch.
 # shellcheck disable=SC2086
-python=$(need_python casebook 'torch==2.13.*' gguf safetensors huggingface_hub $needs)/python
+python=$(need_python casebook 'torch==2.13.*' safetensors huggingface_hub $needs)/python
 
 need_conda llama llama.cpp >/dev/null
-model=$FLOODMARK_CI_CACHE/gpt2-f16.gguf
-[ -e "$model" ] || "$python" validation/tensors/gpt2_gguf.py "$model"
+need_gpt2_gguf >/dev/null
 
 PATH=$(dirname "$python"):$PATH python validation/manual.py "$floodmark" --needing transformers
 "$python" validation/casebook.py "$floodmark" --runs "${FLOODMARK_CASEBOOK_RUNS:-1}" "$@"

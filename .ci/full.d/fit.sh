@@ -11,15 +11,12 @@ check() { python3 validation/fit.py "$floodmark" "$@"; }
 torch=$(need_conda torchvision python=3.12 pytorch-cpu=2.13 numpy torchvision)
 "$torch/python" -m venv --system-site-packages "$FLOODMARK_CI_CACHE/fit"
 # The pin keeps pip from replacing conda's PyTorch.
-python=$(need_python fit 'torch==2.13.*' transformers accelerate peft timm gguf safetensors)/python
+python=$(need_python fit 'torch==2.13.*' transformers accelerate peft timm safetensors)/python
 check sizes "$python"
 check changes "$python"
 
-model=$FLOODMARK_CI_CACHE/gpt2-f16.gguf
-[ -e "$model" ] || "$python" validation/tensors/gpt2_gguf.py "$model"
+model=$(need_gpt2_gguf)
 check llama "$(need_conda llama llama.cpp)/llama-completion" "$model"
 
-python=$(need_python torch-cuda 'torch==2.16.*' numpy 'nvidia-cuda-crt==13.2.*')/python
-stand_in=$FLOODMARK_CI_CACHE/stand-in
-validation/allocator/build_stand_in.sh "$("$python" -c 'import site; print(site.getsitepackages()[0])')" "$stand_in"
+use_cuda_stand_in
 LD_LIBRARY_PATH=$stand_in LD_PRELOAD=$stand_in/libcuda.so.1 check cards "$python"

@@ -46,8 +46,7 @@ LP_NUM_THREADS=1 VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/lvp_icd.x86_64.json \
     python3 validation/gpu/software.py "$floodmark" "$driver" burn "$built/debug/burn-training"
 
 llama=$(need_conda llama-vulkan llama.cpp mesa-lavapipe)
-model=$FLOODMARK_CI_CACHE/gpt2-f16.gguf
-[ -e "$model" ] || "$(need_python gguf numpy gguf safetensors huggingface_hub)/python" validation/tensors/gpt2_gguf.py "$model"
+model=$(need_gpt2_gguf)
 GGML_VK_VISIBLE_DEVICES=0 VK_ICD_FILENAMES=$llama/../share/vulkan/icd.d/lvp_icd.x86_64.json \
     python3 validation/gpu/software.py "$floodmark" "$driver" llama "$llama/llama-completion" -m "$model" \
     -p "The capital of France is" -n 4 -no-cnv --temp 0 -c 512 -t 1 -ngl 99 --no-warmup -fit off -v

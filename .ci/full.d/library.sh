@@ -2,8 +2,9 @@
 # The library beside the trackers that it replaces, in real runtimes, and on other targets.
 # Name parts to run only those: trackers, server, wgpu, candle, targets.
 set -euo pipefail
-
+shopt -s inherit_errexit
 source .ci/common.sh
+
 cache=$(realpath "$FLOODMARK_CI_CACHE")
 
 trackers() {
@@ -25,11 +26,8 @@ wgpu() {
 }
 
 candle() {
-    local model tools
-    tools=$(need_python hub huggingface_hub)
-    model=$("$tools/python" -c 'import huggingface_hub as hub
-print(hub.snapshot_download("sentence-transformers/all-MiniLM-L6-v2",
-    allow_patterns=["config.json", "model.safetensors"]))')
+    local model
+    model=$(need_minilm)
     CARGO_TARGET_DIR=$cache/candle \
         cargo run --release --manifest-path examples/candle/Cargo.toml -- "$model"
 }

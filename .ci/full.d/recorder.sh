@@ -5,9 +5,7 @@ shopt -s inherit_errexit
 source .ci/common.sh
 
 need_packages gcc heaptrack sqlite3
-tools=$(need_python hub huggingface_hub)
-model=$("$tools/python" -c 'import huggingface_hub as hub
-print(hub.snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=["config.json", "model.safetensors"]))')
+model=$(need_minilm)
 cargo build --release --manifest-path programs/workloads/candle_minilm/Cargo.toml --target-dir "$FLOODMARK_CI_CACHE/candle"
 floodmark=$(build_release)
 

@@ -12,14 +12,11 @@ check neighbours "$torch/python"
 "$torch/python" -m venv --system-site-packages "$FLOODMARK_CI_CACHE/transformers"
 check fine-tuning "$(need_python transformers transformers)/python"
 
-python=$(need_python torch-cuda 'torch==2.16.*' numpy 'nvidia-cuda-crt==13.2.*')/python
+use_cuda_stand_in
 "$python" validation/allocator/settings.py
-stand_in=$FLOODMARK_CI_CACHE/stand-in
-validation/allocator/build_stand_in.sh "$("$python" -c 'import site; print(site.getsitepackages()[0])')" "$stand_in"
 LD_LIBRARY_PATH=$stand_in LD_PRELOAD=$stand_in/libcuda.so.1 STAND_IN_BYTES=$((512 << 20)) check cuda "$python" --oom
 
-model=$FLOODMARK_CI_CACHE/gpt2-f16.gguf
-[ -e "$model" ] || "$(need_python gguf numpy gguf safetensors huggingface_hub)/python" validation/tensors/gpt2_gguf.py "$model"
+model=$(need_gpt2_gguf)
 check llama "$(need_conda llama llama.cpp)/llama-completion" "$model" -ngl 0
 
 scratch=$(mktemp -d)
