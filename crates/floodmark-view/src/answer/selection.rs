@@ -86,8 +86,8 @@ impl QueryContext<'_> {
         let mut sums = vec![SiteTotals::default(); self.index.sites.len()];
         let is_inside = |at: Instant| (from..=to).contains(&at.ns);
         if last > first {
-            self.reader.prefetch(first, last);
-            self.reader.add_spans(first + 1..last, &mut sums)?;
+            let add_between = || self.reader.add_spans(first + 1..last, &mut sums);
+            self.reader.prefetch([first, last], add_between)?;
             self.reader.add_events(last, is_inside, &mut sums)?;
         }
         self.reader.add_events(first, is_inside, &mut sums)?;

@@ -149,17 +149,15 @@ fn plot(cx: &QueryContext<'_>, layers: &Layers, axis: Axis) -> Result<Vec<State>
         let span = &index.spans[span];
         axis.level_for(span.end.ns.saturating_sub(span.start.ns.max(index.start_ns)))
     };
-    let whole: Vec<_> = spans.clone().filter(|&span| level(span).is_none()).collect();
-    if let [first, .., last] = whole[..] {
-        reader.prefetch(first, last);
-    }
+    let mut to_replay = spans.clone().filter(|&span| level(span).is_none());
+    let ends = [to_replay.next(), to_replay.next_back()].into_iter().flatten();
+    let mut before = vec![SiteTotals::default(); index.sites.len()];
+    reader.prefetch(ends, || reader.add_spans(0..*spans.start(), &mut before))?;
 
     let at = index.spans[*spans.start()].start;
     let now = State { at, total: 0, layers: vec![0; layers.names.len()] };
     let (counts, next_ns) = (cx.members(), range.from);
     let mut plotter = Plotter { axis, layers, counts, now, columns: Vec::new(), next_ns };
-    let mut before = vec![SiteTotals::default(); index.sites.len()];
-    reader.add_spans(0..*spans.start(), &mut before)?;
     before.iter().enumerate().for_each(|(site, totals)| plotter.add(site, totals.change.bytes));
     for span in spans {
         reader.with_series(span, level(span), |series| {

@@ -37,9 +37,21 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn key(&self, span: usize) -> usize {
+        std::ptr::from_ref(&self.index.spans[span]).addr()
+    }
+
+    /// Makes a span the most recently used, and returns whether it is cached.
+    fn touch(&self, span: usize) -> bool {
+        let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(at) = recent.get_index_of(&self.key(span)) else { return false };
+        recent.move_index(at, 0);
+        true
+    }
+
     fn replayed(&self, span: usize) -> Result<Arc<ReplayedSpan>> {
         let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = std::ptr::from_ref(&self.index.spans[span]).addr();
+        let key = self.key(span);
         let opened = recent.shift_remove(&key).unwrap_or_default();
         recent.shift_insert(0, key, Arc::clone(&opened));
         let oldest = if recent.len() > MAX_RECENT_SPANS { recent.pop() } else { None };
@@ -51,12 +63,20 @@ impl Reader<'_> {
         opened.get_or_init(replay).clone()
     }
 
-    /// Replays two spans in parallel, ahead of their use.
-    pub fn prefetch(&self, first: usize, second: usize) {
+    /// Runs `work` while other threads replay those of a few spans that are not cached.
+    pub fn prefetch<T>(
+        &self,
+        spans: impl IntoIterator<Item = usize>,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        // All are touched first, so that the replay of one does not evict another.
+        let missing = Vec::from_iter(spans.into_iter().filter(|&span| !self.touch(span)));
         thread::scope(|scope| {
-            scope.spawn(|| self.replayed(first));
-            let _ = self.replayed(second);
-        });
+            for span in missing {
+                scope.spawn(move || self.replayed(span));
+            }
+            work()
+        })
     }
 
     /// Calls `visit` with a span's changes: downsampled to a level, or all of them for `None`.
@@ -103,16 +123,15 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Calls `visit` with every block that is live at any instant of some spans, which are replayed
-    /// while the stored blocks are read. A stored block may have a `born.event` of 0.
+    /// Calls `visit` with every block that is live at any instant of some spans. A stored block
+    /// may have a `born.event` of 0.
     pub fn lifetimes(
         &self,
         spans: RangeInclusive<usize>,
         mut visit: impl FnMut(&Lifetime),
     ) -> Result<()> {
         let (first, last) = (*spans.start(), *spans.end());
-        thread::scope(|scope| {
-            spans.clone().for_each(|span| drop(scope.spawn(move || self.replayed(span))));
+        self.prefetch(first..=last, || {
             (first..self.index.spans.len()).try_for_each(|later| {
                 let born_by = (later.saturating_sub(last), self.index.spans[last].end.ns);
                 freed_blocks::visit(self.store, &self.index.spans[later], born_by, |it| visit(&it))
