@@ -58,7 +58,8 @@ pub fn contents(files: &[File<'_>], runs: &[OpenRun], ranks: RankSet) -> Content
     }
 }
 
-/// Ranking adds to a summary, and findings of a whole job belong to no overview.
+/// Takes the link from the process's overview, matching by prefix since ranking appends to a
+/// summary. A finding of a whole job is in no overview, and links to the job's view.
 fn listed(finding: &Finding, process: &ProcessSummary) -> schema::Finding {
     let mut own = process.overview.findings.iter();
     let own = own.find(|it| it.kind == finding.kind && finding.summary.starts_with(&it.summary));
@@ -68,7 +69,7 @@ fn listed(finding: &Finding, process: &ProcessSummary) -> schema::Finding {
     summary::listed(finding, own.map_or(link, |own| own.link.clone()))
 }
 
-/// A file stays the same as it grows, and is another once it is recorded again.
+/// The key stays the same as a file grows, and changes when the file is recorded again.
 fn file_key(File { source, .. }: &File<'_>) -> Key {
     let catalog = source.trace.catalog();
     let shape = (source.event_count(), catalog.stacks.count(), catalog.processes.len());

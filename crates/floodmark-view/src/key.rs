@@ -1,5 +1,5 @@
-//! Identities. Numbers shift when a recording grows or is compacted, so the page's address holds
-//! these hashes of what a thing is.
+//! Stable keys for the page's URL. They are hashes of content, since indexes shift when a
+//! recording grows or is compacted.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::ParseIntError;

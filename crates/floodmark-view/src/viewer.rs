@@ -25,9 +25,9 @@ pub struct Source<'a> {
     pub trace: &'a dyn Trace,
     /// The file that it is from. Without a path, the index is not cached.
     pub path: Option<PathBuf>,
-    /// The rank of a lone process that tells none.
+    /// The rank to assume for a lone process that recorded none.
     pub rank: Option<u32>,
-    /// The same trace, if it is a part of a run.
+    /// `trace` as a window, if it has been narrowed to a range of time.
     pub(crate) part: Option<&'a Window<'a>>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Source<'a> {
 pub struct Run<'a> {
     /// The name that the page shows.
     pub name: String,
-    /// At least one.
+    /// Its traces, of which there is at least one.
     pub sources: Vec<Source<'a>>,
     /// Why other files in it were not opened.
     pub problems: Vec<Problem>,
@@ -65,7 +65,7 @@ pub struct Options<'a> {
     pub cache: Option<Cache>,
     /// Where source text may be read from.
     pub source_folders: SourceFolders,
-    /// Is told how far indexing has come.
+    /// Is updated as indexing proceeds.
     pub progress: &'a Progress,
     /// The events in a span, which a query replays whole. Shorter spans make a larger index.
     pub span_events: u64,
@@ -209,7 +209,7 @@ impl<'a> Viewer<'a> {
         Ok(self.files.get(file).ok_or(Error::NoSuch("file"))?.source.trace)
     }
 
-    /// The traces of one of the contents' runs and, if it is all that a path holds, what that lacks.
+    /// The traces of one of the contents' runs and, for a whole path, why other files were skipped.
     fn run(&self, number: usize) -> Result<(Vec<&dyn Trace>, &[Problem])> {
         let files = &self.contents.runs.get(number).ok_or(Error::NoSuch("file"))?.files;
         let whole = self.runs.iter().find(|run| run.files.clone().eq(files.iter().copied()));

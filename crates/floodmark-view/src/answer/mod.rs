@@ -41,7 +41,7 @@ use crate::query::Stacking;
 use crate::schema::SiteInfo;
 use crate::{Error, Result};
 
-/// What is worked out once for a process, when it is first needed.
+/// A process's site descriptions and layers, computed on first use.
 pub struct Memo {
     descriptions: OnceLock<Descriptions>,
     /// By pool set, and then in the order of [`Stacking::ALL`].
@@ -86,7 +86,7 @@ impl<'a> QueryContext<'a> {
         BTreeSet::from_iter(sites).into_iter().map(describe).collect()
     }
 
-    /// What is true of all these sites, of which there is at least one.
+    /// The fields of the description that all these sites share. Fails if there is no site.
     fn shared_description(&self, sites: &[u32]) -> Result<SiteInfo> {
         let mut shared: Option<SiteInfo> = None;
         for &site in sites.iter().unique_by(|&&site| self.names.description_number(site)) {

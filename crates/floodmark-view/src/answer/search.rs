@@ -1,4 +1,4 @@
-//! What a search finds. It looks only in words that the page can show, and ignores case and spaces.
+//! Searches the text that the page can show, ignoring case and spaces.
 
 use floodmark_analysis::attribution::Attributor;
 use floodmark_format::{FrameId, Role, StackId, Tag};

@@ -16,7 +16,7 @@ use crate::query::Group;
 use crate::schema::{Frame, LineName, Owner, SiteInfo, Stack, Stacks};
 use crate::{Error, Result};
 
-/// What is worked out once for all the processes of a file, when it is first needed.
+/// The names and keys that all processes of a file share, computed on first use.
 pub struct FileNames<'a> {
     pub attributor: Attributor<'a>,
     pub(super) words: OnceLock<Words>,
@@ -55,7 +55,7 @@ pub struct Descriptions {
     of_site: Vec<u32>,
 }
 
-/// What the sites that read alike have in common.
+/// Shared by the sites that have the same description.
 struct Description {
     /// The attributed line, which indexes `places`.
     place: Option<u32>,
@@ -191,7 +191,7 @@ impl<'a> SiteNames<'a> {
 }
 
 impl SiteInfo {
-    /// Keeps only what is true of `other` too, so that one site never speaks for several.
+    /// Clears each field that differs in `other`.
     pub(super) fn keep_shared(&mut self, other: &Self) {
         fn keep<T: PartialEq>(own: &mut Option<T>, other: &Option<T>) {
             own.take_if(|own| Some(&*own) != other.as_ref());

@@ -83,7 +83,7 @@ pub fn sites(
     Ok(Table { whole, found, count, complete: None, rows, names: described })
 }
 
-/// The chosen sites that match a search, in parts that each read alike, if there are any such sites.
+/// The chosen sites that match a search, grouped by description. `None` if the choice has no site.
 pub fn details(
     cx: &QueryContext<'_>,
     when: When,

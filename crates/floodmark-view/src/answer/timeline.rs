@@ -95,7 +95,7 @@ pub fn timeline(cx: &QueryContext<'_>, by: Stacking, axis: Axis) -> Result<Timel
 }
 
 impl Timeline {
-    /// A picture of samples, which have no events to pick.
+    /// A timeline of sampled values, whose columns have no event numbers.
     pub fn of_layers(
         axis: Axis,
         layers: impl Iterator<Item = (String, Vec<u64>)>,

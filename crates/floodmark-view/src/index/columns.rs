@@ -50,7 +50,7 @@ impl Column {
             values.iter_mut().for_each(|value| *value -= std::mem::replace(&mut last, *value));
             return Self::Sorted(first, Planes::pack(&values));
         }
-        let (_, _, bits) = frame_of(&values);
+        let (_, _, bits) = frame_of_reference(&values);
         match (bits >= MIN_DICTIONARY_BITS).then(|| dictionary_of(&values)).flatten() {
             Some((distinct, positions)) => {
                 values.iter_mut().for_each(|value| *value = positions[value]);
@@ -83,7 +83,7 @@ impl Column {
 }
 
 /// The minimum, and how many low bits are zero and how many more vary once it is subtracted.
-fn frame_of(values: &[u64]) -> (u64, u32, u32) {
+fn frame_of_reference(values: &[u64]) -> (u64, u32, u32) {
     let min = values.iter().copied().min().unwrap_or(0);
     let varying = values.iter().fold(0, |bits, value| bits | (value - min));
     let shift = varying.trailing_zeros() % u64::BITS;
@@ -106,7 +106,7 @@ fn dictionary_of(values: &[u64]) -> Option<(Vec<u64>, HashMap<u64, u64>)> {
 
 impl Planes {
     fn pack(values: &[u64]) -> Self {
-        let (min, shift, bits) = frame_of(values);
+        let (min, shift, bits) = frame_of_reference(values);
         let plane = |low_bit: u32| {
             let byte = |value: &u64| ((value - min) >> (shift + low_bit)) as u8;
             let plain = Vec::from_iter(values.iter().map(byte));

@@ -77,7 +77,7 @@ impl Index {
                 ranks.skip(trace.catalog());
                 cached
             }
-            // Ranks are compared across files, by more than an index keeps.
+            // Comparing ranks needs figures that the index lacks, so the trace is profiled again.
             Some(cached) => {
                 let progressed = |events| _ = options.progress.done.fetch_add(events, Relaxed);
                 add_ranks(&Profile::with_progress(trace, &progressed));

@@ -1,4 +1,4 @@
-//! How far indexing has come, and a first picture of the process that is being read.
+//! How far indexing has come, and a preview of the process that is being read.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -27,14 +27,14 @@ pub struct Progress {
 struct Preview {
     name: String,
     range: Range,
-    /// What the samples say of the whole run, which needs no replay.
+    /// The sampled RSS of the whole run, which needs no replay.
     resident: Vec<(u64, u64)>,
     /// Each device's live bytes at the end of each span so far.
     devices: Vec<(String, Vec<(u64, u64)>)>,
 }
 
 impl Progress {
-    /// As the page expects it.
+    /// The progress and the preview, in the JSON that the page expects.
     pub fn json(&self) -> Value {
         let preview = self.preview();
         json!(schema::Progress {
@@ -51,7 +51,7 @@ impl Progress {
         *self.preview() = None;
     }
 
-    /// Begins the picture of a process, if its length is known.
+    /// Begins the preview of a process, if its length is known.
     pub(super) fn begin(&self, catalog: &Catalog, id: ProcessId) {
         let process = &catalog.processes[id.index()];
         let last_sample_ns = catalog.host_samples.last().map(|sample| sample.time_ns);

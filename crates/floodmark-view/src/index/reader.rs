@@ -20,11 +20,11 @@ use crate::Result;
 const MAX_RECENT_SPANS: usize = 4;
 
 /// A replayed span. Concurrent queries for the same span share one replay.
-type Opened = Arc<OnceLock<Result<Arc<ReplayedSpan>>>>;
+type SharedReplay = Arc<OnceLock<Result<Arc<ReplayedSpan>>>>;
 
-/// The spans that were opened last, each by the address of its entry in an index.
+/// An LRU cache of replayed spans, keyed by the address of their entries in an index.
 #[derive(Default)]
-pub struct RecentSpans(Mutex<IndexMap<usize, Opened>>);
+pub struct RecentSpans(Mutex<IndexMap<usize, SharedReplay>>);
 
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
@@ -52,15 +52,15 @@ impl Reader<'_> {
     fn replayed(&self, span: usize) -> Result<Arc<ReplayedSpan>> {
         let mut recent = self.recent.0.lock().unwrap_or_else(PoisonError::into_inner);
         let key = self.key(span);
-        let opened = recent.shift_remove(&key).unwrap_or_default();
-        recent.shift_insert(0, key, Arc::clone(&opened));
+        let shared = recent.shift_remove(&key).unwrap_or_default();
+        recent.shift_insert(0, key, Arc::clone(&shared));
         let oldest = if recent.len() > MAX_RECENT_SPANS { recent.pop() } else { None };
         drop(recent);
         // A third of a replay's time would go on faulting in fresh memory.
         let spare =
             oldest.and_then(|(_, it)| Arc::into_inner(Arc::into_inner(it)?.into_inner()?.ok()?));
         let replay = || ReplayedSpan::of(self, span, spare.unwrap_or_default()).map(Arc::new);
-        opened.get_or_init(replay).clone()
+        shared.get_or_init(replay).clone()
     }
 
     /// Runs `work` while other threads replay those of a few spans that are not cached.

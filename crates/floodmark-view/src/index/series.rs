@@ -87,7 +87,7 @@ impl Series {
         }
     }
 
-    /// Only for a downsampled one, since the reasons are not stored.
+    /// Only for a downsampled series, since the reasons are not stored.
     pub fn pack(&self) -> PackedSeries {
         PackedSeries([
             Column::pack(self.instants.iter().map(|(at, _)| at.event)),

@@ -89,7 +89,7 @@ impl OverviewBuilder<'_> {
         kinds.into_iter().map(|(why, kinds)| Unjudged { reason: why.0.to_owned(), kinds }).collect()
     }
 
-    /// Without a clock, their starts cannot be placed.
+    /// Empty without a clock, since the start of a phase is a time.
     fn phases(&self) -> Vec<schema::Phase> {
         let phases = self.profile.told_phases().iter().filter(|_| self.index.is_timed);
         let phases = phases.map(|phase| {

@@ -54,7 +54,7 @@ impl OverviewBuilder<'_> {
     pub fn first_subject(&self) -> Option<usize> {
         let problem = self.profile.findings.first().filter(|it| it.severity > Severity::Info);
         let offered = self.offered();
-        let troubled =
+        let of_problem =
             problem.and_then(|it| self.link(it).subject).filter(|it| offered.contains(it));
         let peak = |pool_set: &usize| self.peak_bytes(*pool_set).unwrap_or(0);
         let largest = offered.iter().copied().max_by_key(peak)?;
@@ -67,7 +67,7 @@ impl OverviewBuilder<'_> {
         };
         let named = offered.iter().copied().filter(is_framework_pool).max_by_key(peak);
         let named = named.filter(|named| peak(named) >= peak(&largest) / 8);
-        troubled.or(named).or(Some(largest))
+        of_problem.or(named).or(Some(largest))
     }
 
     pub fn pool_set(&self, number: usize) -> PoolSetInfo {
