@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Has every export read by its real consumer, and fuzzes each importer briefly.
+# Has every export read by its real consumer, and runs each fuzz target briefly.
 # Arguments are further files to export.
 set -euo pipefail
 shopt -s inherit_errexit
@@ -9,6 +9,7 @@ cache=$(realpath "$FLOODMARK_CI_CACHE")/interop
 mkdir -p "$cache"
 export PATH="$cache/bin:$PATH"
 
+need_packages g++ zstd
 command -v go >/dev/null || need_packages golang-go
 [[ -x $cache/bin/inferno-flamegraph ]] ||
   cargo install -q inferno --debug --no-default-features --features cli \
@@ -34,4 +35,9 @@ fixtures=crates/floodmark-interop/tests/fixtures
   "$fixtures"/{profiler.json,grow-dhat.json,grow.heaptrack,grow.pprof,timeline.csv,tensorlogic.csv} \
   "$@"
 
-CARGO_TARGET_DIR=$cache/fuzz fuzz/run.sh "${FLOODMARK_FUZZ_SECONDS:-20}"
+# No stored recording has a search for what holds its blocks.
+mkdir -p "$cache/seeds"
+seed() { "$floodmark" run --quiet --force -o "$cache/seeds/$1.fmk" "${@:2}" >/dev/null; }
+seed python --min-size 1MiB -- "$cache/venv/bin/python" -c 'kept = [bytes(1 << 21) for _ in range(40)]'
+seed native --native-references -- sort README.md
+FLOODMARK_FUZZ_SEEDS=$cache/seeds CARGO_TARGET_DIR=$cache/fuzz fuzz/run.sh "${FLOODMARK_FUZZ_SECONDS:-20}"

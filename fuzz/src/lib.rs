@@ -1,9 +1,11 @@
-//! What every target asks of the importers.
+//! What the targets share.
 
 use std::io::Read;
 
 use floodmark_analysis::Profile;
 use floodmark_analysis::json::Report;
+use floodmark_format::Trace;
+use floodmark_view::{Options, Progress, Run, Source, Viewer};
 
 /// Imports `data` behind a `prefix` that picks its reader. A file is refused with a message
 /// that is safe to print, or else it replays and its sites add up to its peaks.
@@ -24,4 +26,13 @@ pub fn check(prefix: &[u8], data: &[u8]) {
             assert_eq!(sum, pool.live.peak_bytes);
         }
     }
+}
+
+/// Indexes a trace in spans of this many events.
+pub fn viewer(trace: &dyn Trace, span_events: u64) -> Viewer<'_> {
+    let progress = Progress::default();
+    let mut options = Options::new(&progress);
+    options.span_events = span_events;
+    let sources = vec![Source::new(String::new(), trace)];
+    Viewer::new(vec![Run { name: String::new(), sources, problems: Vec::new() }], &options)
 }
