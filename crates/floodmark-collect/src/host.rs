@@ -67,7 +67,7 @@ impl Hosts {
 
     /// Whether a process that is alone under its limit needs no new sample yet.
     pub fn can_skip(&self, process: &SampledProcess) -> bool {
-        let group = process.confinement.as_ref().map(|it| &self.groups[it.group]);
+        let group = process.limit.as_ref().map(|it| &self.groups[it.group]);
         group.is_some_and(|it| it.can_skip(process.resident.anonymous_bytes()))
     }
 

@@ -56,10 +56,11 @@ export function PostMortem({ oom }: { oom: Oom }): JSX.Element {
     ({ kind, link }) => kind === "out-of-memory" && link.subject === oom.subject,
   );
   const atFailure = { ...NO_SELECTION, over: undefined, range: undefined, search: undefined };
+  const wanted = request === null ? "an unknown size" : size(request);
   const happened =
-    request === null
+    oom.is_kill && request === null
       ? "The process was killed at its memory limit."
-      : `A request for ${size(request)} failed${place ? ` in ${place}` : ""}.`;
+      : `A request for ${wanted} failed${place ? ` in ${place}` : ""}.`;
   return (
     <div class="post-mortem">
       <div>

@@ -46,7 +46,8 @@ fn what_happened(view: &ProcessView<'_>, oom: &Oom) -> String {
         Some(false) => "the program did not recover",
         None => "the trace ends there",
     };
-    let size = Bytes(oom.facts.figures.requested_bytes);
+    let size =
+        oom.facts.requested_bytes().map_or("an unknown size".into(), |it| Bytes(it).to_string());
     match view.attributor.key_frames(stack).lead {
         Some(_) => {
             let place = shortened(&view.attributor.describe(stack, tag), 100);
