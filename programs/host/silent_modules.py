@@ -15,19 +15,19 @@ class Parameter:
 
 
 class Module:
-    def __init__(self, count):
+    def __init__(self, count: int) -> None:
         self._parameters = {f"weight{at}": Parameter() for at in range(count)}
 
-    def forward(self):
+    def forward(self) -> None:
         operate()
 
-    def _call_impl(self):
+    def _call_impl(self) -> None:
         self.forward()
 
-    def _wrapped_call_impl(self):
+    def _wrapped_call_impl(self) -> None:
         self._call_impl()
 
-    def _renamed_call_impl(self):
+    def _renamed_call_impl(self) -> None:
         self._call_impl()
 
 
