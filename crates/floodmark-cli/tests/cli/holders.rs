@@ -79,6 +79,17 @@ fn a_bounded_recording_keeps_the_holder_through_compaction() {
     assert_eq!(report["findings"][0]["held_by"][0]["path"], "main.<locals>.kept[*]");
 }
 
+#[test]
+fn a_ctypes_handle_leads_to_its_block() {
+    let sandbox = Sandbox::new();
+    let script = "import ctypes\n\
+        malloc = ctypes.CDLL(None).malloc\n\
+        malloc.restype, kept = ctypes.c_void_p, []\n\
+        for _ in range(100): kept.append(ctypes.c_void_p(malloc(1 << 20)))";
+    succeed(&mut sandbox.run(&["--", "python3", "-c", script]));
+    assert_eq!(sandbox.report().0["findings"][0]["held_by"][0]["path"], "kept[*]");
+}
+
 /// Leaks until `ulimit -v` refuses, with this much room at the start.
 fn run_out(room_mib: u32) -> Value {
     let sandbox = Sandbox::new();

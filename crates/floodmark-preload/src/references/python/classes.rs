@@ -75,7 +75,7 @@ const CORE: &[&str] = &[
     "memoryview",
     "managedbuffer",
 ];
-const CORE_PARTS: &[&str] = &["weakref", "descriptor", "iterator", "_abc.", "typing.", "types."];
+const CORE_PARTS: &[&str] = &["weakref", "descriptor", "iterator", "_abc.", "typing."];
 
 pub(super) struct Class<'a> {
     pub shape: Shape,
@@ -136,6 +136,7 @@ impl<'a> Class<'a> {
         let name = native.name();
         let is_core = CORE.contains(&name)
             || CORE_PARTS.iter().any(|part| name.contains(part))
+            || name.starts_with("types.")
             || native.word(BASIC_SIZE) <= 16;
         let shape = by_flag.iter().find(|it| kind.has_flag(it.0)).map(|it| it.1);
         let shape = shape.or_else(|| native.base_chain().filter(is_native).find_map(by_name));
