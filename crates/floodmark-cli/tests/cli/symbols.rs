@@ -114,3 +114,14 @@ fn a_file_whose_build_id_is_in_no_segment_is_still_named() {
     fs::write(sandbox.path("program"), file).unwrap();
     assert_eq!(sandbox.record(&["./program"]).allocations(&["take"]), 1000);
 }
+
+#[test]
+fn a_program_that_is_given_to_the_loader_has_its_own_names() {
+    let loader = if cfg!(target_arch = "x86_64") {
+        "/lib64/ld-linux-x86-64.so.2"
+    } else {
+        "/lib/ld-linux-aarch64.so.1"
+    };
+    let report = Sandbox::with("lifecycle.c").record(&[loader, "./program", "exit", "1000"]);
+    assert_eq!(report.allocations(&["parent_site", "main"]), 1000);
+}

@@ -37,9 +37,10 @@ pub(crate) fn on_module_load(module: &LoadedModule, progress: Progress) -> Optio
         return None;
     }
     let mut buffer = [0; 1024];
+    let path = module.path();
     let own_path =
-        module.name.is_empty().then(|| sys::read_link(c"/proc/self/exe", &mut buffer)).flatten();
-    let file = own_path.unwrap_or(module.name.to_bytes()).rsplit(|&byte| byte == b'/').next()?;
+        path.is_empty().then(|| sys::read_link(c"/proc/self/exe", &mut buffer)).flatten();
+    let file = own_path.unwrap_or(path.to_bytes()).rsplit(|&byte| byte == b'/').next()?;
     let mut new = NewModule {
         module,
         file: String::from_utf8_lossy(file).into_owned(),

@@ -29,7 +29,7 @@ pub(super) struct Symbols<'a> {
 
 impl ModuleFile {
     pub fn of(module: &LoadedModule) -> Option<Self> {
-        let path = if module.name.is_empty() { c"/proc/self/exe" } else { module.name };
+        let path = if module.path().is_empty() { c"/proc/self/exe" } else { module.path() };
         Some(Self { module: *module, bytes: sys::map_file(path)? })
     }
 

@@ -128,6 +128,20 @@ impl LoadedModule {
         search.1
     }
 
+    /// As `name`, but empty for the main program only if `/proc/self/exe` is its file. That is the
+    /// loader's file where the loader was the command.
+    pub fn path(&self) -> &'static CStr {
+        // SAFETY: every process has both entries, so `errno` stays as it is. A loader that is the
+        // command has no base, and points the second entry to its program's path.
+        unsafe {
+            if self.name.is_empty() && libc::getauxval(libc::AT_BASE) == 0 {
+                CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const c_char)
+            } else {
+                self.name
+            }
+        }
+    }
+
     /// The last part of its path.
     pub fn file_name(&self) -> &'static [u8] {
         self.name.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()

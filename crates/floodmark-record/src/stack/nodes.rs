@@ -185,7 +185,7 @@ impl StackTable {
         let id = PROCESS.module_ids.fetch_add(1, Relaxed) + 1;
         let mut buffer = Pages::<u8>::new(PATH_BYTES);
         let path = buffer.as_mut().and_then(|buffer| absolute_path(module, buffer));
-        let path = path.unwrap_or(module.name.to_bytes());
+        let path = path.unwrap_or(module.path().to_bytes());
         if ring.define(&Definition::Module { id, path, build_id: module.build_id() })
             && let Some(known) = known
         {
@@ -205,7 +205,7 @@ fn define_stack(ring: &mut Ring, [id, callers]: [StackId; 2], place: Option<(u32
 /// The path of the main program, or of a library that was loaded by a relative one.
 #[inline(never)]
 fn absolute_path<'a>(module: &LoadedModule, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    let name = module.name.to_bytes();
+    let name = module.path().to_bytes();
     if name.is_empty() {
         return sys::read_link(c"/proc/self/exe", buffer);
     }
