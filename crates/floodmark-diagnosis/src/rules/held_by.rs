@@ -117,8 +117,9 @@ impl HeldBy {
                 " The search for what holds them stopped early, at its limit of time or memory."
             }
             SearchExtent::OwnCode => {
-                " The program's own variables do not lead to them. Libraries were not searched, so \
-                 look for a list or a cache in one that makes these blocks or is given them."
+                " No holder was found among the program's own variables, and libraries were not \
+                 searched. Look for a list or a cache in a library that makes these blocks or is \
+                 given them, or in one of its objects that the program keeps."
             }
             _ => " A search did not find what holds them.",
         }
@@ -157,4 +158,10 @@ fn a_cycle_whose_path_is_unknown_is_not_quoted() {
     let holders = vec![HolderFacts { root: RootKind::Cycle, ..HolderFacts::new("node", 8) }];
     let held_by = HeldBy { holders, live_bytes: 8, extent: SearchExtent::Sampled };
     assert_eq!(held_by.remark(), " The blocks are held by `node`, in a reference cycle.");
+}
+
+#[test]
+fn a_search_that_found_nothing_does_not_clear_the_programs_variables() {
+    let held_by = HeldBy { holders: Vec::new(), live_bytes: 8, extent: SearchExtent::OwnCode };
+    assert!(held_by.remark().starts_with(" No holder was found among the program's own variables"));
 }
