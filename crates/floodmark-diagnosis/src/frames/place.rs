@@ -72,7 +72,7 @@ fn short_path(path: &str) -> &str {
     &path[path.len() - name.len() - 1 - folder.len()..]
 }
 
-/// Drops generic arguments and parameter lists, and the trait of `<Type as Trait>::method`.
+/// Drops generic arguments, parameter lists and return types, and the trait of `<Type as Trait>::method`.
 fn without_parameters(function: &str) -> String {
     let is_python_name =
         function.starts_with('<') && function.ends_with('>') && !function.contains(':');
@@ -89,6 +89,12 @@ fn without_parameters(function: &str) -> String {
     let mut depth = 0u32;
     for (at, c) in function.char_indices().skip(qualified.into()) {
         match c {
+            // The name of a C++ template function begins with its return type.
+            '(' if depth == 0 && function[..at].ends_with('>') => {
+                let name_start = short.rfind(' ').map_or(0, |space| space + 1);
+                short.replace_range(..name_start, "");
+                depth += 1;
+            }
             '<' | '(' => depth += 1,
             '>' | ')' => depth = depth.saturating_sub(1),
             ' ' if qualified && depth == 0 && function[at..].starts_with(" as ") => depth += 1,
@@ -112,6 +118,8 @@ mod tests {
             ("<a::Net>::step::<f32>", "a::Net::step"),
             ("map<f32, fn(f32) -> f32>", "map"),
             ("ns::Cache<int, long>::grow(unsigned long) const", "ns::Cache::grow"),
+            ("unsigned long ns::Page::push<ns::Batch>(ns::Batch const&, int)", "ns::Page::push"),
+            ("ns::View<int> ns::make<int>(unsigned long)", "ns::make"),
             ("<listcomp>", "<listcomp>"),
         ];
         for (function, expected) in cases {
