@@ -6,7 +6,7 @@ use floodmark_analysis::attribution::{LineTotal, Ownership, Relation};
 use floodmark_analysis::replay::{Amount, Measure, PoolState, Site, SiteId};
 use floodmark_analysis::tensors::Tensors;
 use floodmark_analysis::{Bytes, Count};
-use floodmark_format::{Pool, PoolId};
+use floodmark_format::{Frame, Pool, PoolId};
 
 use super::{ACCENT, BOLD, DIM, Level, PLAIN, Page, ProcessView, shortened};
 
@@ -93,8 +93,9 @@ pub(super) fn at_peak(page: &mut Page, view: &ProcessView<'_>, device: usize) {
     list(page, view, "Live at the peak", held, SortBy::Bytes, view.detail.top);
 }
 
-/// Says how to get lines, if the largest site is in a Rust program's own code and has none.
-pub(super) fn suggest_lines(page: &mut Page, view: &ProcessView<'_>) {
+/// Says how to get lines, if the largest site is in a Rust program's own code and has none, or
+/// names, if it is in stripped code.
+pub(super) fn suggest_symbols(page: &mut Page, view: &ProcessView<'_>) {
     let state = &view.answers.state;
     let largest = state.sites().iter().max_by_key(|site| state.at_device_peak(site).bytes);
     let mut frames = largest.into_iter().flat_map(|site| view.catalog.stacks.frames(site.stack));
@@ -104,6 +105,12 @@ pub(super) fn suggest_lines(page: &mut Page, view: &ProcessView<'_>) {
     {
         page.section()
             .line(DIM, "For lines, build with CARGO_PROFILE_RELEASE_DEBUG=line-tables-only.");
+    } else if let Some(lead) = largest.and_then(|site| view.attributor.key_frames(site.stack).lead)
+        && view.attributor.ownership(lead) == Ownership::Library
+        && let Frame { function: None, offset: Some(_), .. } = &**view.catalog.stacks.frame(lead)
+    {
+        page.section()
+            .line(DIM, "For names in place of offsets, record a build that is not stripped.");
     }
 }
 

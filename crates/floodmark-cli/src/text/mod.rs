@@ -184,5 +184,5 @@ fn explain(page: &mut Page, profile: &Profile<'_>, index: usize, detail: Detail)
         page.section()
             .line(DIM, "--detail adds pools, growth, live at the end, total allocated and RSS.");
     }
-    lines::suggest_lines(page, view);
+    lines::suggest_symbols(page, view);
 }

@@ -74,11 +74,9 @@ fn a_stripped_program_uses_its_debug_file_or_shows_offsets() {
     let stripped = innermost("rm -r symbols");
     assert!(stripped["function"].is_null() && stripped["line"].is_null());
     assert_eq!((&stripped["module"], &stripped["offset"]), (&whole["module"], &whole["offset"]));
-    assert!(
-        sandbox
-            .text_report(&[])
-            .contains(&format!("program+{:#x}", whole["offset"].as_u64().unwrap()))
-    );
+    let page = sandbox.text_report(&[]);
+    assert!(page.contains(&format!("program+{:#x}", whole["offset"].as_u64().unwrap())));
+    assert!(page.contains("record a build that is not stripped"), "{page}");
 }
 
 #[test]
