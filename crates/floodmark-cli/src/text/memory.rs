@@ -66,13 +66,18 @@ fn arenas(page: &mut Page, view: &ProcessView<'_>, pool: &PoolState) {
     if let Some((resident, reserved)) =
         view.answers.resident_bytes(view.catalog, pool).zip(pool.reserved)
     {
-        page.sentence(PLAIN, "", format_args!(
-            "The pool {} had at most {} in use, about {} resident, and {} of address space reserved.",
-            view.catalog.pools[pool.id.index()].name,
-            pool.peak_bytes().map_or("an unknown amount".to_owned(), |it| Bytes(it).to_string()),
-            Bytes(resident),
-            Bytes(reserved.peak_bytes),
-        ));
+        page.sentence(
+            PLAIN,
+            "",
+            format_args!(
+                "The pool {} had {}about {} resident, and {} of address space reserved.",
+                view.catalog.pools[pool.id.index()].name,
+                pool.peak_bytes()
+                    .map_or(String::new(), |it| format!("at most {} in use, ", Bytes(it))),
+                Bytes(resident),
+                Bytes(reserved.peak_bytes),
+            ),
+        );
     }
 }
 

@@ -89,6 +89,18 @@ fn an_allocator_that_cannot_be_followed_is_named_with_the_reason() {
 }
 
 #[test]
+fn the_use_of_an_arena_is_stated_only_if_it_is_known() {
+    let sandbox = Sandbox::with("own_mimalloc.c");
+    for (flags, words) in
+        [(&[][..], "had at most 64.00 MiB in use, about"), (&["--no-patch"], "had about")]
+    {
+        record(&sandbox, flags);
+        let page = sandbox.text_report(&[]);
+        assert!(page.contains(&format!("The pool mimalloc {words}")), "{page}");
+    }
+}
+
+#[test]
 fn pythons_small_objects_are_recorded_one_by_one_on_request() {
     let script = "import sys\nkept, places = [0] * 5000, list(range(5000))\n\
         def make():\n  for at in places: kept[at] = bytes(200)\n\
