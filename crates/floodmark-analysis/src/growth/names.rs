@@ -10,7 +10,6 @@ const PASSES: &[&str] = &[
     "evaluate_function",
     "generate",
     "_apply",
-    "__init__",
     "_init_group",
     "load",
     "load_state_dict",
@@ -24,6 +23,8 @@ const EXITS: &[&str] = &["exit", "__run_exit_handlers", "Py_FinalizeEx", "_Py_Fi
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Function {
     Pass,
+    /// A pass where it builds a model, and nothing special in a program that has none.
+    Constructor,
     /// Loads a module, a shared library or the interpreter.
     Import,
     /// Tears the process down.
@@ -35,6 +36,7 @@ impl Function {
     pub fn of(frame: &Frame, is_users: bool) -> Self {
         match own_name(frame) {
             name if PASSES.contains(&name) => Self::Pass,
+            "__init__" => Self::Constructor,
             name if IMPORTS.contains(&name) => Self::Import,
             name if EXITS.contains(&name) && !is_users && frame.kind != FrameKind::Python => {
                 Self::Exit

@@ -69,7 +69,8 @@ pub(super) struct Paths {
 }
 
 impl Paths {
-    pub fn of(&mut self, stacks: &Stacks, mut stack: StackId) -> Path {
+    /// `has_framework` tells whether the process may build models.
+    pub fn of(&mut self, stacks: &Stacks, mut stack: StackId, has_framework: bool) -> Path {
         let mut unseen = Vec::new();
         let mut path = loop {
             let Some((callers, frame)) = stacks.pop(stack) else { break Path::default() };
@@ -86,7 +87,10 @@ impl Paths {
             if stacks.frame(frame).function.as_deref() == Some(Frame::QUEUED_WORK) {
                 path = Path::default();
             }
-            let frame = self.frame(stacks, frame);
+            let mut frame = self.frame(stacks, frame);
+            if frame.kind == Function::Constructor && has_framework {
+                frame.kind = Function::Pass;
+            }
             path = self.extend(path, stack, frame);
             self.of_stack.insert(stack, path);
         }

@@ -79,6 +79,12 @@ fn is_in_carrier((catalog, state): (&Catalog, &ProcessState), site: &Site) -> bo
     modules.any(|name| callers().any(|it| it.module.as_ref().is_some_and(|it| it.ends_with(name))))
 }
 
+/// Whether a process has a pool that not every program has, such as one of tensors.
+fn has_framework(catalog: &Catalog, state: &ProcessState) -> bool {
+    let mut pools = state.pools.iter().map(|it| &catalog.pools[it.id.index()]);
+    pools.any(|it| !it.is_libc() && ![Pool::THREAD_STACKS, Pool::PYTHON].contains(&&*it.name))
+}
+
 impl Tracker {
     /// Observes more events. The catalog may have grown since the last.
     pub fn observing<'a>(&'a mut self, catalog: &'a Catalog) -> Tracking<'a> {
@@ -107,7 +113,7 @@ impl Tracker {
         size: u64,
     ) -> usize {
         let site = state.site(id);
-        let mut path = self.paths.of(&catalog.stacks, site.stack);
+        let mut path = self.paths.of(&catalog.stacks, site.stack, has_framework(catalog, state));
         let is_exit = path.is_exit;
         // A library with its own allocator shares out its work among its threads by chance. So
         // the size of a block, and not its route, tells what is kept from what is temporary.
