@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{HeldBy, KillFacts, Line};
 
+/// Growth of less than this, and less than 1% of the live bytes, is the cause of no failure.
+const MIN_LEAK_BYTES: u64 = 1 << 20;
+
 /// One time that memory ran out.
 #[derive(Clone, Debug)]
 pub struct FailureFacts {
@@ -80,11 +83,20 @@ impl FailureFacts {
         self.recovered != Some(true)
     }
 
-    /// Whether a request was too big, and larger than all live blocks, which are then not to blame.
+    /// Whether a request was larger than all else that its verdict counts, which is then not to blame.
     pub fn is_mostly_the_request(&self) -> bool {
-        self.verdict == Verdict::TooBig
-            && self.kill.is_none()
-            && self.requested_bytes() > Some(self.figures.live_bytes)
+        let others_bytes = match self.verdict {
+            Verdict::TooBig => Some(self.figures.live_bytes),
+            Verdict::Outside => self.figures.room().map(|(_, capacity)| capacity / 2),
+            _ => None,
+        };
+        self.kill.is_none() && others_bytes.is_some() && self.requested_bytes() > others_bytes
+    }
+
+    /// Whether the verdict is a leak only because any growth covers a request that is small enough.
+    pub(crate) fn is_slight_leak(&self) -> bool {
+        let Figures { gained_bytes, live_bytes, .. } = self.figures;
+        self.verdict == Verdict::Leak && gained_bytes < MIN_LEAK_BYTES.min(live_bytes / 100)
     }
 
     /// The size of the failed request, if the source told it. A kill has none.

@@ -55,7 +55,10 @@ fn judge(pool: &PoolFacts) -> Judgement {
     let holders = held_by.filter(|it| it.main_holder().is_some()).map(HeldBy::remark);
     let remarks = [culprit, blame, holders, evictable].map(Option::unwrap_or_default).concat();
     let summary = format!("{what}: {}.{remarks}", failure.evidence());
-    let leaked = failure.culprit.as_ref().filter(|_| failure.verdict == Verdict::Leak);
+    let leaked = failure
+        .culprit
+        .as_ref()
+        .filter(|_| failure.verdict == Verdict::Leak && !failure.is_slight_leak());
     let outlived = leaked.and_then(|line| OutlivedBlocks::of(pool, line));
     // What holds a model's activations at a peak is no fault, unless they accumulate.
     let remedy = held_by.filter(|it| leaked.is_some() || it.is_garbage());
@@ -105,6 +108,11 @@ impl FailureFacts {
         let whole = format!("live blocks and the request come to {wanted}");
         let unused = Bytes(figures.unused_bytes());
         match (self.verdict, self.largest_free_bytes) {
+            (Verdict::Leak, _) if self.is_slight_leak() => format!(
+                "live blocks held {}, and growth was only {} of that",
+                Bytes(figures.live_bytes),
+                Bytes(figures.gained_bytes),
+            ),
             (Verdict::Leak, _) => format!(
                 "growth of {} a step had taken {} in {} steps",
                 Bytes(self.growth_bytes_per_step),
@@ -128,6 +136,9 @@ impl FailureFacts {
             }
             (Verdict::Fragmentation, None) => {
                 format!("the pool held {unused} beyond its blocks, which it could not use")
+            }
+            (Verdict::Outside, _) if self.is_mostly_the_request() => {
+                format!("the request alone is most of the capacity of {capacity}")
             }
             (Verdict::Outside, _) => {
                 format!("{whole} of {capacity}, so memory outside the pool took the room")
@@ -161,6 +172,14 @@ impl FailureFacts {
             {
                 "Evict from the cache and try again before refusing a request."
             }
+            Verdict::Leak if self.is_slight_leak() => {
+                "That growth is too small to be the cause. Shrink the lines that hold most, or \
+                 raise the limit."
+            }
+            _ if self.is_mostly_the_request() && !is_torch => {
+                "Make this one request smaller, or do its work in pieces. Freeing other blocks \
+                 gains little."
+            }
             Verdict::Leak => {
                 "Release what grows at the end of each step. More memory would only delay this."
             }
@@ -188,10 +207,6 @@ impl FailureFacts {
                 "Look for other processes on the device, and for libraries that allocate past \
                  this pool."
             }
-            Verdict::TooBig if self.is_mostly_the_request() && !is_torch => {
-                "Make this one request smaller, or do its work in pieces. Freeing other blocks \
-                 gains little."
-            }
             Verdict::TooBig if is_torch => {
                 "Hold less at once: a smaller batch, activation checkpointing, lower precision or \
                  offloading. Allocator settings cannot close this gap."
@@ -218,4 +233,26 @@ fn an_unknown_verdict_names_what_is_missing() {
     assert!(failure(None).evidence().contains("how much room"));
     assert!(failure(Some(0)).evidence().starts_with("compaction"));
     assert!(failure(Some(0)).advice("torch", "cuda:0").contains("--max-size"));
+}
+
+#[test]
+fn neither_slight_growth_nor_other_memory_is_blamed_beside_a_far_larger_cause() {
+    const MIB: u64 = 1 << 20;
+    let told = |requested_bytes, free_bytes, gained_bytes| {
+        let figures = crate::facts::Figures {
+            requested_bytes,
+            gained_bytes,
+            live_bytes: 146 * MIB,
+            free_bytes: Some(free_bytes),
+            capacity_bytes: Some(684 * MIB),
+            ..Default::default()
+        };
+        let mut failure = FailureFacts::new(Some(Line::default()), Limit::AddressSpace, figures);
+        failure.verdict = failure.judge();
+        (failure.verdict, failure.advice(Pool::HEAP, Pool::CPU).split(' ').next().unwrap())
+    };
+    assert_eq!(told(4096, 0, 28 << 10), (Verdict::Leak, "That"));
+    assert_eq!(told(4096, 0, 2 * MIB), (Verdict::Leak, "Release"));
+    assert_eq!(told(531 * MIB, 471 * MIB, 0), (Verdict::Outside, "Make"));
+    assert_eq!(told(31 * MIB, 21 * MIB, 0), (Verdict::Outside, "Look"));
 }
