@@ -11,6 +11,7 @@ use floodmark_analysis::Profile;
 use floodmark_analysis::budget::{self, Tolerance};
 use floodmark_analysis::diff::Target;
 use floodmark_analysis::replay::Measure;
+use floodmark_format::Ending;
 
 use crate::input::Input;
 use crate::text::Page;
@@ -125,6 +126,16 @@ fn complete_profiles(inputs: &[Input]) -> Result<Vec<Profile<'_>>> {
                 );
             }
             output::warning(format_args!("{}: {}", input.path.display(), problem.message));
+        }
+        let processes = &profile.catalog.processes;
+        let mut roots = processes.iter().filter(|it| it.pid == processes[0].pid);
+        let is_failure = |it: &Ending| !matches!(it, Ending::Exit(0) | Ending::Exec);
+        if let Some(ending) = roots.find_map(|it| it.ending.filter(is_failure)) {
+            output::warning(format_args!(
+                "{}: the program failed ({}), so it may not have reached its peak",
+                input.path.display(),
+                ending.describe()
+            ));
         }
     }
     Ok(profiles)

@@ -37,6 +37,19 @@ fn diff_follows_sites_through_a_rebuild() {
 }
 
 #[test]
+fn check_warns_that_a_program_that_failed_may_have_needed_more() {
+    let sandbox = Sandbox::with("budget.c");
+    for status in [0, 3] {
+        let script = format!(
+            "$FLOODMARK run -q -o {status}.fmk -- sh -c './program; exit {status}'; \
+            $FLOODMARK check {status}.fmk --max-peak 9MB"
+        );
+        let warnings = text(&succeed(&mut sandbox.shell(&script)).stderr);
+        assert_eq!(warnings.contains("failed (exit 3)"), status == 3, "{warnings}");
+    }
+}
+
+#[test]
 fn check_fails_one_byte_past_a_budget_and_names_what_grew() {
     let sandbox = two_builds();
     let check = |options: &str| {
