@@ -6,7 +6,7 @@ mod training;
 
 use floodmark_analysis::oom::Verdict;
 use floodmark_analysis::{Bytes, Kind, Profile};
-use floodmark_format::{Role, StackId, Trace};
+use floodmark_format::{Pool, Role, StackId, Trace};
 use foldhash::{HashMap, HashSet};
 
 use crate::ScriptError;
@@ -137,6 +137,14 @@ fn of(run: &Tensors<'_>, device_counts: &[u64]) -> Vec<Change> {
     changes
 }
 
+/// Whether growth is over a tenth of the tensors' peak. No change frees what a program keeps.
+fn leaks_much(profile: &Profile<'_>, run: &Tensors<'_>, peak_bytes: u64) -> bool {
+    let is_own = |pool: &Pool| pool.name == TORCH && pool.device == run.device;
+    let sites = profile.processes[run.process.index()].growth.sites.iter();
+    let own = sites.filter(|it| is_own(&profile.catalog.pools[it.pool.index()]));
+    own.fold(0, |sum, it| it.trend.gained_bytes.saturating_add(sum)) > peak_bytes / 10
+}
+
 impl Fit {
     /// Adds what each change would do to the training in a trace. Sharding is tried over each count.
     pub fn add_changes(
@@ -166,6 +174,10 @@ impl Fit {
                 _ if run.has_run_out => {
                     Some("the run ran out of memory, so these are peaks up to then only")
                 }
+                _ if leaks_much(&profile, &run, peak_bytes) => Some(
+                    "tensors pile up from step to step, so the savings are overstated; mend the \
+                     growth that `floodmark report` shows first",
+                ),
                 0 | 1 => Some(
                     "fewer than two optimizer steps were recorded, and a later step's peak is usually higher",
                 ),

@@ -208,6 +208,22 @@ fn training(batch: u64, ending: Ending) -> MemoryTrace {
 }
 
 #[test]
+fn the_savings_of_a_run_that_leaks_are_not_trusted() {
+    let mut trace = training(2, Ending::Exit(0));
+    let tag = trace.catalog.tags.intern(Tag { label: Some("logits".into()), ..Tag::default() });
+    let process = trace.catalog.pools[0].process;
+    for step in 3..20 {
+        let kept = Allocation { address: step << 32, size: 1 << 20, tag, ..Default::default() };
+        for kind in [EventKind::Alloc(kept), EventKind::Step] {
+            trace.push(process, Event { time_ns: 10 * step, thread: 0, kind });
+        }
+    }
+    let mut fit = Fit::default();
+    fit.add_changes(&trace, &[]).unwrap();
+    assert!(!fit.trusted && fit.warnings[0].contains("pile up"), "{fit:?}");
+}
+
+#[test]
 fn a_run_that_was_killed_for_memory_is_not_taken_for_a_whole_one() {
     let changes = |ending| {
         let mut fit = Fit::default();
