@@ -1,8 +1,9 @@
 """The CPU time that each memory profiler adds to a training run.
 
-    python bench/training.py FLOODMARK [ROUNDS]
+    python bench/training.py FLOODMARK [ROUNDS [--alone]]
 
-The interpreter needs PyTorch and memray. Each figure includes the writing of the tool's file.
+The interpreter needs PyTorch and, unless the peers are left out with --alone, memray.
+Each figure includes the writing of the tool's file.
 """
 
 import sys
@@ -28,9 +29,12 @@ def main() -> None:
         jobs = {
             "plain": plain,
             "floodmark": recorded(plain, sys.argv[1], folder / "run.fmk"),
+        }
+        peers = {
             "memray --native": Job([python, *memray, *TRAIN]),
             "torch.profiler": Job([python, "-c", UNDER_PROFILER, folder / "trace.json", *TRAIN]),
         }
+        jobs |= {} if "--alone" in sys.argv else peers
         rounds = interleave(int((sys.argv[2:] or ["5"])[0]), jobs)
     heading("Under", "CPU s", "Times plain")
     for name in jobs:
