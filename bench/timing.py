@@ -87,11 +87,14 @@ def measure(job: Job) -> Cost:
 def interleave(rounds: int, jobs: dict[str, Job]) -> list[dict[str, Cost]]:
     """The costs in each round. An extra first one sizes the turns, so that all end together."""
     turns, results = dict.fromkeys(jobs, TURN_S), []
-    for _ in range(rounds + 1):
+    for number in range(rounds + 1):
+        # Whichever starts first is a little slower, so each has that place in turn.
+        first = number % len(jobs)
+        order = [*jobs][first:] + [*jobs][:first]
         running: dict[str, Running] = {}
         try:
-            for name, job in jobs.items():
-                running[name] = Running(job)
+            for name in order:
+                running[name] = Running(jobs[name])
                 running[name].take_turn(turns[name])
             while left := [name for name, it in running.items() if not it.cost]:
                 for name in left:
