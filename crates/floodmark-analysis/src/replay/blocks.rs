@@ -13,10 +13,13 @@ use super::hints::{prefer_huge_pages, prefetch};
 use super::{Block, SiteId};
 
 const WAYS: usize = 6;
+/// How far ahead free entries are fetched. After a burst of frees they have left the cache.
+const FREE_AHEAD: usize = 16;
 const PADDING_BITS: u32 = 24;
 /// In place of a size and padding that are too large to pack.
 const UNPACKED: u64 = u64::MAX;
-/// In place of a site, in an entry that is free. Its `thread` is then the next free entry.
+/// In place of a site, in an entry that is free. Its `thread` is then the next free entry, and its
+/// `born_ns` the one that is [`FREE_AHEAD`] further on.
 const VACANT: SiteId = SiteId(u32::MAX);
 
 #[derive(Clone, Copy, Debug)]
@@ -44,10 +47,19 @@ pub(super) struct Blocks {
     entries: Vec<Entry>,
     /// The entry freed last, which is likely to be in the cache, or else the end of the list.
     next_free: u32,
+    /// The first free entries, each by the remainder of the number of those after it.
+    first_free: [u32; FREE_AHEAD],
     unpacked: HashMap<u64, (u64, u32)>,
     len: usize,
     /// Random, so that no file can be made to collide.
     seed: u64,
+}
+
+/// An entry may lie across two cache lines.
+#[inline(always)]
+fn prefetch_entry(entry: &Entry) {
+    prefetch(&entry.address);
+    prefetch(&entry.thread);
 }
 
 impl Bucket {
@@ -85,6 +97,7 @@ impl Blocks {
             buckets: vec![Bucket::default()],
             entries: Vec::new(),
             next_free: 0,
+            first_free: [0; FREE_AHEAD],
             unpacked: HashMap::default(),
             len: 0,
             seed: RandomState::new().hash_one(0),
@@ -141,10 +154,7 @@ impl Blocks {
         let (at, mark) = self.home(address);
         let bucket = &self.buckets[at];
         let entry = bucket.entries[bucket.ways(mark).next().unwrap_or(0)];
-        if let Some(entry) = self.entries.get(entry as usize) {
-            prefetch(&entry.address);
-            prefetch(&entry.thread);
-        }
+        self.entries.get(entry as usize).into_iter().for_each(prefetch_entry);
     }
 
     #[inline]
@@ -208,7 +218,12 @@ impl Blocks {
         let replaced = self.take(block.address, home);
         let (entry, at) = (self.pack(block), self.next_free);
         match self.entries.get_mut(at as usize) {
-            Some(free) => self.next_free = std::mem::replace(free, entry).thread,
+            Some(free) => {
+                let Entry { thread: next, born_ns: far, .. } = std::mem::replace(free, entry);
+                let after = self.entries.len() - self.len - 1;
+                (self.next_free, self.first_free[after % FREE_AHEAD]) = (next, far as u32);
+                self.entries.get(far as usize).into_iter().for_each(prefetch_entry);
+            }
             None => {
                 self.entries.push(entry);
                 self.next_free += 1;
@@ -248,7 +263,10 @@ impl Blocks {
             passed = self.next(passed);
         }
         let block = self.unpack(&self.entries[entry]);
+        let after = self.entries.len() - self.len;
         let freed = &mut self.entries[entry];
+        let far = std::mem::replace(&mut self.first_free[after % FREE_AHEAD], entry as u32);
+        freed.born_ns = far.into();
         (freed.site, freed.thread, self.next_free) = (VACANT, self.next_free, entry as u32);
         if freed.size_and_padding == UNPACKED {
             self.unpacked.remove(&address);
