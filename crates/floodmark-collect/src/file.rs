@@ -137,7 +137,7 @@ impl SpoolFile {
         let chunk_bytes: u64 = self.chunks.iter().map(|range| range.end - range.start).sum();
         let metadata = self.file.metadata()?;
         let stays = !self.is_at(&self.path)
-            || metadata.len().saturating_sub(chunk_bytes) < chunk_bytes / 32
+            || metadata.len().saturating_sub(chunk_bytes) < chunk_bytes / 8
             || !self.has_room(chunk_bytes as usize)
             || (1..metadata.len() + chunk_bytes).contains(&self.control.max_bytes.load(Relaxed));
         let Some(path) = self.destination.take().or((!stays).then_some(self.path)) else {
