@@ -49,7 +49,7 @@ pub(crate) fn start() -> Option<&'static Real> {
     let saved_errno = errno();
     let real = Real::find()?;
     let callbacks = Callbacks { on_begin: define_pools, on_end: None };
-    let setting = children::inherited_setting().filter(|_| !joins_late());
+    let setting = children::inherited_setting().filter(|_| !joins_late() && !has_sanitizer());
     setting.inspect(|setting| children::follow(setting));
     let join =
         |it| floodmark_record::join(it, children::membership(), Start::WithProcess, callbacks);
@@ -63,6 +63,14 @@ pub(crate) fn start() -> Option<&'static Real> {
     unsafe { libc::dlerror() };
     set_errno(saved_errno);
     Some(REAL.get_or_init(|| real))
+}
+
+/// Whether a sanitizer owns the heap. It reaches our hooks before the functions that it puts in the C
+/// library's place are ready to be called.
+fn has_sanitizer() -> bool {
+    // SAFETY: the name ends in a null, and the address is not used.
+    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__sanitizer_get_allocated_size".as_ptr()) }
+        .is_null()
 }
 
 /// Call it once, before the first event.

@@ -163,3 +163,13 @@ fn old_ways_to_catch_a_bus_error_work_as_before() {
     let report = behaves_the_same(&built(), &["old_signal_calls"]);
     assert_eq!(report.allocations(&["churn"]), 1);
 }
+
+#[test]
+fn a_descendant_with_a_sanitizer_runs_unchanged_and_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("lifecycle.c", "program", &["-fsanitize=address"]);
+    let script = "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 ./program exit 1 2>&1; :";
+    let output = sandbox.run(&["sh", "-c", script]).output().unwrap();
+    assert_eq!(output.stdout, sandbox.shell(script).output().unwrap().stdout);
+    assert!(sandbox.report().warnings().contains("./program was started"));
+}
