@@ -132,7 +132,7 @@ cat $group/memory.{"oom_control" if version == 1 else "events"} > $name.events; 
 """
 
 
-def faults(case: Case, folder: Path, report: dict[str, Any], page_bytes: int) -> list[str]:
+def faults(case: Case, folder: Path, report: dict[str, Any]) -> list[str]:
     host, findings = report["hosts"][0], report["findings"]
     counted = re.search(r"^oom_kill (\d+)", (folder / f"{case.name}.events").read_text(), re.M)
     is_shm = case.name == "full-shm"
@@ -166,11 +166,7 @@ def faults(case: Case, folder: Path, report: dict[str, Any], page_bytes: int) ->
         }
     held = int((folder / f"{case.name}.held").read_text().split()[-1])
     ratio = host["peak_bytes"] / held
-    # Linux 6.1 leaves up to 64 faults of each thread out of its RSS. Large pages show that.
-    uncounted = 2 * 64 * (page_bytes - 4096) / held
-    checks["the joint peak"] = (
-        -0.05 - uncounted <= ratio - 1 <= 0.05 or not case.has_culprit or is_shm
-    )
+    checks["the joint peak"] = abs(ratio - 1) <= 0.05 or not case.has_culprit or is_shm
     print(f"{folder.name:6} {case.name:10} joint peak {ratio:.3f} of the cgroup's", flush=True)
     return [name for name, holds in checks.items() if not holds]
 
@@ -194,10 +190,7 @@ def check(
     for case in cases:
         command = [str(commands[1]), "report", "--json", str(folder / f"{case.name}.fmk")]
         report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-        wrong += [
-            f"{folder.name} {case.name}: {fault}"
-            for fault in faults(case, folder, report, machine.page_bytes)
-        ]
+        wrong += [f"{folder.name} {case.name}: {fault}" for fault in faults(case, folder, report)]
     return wrong
 
 
