@@ -24,11 +24,13 @@ pub(crate) type Strings = *const *const c_char;
 /// # Safety
 /// `F` must be the symbol's function type.
 pub(crate) unsafe fn next<F>(name: &CStr) -> Option<F> {
+    // A `dlsym` that fails allocates its message, which would start a program's own allocator while
+    // our `mmap` still refuses it.
+    let first = first_definition(name, |it| !it.is_own())?;
     if joins_late() {
         // This library comes last in the loader's order, so the one to call is the first.
-        let first = first_definition(name, |it| !it.is_own());
         // SAFETY: the caller vouches for the type.
-        return first.map(|it| unsafe { std::mem::transmute_copy(&it) });
+        return Some(unsafe { std::mem::transmute_copy(&first) });
     }
     // SAFETY: the names end in a zero byte, and the caller vouches for the type.
     unsafe {

@@ -9,7 +9,7 @@ use floodmark_record::{Callbacks, Lane, LoadedModule, Start};
 
 use crate::late::joins_late;
 use crate::loading::{Progress, on_module_load};
-use crate::real::{REAL, Real, errno, real, set_errno};
+use crate::real::{REAL, Real, errno, first_definition, real, set_errno};
 use crate::references::native;
 use crate::{children, ending, heap};
 
@@ -68,9 +68,7 @@ pub(crate) fn start() -> Option<&'static Real> {
 /// Whether a sanitizer owns the heap. It reaches our hooks before the functions that it puts in the C
 /// library's place are ready to be called.
 fn has_sanitizer() -> bool {
-    // SAFETY: the name ends in a null, and the address is not used.
-    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__sanitizer_get_allocated_size".as_ptr()) }
-        .is_null()
+    first_definition(c"__sanitizer_get_allocated_size", |_| true).is_some()
 }
 
 /// Call it once, before the first event.
