@@ -49,8 +49,8 @@ test("a PyTorch snapshot has the report's peak, sites and blocks", async () => {
 test("a snapshot that ran out opens on its verdict, and has the settings of whatif", () => {
   const path = join(SNAPSHOTS, "stand-in-holes-oom.pickle.gz");
   return served([path], async (page) => {
-    await checkPostMortem(page, path);
     assert.match(await page.locator(".breakdown").innerText(), /fragmented\s*free, in segments/);
+    await checkPostMortem(page, path);
     await click(page, "link", "What if");
     const [study] = JSON.parse(floodmark("whatif", "--json", path)).pools;
     const shown = await figures(page, "Settings");
