@@ -6,12 +6,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_record::LoadedModule;
+use floodmark_record::arch::FIRST_GLIBC;
 use libc::{
     pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, pthread_attr_t, pthread_t, rusage,
     siginfo_t,
 };
 
-use crate::arch::{FIRST_GLIBC, LATER_SPAWN};
+use crate::arch::LATER_SPAWN;
 use crate::heap::symbols::find_symbol;
 use crate::late::joins_late;
 

@@ -44,4 +44,4 @@ pub use recording::{
     Callbacks, RECORDING_VARIABLE, Start, has_earlier_blocks, is_collected, join, recording_access,
     release,
 };
-pub use stack::{Caller, LoadedModule, loader_is_busy};
+pub use stack::{Caller, LoadedModule, load_count, loader_is_busy};

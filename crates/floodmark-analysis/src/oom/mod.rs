@@ -74,7 +74,7 @@ impl Oom {
         self.facts.recovered = match catalog.processes[end.process.index()].ending {
             _ if went_on(self.facts.figures.live_bytes, after) => Some(true),
             Some(Ending::Stopped) => None,
-            ending => ending.map(|ending| matches!(ending, Ending::Exit(0) | Ending::Exec)),
+            ending => ending.map(Ending::is_success),
         };
     }
 

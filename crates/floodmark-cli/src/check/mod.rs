@@ -129,7 +129,7 @@ fn complete_profiles(inputs: &[Input]) -> Result<Vec<Profile<'_>>> {
         }
         let processes = &profile.catalog.processes;
         let mut roots = processes.iter().filter(|it| it.pid == processes[0].pid);
-        let is_failure = |it: &Ending| !matches!(it, Ending::Exit(0) | Ending::Exec);
+        let is_failure = |it: &Ending| !it.is_success();
         if let Some(ending) = roots.find_map(|it| it.ending.filter(is_failure)) {
             output::warning(format_args!(
                 "{}: the program failed ({}), so it may not have reached its peak",

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use floodmark_record::arch;
-use object::elf::FileHeader64;
-use object::read::elf::{FileHeader, ProgramHeader};
+use object::elf::{FileHeader64, SHT_DYNSYM};
+use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use object::{LittleEndian, ReadCache};
 
 /// Linux follows this many `#!` lines.
@@ -94,8 +94,19 @@ pub(super) fn check_preloadable(program: &Path) -> Result<()> {
         Some(loader) if loader.windows(4).any(|part| part == b"musl") => {
             bail!("{name} uses musl, and the recorder needs glibc; build it for a glibc target")
         }
+        _ if needs_sanitizer(header, data) == Some(true) => bail!(
+            "{name} is built with a sanitizer, which replaces the heap; build it without -fsanitize"
+        ),
         _ => Ok(()),
     }
+}
+
+fn needs_sanitizer(header: &FileHeader64<LittleEndian>, data: &ReadCache<File>) -> Option<bool> {
+    let sections = header.sections(LittleEndian, data).ok()?;
+    let symbols = sections.symbols(LittleEndian, data, SHT_DYNSYM).ok()?;
+    let needed = symbols.iter().filter(|it| it.is_undefined(LittleEndian) && !it.is_weak());
+    let mut names = needed.filter_map(|it| symbols.symbol_name(LittleEndian, it).ok());
+    Some(names.any(|name| matches!(name, b"__asan_init" | b"__lsan_init" | b"__tsan_init")))
 }
 
 fn script_interpreter(path: &Path) -> Option<PathBuf> {

@@ -165,11 +165,14 @@ fn old_ways_to_catch_a_bus_error_work_as_before() {
 }
 
 #[test]
-fn a_descendant_with_a_sanitizer_runs_unchanged_and_is_named() {
-    let sandbox = Sandbox::new();
-    sandbox.compile("lifecycle.c", "program", &["-fsanitize=address"]);
-    let script = "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 ./program exit 1 2>&1; :";
-    let output = sandbox.run(&["sh", "-c", script]).output().unwrap();
-    assert_eq!(output.stdout, sandbox.shell(script).output().unwrap().stdout);
-    assert!(sandbox.report().warnings().contains("./program was started"));
+fn a_program_with_a_sanitizer_is_refused_and_as_a_descendant_runs_unchanged() {
+    for flag in ["-fsanitize=address", "-fsanitize=thread"] {
+        let sandbox = Sandbox::new();
+        sandbox.compile("lifecycle.c", "program", &[flag]);
+        fail(&mut sandbox.run(&["./program"]), 2, &["built with a sanitizer"]);
+        let script = "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 ./program exit 1 2>&1; echo $?";
+        let output = sandbox.run(&["sh", "-c", script]).output().unwrap();
+        assert_eq!(output.stdout, sandbox.shell(script).output().unwrap().stdout, "{flag}");
+        assert!(sandbox.report().warnings().contains("./program was started"), "{flag}");
+    }
 }

@@ -65,6 +65,11 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Whether it exited with 0 or went on as another program.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Exit(0) | Self::Exec)
+    }
+
     /// Such as `exit 1` or `SIGKILL`.
     pub fn describe(self) -> String {
         match self {

@@ -60,7 +60,10 @@ pub(super) fn warnings(unrecorded: &Unrecorded) -> Vec<Problem> {
             more => format!(" (and {more} more)"),
         };
         let cause = match obstacle {
-            None => "it may be static, setuid or 32-bit, or have been killed as it started",
+            None => {
+                "it may be static, setuid, 32-bit or built with a sanitizer, or have been killed \
+                 as it started"
+            }
             Some(Obstacle::Forbidden) => {
                 "it ran as a user who may not open the recording; change user first, and then \
                  start floodmark"

@@ -13,7 +13,7 @@ use floodmark_record::{Lane, LoadedModule, process_number};
 use super::{PYTHON, data_symbol, mix, stack};
 use crate::heap::rebind::overwrite;
 use crate::heap::symbols::imports;
-use crate::real::{errno, set_errno};
+use crate::real::keeping_errno;
 
 /// Parts of the libraries' paths. JAX runs ahead of its threads, so the line that waits may be
 /// later than the one that asked for the work.
@@ -61,7 +61,11 @@ pub(super) fn on_module_load(module: &LoadedModule) -> Option<()> {
 }
 
 extern "C" fn before_waiting<const IS_ASYNCHRONOUS: bool>() -> usize {
-    let saved_errno = errno();
+    keeping_errno(publish_stack::<IS_ASYNCHRONOUS>);
+    RELEASE_GIL.load(Relaxed)
+}
+
+fn publish_stack<const IS_ASYNCHRONOUS: bool>() {
     after_waiting();
     if let Some((python, mut lane)) = PYTHON.get().zip(Lane::enter())
         && let Some(key) = stack::key(python).map(|key| mix(key, 7 + u64::from(IS_ASYNCHRONOUS)))
@@ -82,8 +86,6 @@ extern "C" fn before_waiting<const IS_ASYNCHRONOUS: bool>() -> usize {
         set_share((ONE_WAITER + u64::from(marked.0)) as usize);
         WAITERS.fetch_add(share() as u64, Release);
     }
-    set_errno(saved_errno);
-    RELEASE_GIL.load(Relaxed)
 }
 
 extern "C" fn after_waiting() -> usize {

@@ -20,11 +20,6 @@ unsafe extern "C" {
     static __libc_stack_end: u64;
 }
 
-fn this_thread() -> u64 {
-    // SAFETY: has no preconditions.
-    unsafe { libc::pthread_self() }
-}
-
 pub(super) fn prepare() {
     let _ = MAIN_THREAD_ID.compare_exchange(0, sys::pid(), Relaxed, Relaxed);
     notice_main_thread();
@@ -32,7 +27,7 @@ pub(super) fn prepare() {
 
 fn notice_main_thread() {
     if MAIN_THREAD.load(Relaxed) == 0 && sys::thread_id() == MAIN_THREAD_ID.load(Relaxed) {
-        MAIN_THREAD.store(this_thread(), Relaxed);
+        MAIN_THREAD.store(sys::this_thread(), Relaxed);
     }
 }
 
@@ -48,7 +43,7 @@ impl StackBounds {
         notice_main_thread();
         // glibc puts a thread's descriptor at the top of its stack. Asking `pthread_getattr_np`
         // instead would allocate.
-        let top = match this_thread() {
+        let top = match sys::this_thread() {
             // SAFETY: the loader sets it before any other code runs.
             thread if thread == MAIN_THREAD.load(Relaxed) => unsafe { __libc_stack_end },
             thread => thread,

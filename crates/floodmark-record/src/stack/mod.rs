@@ -20,7 +20,7 @@ use floodmark_format::StackId;
 
 pub(crate) use cfi::Reader;
 pub(crate) use module::loader_is_unloading;
-pub use module::{LoadedModule, loader_is_busy};
+pub use module::{LoadedModule, load_count, loader_is_busy};
 pub(crate) use rule::CfaBase;
 
 use crate::Pages;

@@ -3,8 +3,12 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{Elf64_Ehdr, Elf64_Phdr};
+
+use crate::arch::FIRST_GLIBC;
 
 /// The public head of glibc's `struct link_map`.
 #[repr(C)]
@@ -49,6 +53,44 @@ pub(super) fn prepare() {
     if let Some(function) = found {
         let _ = FIND_OBJECT.set(function);
     }
+}
+
+type Visit = unsafe extern "C" fn(*mut libc::dl_phdr_info, usize, *mut c_void) -> c_int;
+
+/// glibc's own `dl_iterate_phdr`. A sanitizer replaces it with one that crashes until the sanitizer
+/// has started, and calls our hooks as it starts.
+///
+/// # Safety
+/// `data` must be what `visit` expects.
+unsafe fn iterate_modules(visit: Visit, data: *mut c_void) {
+    type Iterate = unsafe extern "C" fn(Option<Visit>, *mut c_void) -> c_int;
+    static GLIBCS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    // SAFETY: the names end in a zero byte, and `Iterate` is the symbol's type.
+    unsafe {
+        if GLIBCS.load(Relaxed).is_null() {
+            let (name, version) = (c"dl_iterate_phdr".as_ptr(), FIRST_GLIBC.as_ptr());
+            GLIBCS.store(libc::dlvsym(libc::RTLD_DEFAULT, name, version), Relaxed);
+        }
+        let found: Option<Iterate> = std::mem::transmute(GLIBCS.load(Relaxed));
+        found.unwrap_or(libc::dl_iterate_phdr)(Some(visit), data);
+    }
+}
+
+/// How many modules have ever been loaded.
+pub fn load_count() -> u64 {
+    unsafe extern "C" fn read(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        count: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid record, and the pointer that it was given.
+        unsafe { count.cast::<u64>().write((*info).dlpi_adds) };
+        1
+    }
+    let mut count = 0_u64;
+    // SAFETY: `count` outlives the call.
+    unsafe { iterate_modules(read, (&raw mut count).cast()) };
+    count
 }
 
 #[inline(always)]
@@ -124,7 +166,7 @@ impl LoadedModule {
         }
         let mut search = (wanted, None);
         // SAFETY: `search` outlives the call and has the type that `visit` expects.
-        unsafe { libc::dl_iterate_phdr(Some(visit::<F>), (&raw mut search).cast()) };
+        unsafe { iterate_modules(visit::<F>, (&raw mut search).cast()) };
         search.1
     }
 

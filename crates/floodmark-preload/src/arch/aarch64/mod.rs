@@ -22,8 +22,6 @@ pub(crate) const SECCOMP_ARCHITECTURE: u32 = 0xc000_00b7;
 /// `R_AARCH64_ABS64`, `R_AARCH64_GLOB_DAT` and `R_AARCH64_JUMP_SLOT`.
 pub(crate) const RELOCATIONS: Relocations = Relocations { data: [257, 1025], call: 1026 };
 
-/// The version of glibc's oldest symbols.
-pub(crate) const FIRST_GLIBC: &CStr = c"GLIBC_2.17";
 /// The version of `posix_spawn` that replaced the first.
 pub(crate) const LATER_SPAWN: Option<&CStr> = None;
 /// How far past a thread pointer the address of its dynamic thread-local storage is.

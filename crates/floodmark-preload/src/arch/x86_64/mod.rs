@@ -20,8 +20,6 @@ pub(crate) const SECCOMP_ARCHITECTURE: u32 = 0xc000_003e;
 /// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
 pub(crate) const RELOCATIONS: Relocations = Relocations { data: [1, 6], call: 7 };
 
-/// The version of glibc's oldest symbols.
-pub(crate) const FIRST_GLIBC: &CStr = c"GLIBC_2.2.5";
 /// The version of `posix_spawn` that replaced the first.
 pub(crate) const LATER_SPAWN: Option<&CStr> = Some(c"GLIBC_2.15");
 /// How far past a thread pointer the address of its dynamic thread-local storage is.

@@ -1,10 +1,10 @@
 //! Finds each copy of a driver's library, and leads the program's calls to its hooks.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::CStr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use floodmark_record::LoadedModule;
+use floodmark_record::{LoadedModule, load_count};
 
 use super::{APIS, Api, Driver};
 use crate::gpu::call::{Call, Hook};
@@ -23,23 +23,6 @@ pub(crate) fn join_late() {
         ));
     }
     notice_drivers();
-}
-
-/// How many modules have ever been loaded.
-fn load_count() -> u64 {
-    unsafe extern "C" fn read(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        count: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid record, and the pointer that it was given.
-        unsafe { count.cast::<u64>().write((*info).dlpi_adds) };
-        1
-    }
-    let mut count = 0_u64;
-    // SAFETY: `count` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(read), (&raw mut count).cast()) };
-    count
 }
 
 /// Hooks the drivers that have been loaded since the last call.

@@ -11,6 +11,8 @@ use super::PathCalls;
 pub const NAME: &str = "x86-64";
 /// Its `e_machine` in an ELF header.
 pub const ELF_MACHINE: u16 = libc::EM_X86_64;
+/// The version of glibc's oldest symbols.
+pub const FIRST_GLIBC: &std::ffi::CStr = c"GLIBC_2.2.5";
 /// The kernel gives no higher address unless a program asks for one.
 pub const ADDRESS_BITS: u32 = 47;
 
