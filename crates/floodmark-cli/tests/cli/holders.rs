@@ -34,13 +34,20 @@ fn a_search_calls_nothing_of_the_programs_and_records_none_of_its_data() {
         let mut recorded = sandbox.run(&["--"]);
         recorded.arg(&python);
         let calls = output(recorded);
-        assert_eq!(calls, output(sandbox.command(&python)), "{python:?}");
+        let plain = output(sandbox.command(&python));
         assert!(calls.contains("collector start") && calls.contains("\"del\""), "{python:?}");
         if is_free_threaded(&python) {
+            // From 3.14 such a build collects when RSS has risen, which the recorder adds to.
+            let uncollected = |text: &str| {
+                let is_kept = |it: &&str| !it.contains("collector") && *it != "\"del\"";
+                text.split(", ").filter(is_kept).collect::<String>()
+            };
+            assert_eq!(uncollected(&calls), uncollected(&plain), "{python:?}");
             let report = sandbox.report();
             assert!(searches(&report.0).is_empty() && report.warnings().contains("was not sought"));
             continue;
         }
+        assert_eq!(calls, plain, "{python:?}");
 
         let contents = contents(&std::fs::read(sandbox.path("run.fmk")).unwrap());
         let has = |text: &str| contents.windows(text.len()).any(|part| part == text.as_bytes());
