@@ -8,7 +8,7 @@ need_packages bubblewrap python3-venv util-linux
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 chmod 755 "$scratch"
-cp -r validation/python "$scratch/tests"
+cp -r --parents validation/python crates/floodmark-cli/tests/cli/stored "$scratch"
 
 machine=$(uname -m)
 # FLOODMARK_WHEEL names a wheel to check in place of a new one.
@@ -38,8 +38,8 @@ fi
     bash -euo pipefail -c '
     pip install --quiet --disable-pip-version-check --no-index "$1"
     floodmark demo | grep -A1 "^Problem 1: growth" | grep demo::training
-    pytest --quiet -p no:cacheprovider ../tests
-    python ../tests/many_uses.py' - "$wheel"
+    pytest --quiet -p no:cacheprovider ../validation/python
+    python ../validation/python/many_uses.py' - "$wheel"
 
 # auditwheel cannot see the recorder's library, which is inside the command. Here it has to load.
 echo "== on glibc 2.28, with Python 3.10"
@@ -52,7 +52,7 @@ on_old_glibc() {
         --setenv HOME /tmp --setenv PATH "$scratch/old/bin" --setenv LD_LIBRARY_PATH "$old/lib" "$@"
 }
 on_old_glibc python -c 'import os; assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.28"'
-on_old_glibc pytest --quiet -p no:cacheprovider "$scratch/tests"
+on_old_glibc pytest --quiet -p no:cacheprovider "$scratch/validation/python"
 
 echo "== with PyTorch, on Python 3.14"
 torch=$(need_conda torch-python3.14 python=3.14 pytorch-cpu=2.10 numpy)
