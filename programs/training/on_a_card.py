@@ -1,5 +1,6 @@
 """Trains a small model on a GPU for six steps. It exits with 3 if the card is too small."""
 
+import os
 import sys
 from itertools import pairwise
 
@@ -52,4 +53,6 @@ if __name__ == "__main__":
             optimizer.step()
             optimizer.zero_grad()
     except torch.OutOfMemoryError:
-        sys.exit(3)
+        os._exit(3)
+    # On a busy machine, PyTorch can abort while the interpreter shuts down.
+    os._exit(0)
