@@ -105,6 +105,8 @@ pub(super) struct Series {
     last_size: u64,
     /// Its frees of old blocks, and the same as of its last allocation.
     old_frees: [OldFrees; 2],
+    /// How many of those came before the last merging of points.
+    early_old_frees: u64,
     /// A block from before this time has outlived about a fifth of them.
     old_before_ns: u64,
     /// Only one from before this time can have lived longest, until the open run ends.
@@ -215,6 +217,11 @@ impl Series {
         if self.points.len() >= MAX_POINTS {
             let lower = |two: &[Point]| two.iter().min_by_key(|point| point.held.bytes).copied();
             self.points = self.points.chunks(2).filter_map(lower).collect();
+            // What was freed in the first quarter was old only while the series was short.
+            for frees in &mut self.old_frees {
+                frees.count = frees.count.saturating_sub(self.early_old_frees);
+            }
+            self.early_old_frees = self.old_frees[0].count;
         }
         let old = self.points.iter().rfind(|point| point.count <= count - count / 5);
         self.old_before_ns = old.map_or(0, |point| point.time_ns);

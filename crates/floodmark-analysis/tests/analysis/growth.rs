@@ -225,6 +225,20 @@ fn a_slow_leak_counts_after_a_thousand_steps() {
 }
 
 #[test]
+fn one_stalled_request_does_not_make_a_leak_a_cache() {
+    const CLIENTS: u64 = 8;
+    let mut program = Program::seeded(1, true);
+    let mut due = Vec::new();
+    program.serve(1000, |program, step| {
+        let block = program.alloc("main/serve/scratch", MIB);
+        let life = if step == 400 { 400 } else { CLIENTS };
+        due.extend((step % 7 != 3).then_some((step + life, block)));
+        program.free(due.extract_if(.., |it| it.0 == step).map(|it| it.1));
+    });
+    assert_eq!(Vec::from_iter(program.growth().into_iter().map(|it| it.0)), ["scratch"]);
+}
+
+#[test]
 fn a_leak_that_has_filled_its_pool_is_still_the_cause() {
     let mut program = Program::seeded(1, true);
     program.serve(200, |program, step| match step {
