@@ -115,3 +115,33 @@ impl Joined {
         sites.iter().filter_map(|site| self.live.get(site).copied()).sum()
     }
 }
+
+#[test]
+fn records_of_one_path_make_one_holder() {
+    use floodmark_format::{HolderRecord, Reach, RootKind, SearchExtent};
+
+    let record = |reach| HolderRecord {
+        path: "samples[*]".to_owned(),
+        root: RootKind::Named,
+        reach,
+        cycle: None,
+        view_bytes: None,
+        blocks: Vec::new(),
+        native: Vec::new(),
+    };
+    let search = Search {
+        time_ns: 0,
+        pause_ns: 0,
+        subject: SearchSubject::Python,
+        extent: SearchExtent::Whole,
+        omitted_bytes: 0,
+        holders: vec![record(Reach::Direct), record(Reach::View)],
+        containers: Vec::new(),
+    };
+    let site = SiteId(0);
+    let live = HashMap::from_iter([(site, Amount::block(700))]);
+    let held = BTreeMap::from([((site, 0), (300, false)), ((site, 1), (400, false))]);
+    let joined = Joined { search, live, held, tables: Vec::new(), is_late: false };
+    let holders = joined.held_by(&[site], 0).holders;
+    assert_eq!(Vec::from_iter(holders.iter().map(|it| (it.reach, it.bytes))), [(Reach::View, 700)]);
+}

@@ -51,14 +51,20 @@ impl Joined {
                 is_estimate: is_scaled || record.reach == Reach::Inferred,
                 cycle: record.cycle.clone(),
                 view_bytes: record.view_bytes,
-                ..HolderFacts::new(&record.path, bytes.min(live_bytes))
+                ..HolderFacts::new(&record.path, bytes)
             }
         };
         let mut holders = Vec::from_iter(sums.into_iter().map(facts));
-        holders.retain(|it| it.bytes >= min_bytes.max(live_bytes / 50).min(live_bytes / 2 + 1));
         holders.sort_by_key(|it| Reverse(it.bytes));
-        holders.truncate(MAX_HOLDERS);
-        HeldBy { holders, live_bytes, extent }
+        // One path may have several records, as for views and whole tensors. The largest stands for all.
+        let mut held_by = HeldBy { holders: Vec::new(), live_bytes: 0, extent };
+        held_by.add(&HeldBy { holders, live_bytes, extent });
+        held_by.holders.iter_mut().for_each(|it| it.bytes = it.bytes.min(live_bytes));
+        held_by
+            .holders
+            .retain(|it| it.bytes >= min_bytes.max(live_bytes / 50).min(live_bytes / 2 + 1));
+        held_by.holders.truncate(MAX_HOLDERS);
+        held_by
     }
 
     /// The bytes of some sites that no Python object refers to, if the search would have found any
