@@ -52,7 +52,10 @@ impl Followed {
 
     /// The lines that a report would now say grow, fastest first. Visits every site.
     pub fn growth(&self, catalog: &Catalog) -> Vec<Growth> {
-        self.tracker.as_ref().map(|it| it.growth(catalog, &self.state).sites).unwrap_or_default()
+        let Some(tracker) = &self.tracker else { return Vec::new() };
+        let mut growth = tracker.growth(catalog, &self.state);
+        growth.demote_replacements(catalog, &self.state, None);
+        growth.sites
     }
 
     fn catch_up(&mut self, tail: &Tail) {

@@ -106,7 +106,7 @@ impl Growths {
 
     /// In a recording that began late, a full cache seems to grow until all its blocks are new. Its
     /// old ones are freed at the same pace to the end, and the process gets no larger.
-    pub(crate) fn demote_replacements(
+    pub fn demote_replacements(
         &mut self,
         catalog: &Catalog,
         end: &ProcessState,

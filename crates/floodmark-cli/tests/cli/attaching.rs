@@ -5,6 +5,9 @@ use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use floodmark_format::NoSymbols;
+use floodmark_live::Follower;
+
 use crate::allocators::JEMALLOC;
 use crate::support::{Report, Sandbox, fail, items, number, skip};
 
@@ -156,12 +159,19 @@ fn later_children_and_libraries_are_recorded() {
 #[test]
 fn a_full_cache_is_no_leak_and_a_failure_is_not_blamed_on_what_little_was_seen() {
     let (sandbox, mut program) = started();
+    let rises_in_top = || {
+        let mut follower = Follower::open(&sandbox.path("run.fmk")).unwrap();
+        follower.poll(&mut NoSymbols).unwrap();
+        follower.processes().any(|it| !it.growth(follower.catalog()).is_empty())
+    };
     let report = program.record(&sandbox, &["cache"]).clean();
+    assert!(!rises_in_top());
     assert_eq!(items(&report.pool("heap")["growth"]).len(), 0);
     assert!(items(&report.0["findings"]).iter().all(|it| it["severity"] == "info"));
 
     let finding = &program.record(&sandbox, &["leak"]).clean().0["findings"][0];
     assert!(finding["kind"] == "growth" && finding["severity"] == "warning", "{finding}");
+    assert!(rises_in_top());
     program.finish();
 
     let mut program = Program::start(&mut sandbox.shell("ulimit -v 102400; exec ./program"));
