@@ -124,14 +124,14 @@ fn hostile_threads(_: &Pool) {
     floodmark::global().capture_stacks(Some(4096));
     let is_done = AtomicBool::new(false);
     std::thread::scope(|threads| {
-        for _ in 0..2 {
+        let workers = [(); 2].map(|()| {
             threads.spawn(|| {
                 LAST.with(|_| ());
                 while !is_done.load(Relaxed) {
                     black_box([vec![0u8; 24], vec![0u8; 5000]]);
                 }
-            });
-        }
+            })
+        });
         for _ in 0..3 {
             drop(std::backtrace::Backtrace::force_capture());
             let stats = floodmark::global().pools()[0].stats();
@@ -140,6 +140,8 @@ fn hostile_threads(_: &Pool) {
             (0..10).for_each(|_| allocate_in_forked_child());
         }
         is_done.store(true, Relaxed);
+        // The end of a scope does not wait for thread-local destructors.
+        workers.into_iter().for_each(|worker| worker.join().unwrap());
     });
     floodmark::global().capture_stacks(None);
 }
