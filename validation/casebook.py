@@ -28,6 +28,7 @@ COMPILERS = {
 DOWNLOAD = """import sys, huggingface_hub as hub
 print(hub.snapshot_download(sys.argv[1], allow_patterns=sys.argv[2:]))"""
 MAX_RATE_ERROR = 0.1
+NEEDS_A_GPU = "cuda"
 TIMEOUT_SECONDS = 900
 
 
@@ -284,6 +285,8 @@ def main() -> int:
     options = parse_options(cases)
     if options.names:
         cases = [case for case in cases if options.names & {case.name, case.folder.name}]
+    else:
+        cases = [case for case in cases if case.folder.name != NEEDS_A_GPU]
     if options.quick:
         cases = [case for case in cases if case.quick]
     if options.needs:

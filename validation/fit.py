@@ -3,6 +3,7 @@
 python fit.py FLOODMARK sizes PYTHON [NAME ...]     predictions at four times the largest size
 python fit.py FLOODMARK llama PROGRAM MODEL         the same for llama.cpp
 python fit.py FLOODMARK cards PYTHON [NAME ...]     the largest batch, over the stand-in for CUDA
+python fit.py FLOODMARK gpu PYTHON [NAME ...]       the same on a real GPU, under `--limit`
 python fit.py FLOODMARK changes PYTHON [NAME ...]   each change, beside really making it
 """
 
@@ -39,6 +40,7 @@ CARDS = dict.fromkeys(["mlp", "gpt", "funnel", "convolutions"], "2,4,6") | {
 CAPACITIES = [700 * MIB, 2048 * MIB, 6000 * MIB]
 # Here a reduction's workspace is larger than in any small run, which happens to improve the layout.
 KNOWN_TOO_LOW = ("recommender", 6000 * MIB)
+GPU_CAPACITY = "6GiB"
 BATCHES = {"gpt": 8, "distilgpt2": 8, "resnet": 32}
 
 
@@ -117,6 +119,26 @@ def cards(_: Path, python: str, *names: str) -> None:
             assert answer["trusted"] and codes == expected, answer["warnings"]
 
 
+def gpu(path: Path, python: str, *names: str) -> None:
+    for name in names or CARDS:
+        command = [python, str(TRAINING / "on_a_card.py"), name]
+        options = ["--vary", f"batch={CARDS[name]}", "--capacity", GPU_CAPACITY]
+        answer = floodmark("fit", "--json", *options, "--", *command, "{batch}")
+        largest = answer["largest"]["batch"]
+        batches = [largest, max(largest + 1, math.ceil(largest * 1.1))]
+        run = [
+            sys.argv[1],
+            "run",
+            "-q",
+            "--force",
+            f"--output={path}",
+            f"--limit=cuda={GPU_CAPACITY}",
+        ]
+        codes = [subprocess.run([*run, "--", *command, str(it)]).returncode for it in batches]
+        print(f"{name:13} batches {batches} exit with {codes}", flush=True)
+        assert answer["trusted"] and codes == [0, 3], answer["warnings"]
+
+
 def changes(path: Path, python: str, *names: str) -> None:
     misses = []
     for name in names or BATCHES:
@@ -138,6 +160,6 @@ def changes(path: Path, python: str, *names: str) -> None:
 
 
 if __name__ == "__main__":
-    checks: dict[str, Any] = {it.__name__: it for it in [sizes, llama, cards, changes]}
+    checks: dict[str, Any] = {it.__name__: it for it in [sizes, llama, cards, gpu, changes]}
     with tempfile.TemporaryDirectory() as scratch:
         checks[sys.argv[2]](Path(scratch, "real.fmk"), *sys.argv[3:])

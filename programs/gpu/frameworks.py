@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import select
 import sys
 import time
 from typing import Any
@@ -39,8 +40,20 @@ def train(with_nccl: bool = False) -> dict[str, Any]:
         "result": first_loss,
         "seconds": seconds,
         "library": ["libc10_cuda", torch.cuda.max_memory_reserved()],
+        "requested_bytes": torch.cuda.memory_stats()["requested_bytes.all.peak"],
         "device_used_bytes": total - free,
     }
+
+
+def server() -> dict[str, Any]:
+    """Keeps 1 MiB for each request, until its input ends."""
+    torch = importlib.import_module("torch")
+    model = torch.nn.Linear(512, 512).cuda().requires_grad_(False)
+    answers = [model(torch.ones(512, 512, device="cuda"))]
+    print("ready", flush=True)
+    while not select.select([sys.stdin], [], [], 0.02)[0]:
+        answers.append(model(torch.ones(512, 512, device="cuda")))
+    return {"result": len(answers)}
 
 
 def cupy() -> dict[str, Any]:
@@ -58,7 +71,13 @@ def jax() -> dict[str, Any]:
     return {"result": result, "library": ["xla_cuda", reserved]}
 
 
-PROGRAMS = {"torch": train, "nccl": lambda: train(with_nccl=True), "cupy": cupy, "jax": jax}
+PROGRAMS = {
+    "torch": train,
+    "nccl": lambda: train(with_nccl=True),
+    "server": server,
+    "cupy": cupy,
+    "jax": jax,
+}
 
 if __name__ == "__main__":
     print(json.dumps(PROGRAMS[sys.argv[1]]()))

@@ -78,6 +78,22 @@ def framework(name: str, program: str, **variables: str) -> None:
     prefix, reserved = own["library"]
     libraries = report["ledger"]["libraries"]
     assert sum(each["bytes"] for each in libraries if prefix in each["name"]) == reserved
+    if "requested_bytes" in own:
+        peaks = {(pool["name"], pool["device"]): pool["peak_bytes"] for pool in report["pools"]}
+        assert peaks["torch", "cuda:0"] == own["requested_bytes"], peaks
+
+
+def attach() -> None:
+    command = [sys.executable, str(PROGRAMS / "frameworks.py"), "server"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        assert server.stdout
+        server.stdout.readline()
+        run(FLOODMARK, "attach", str(server.pid), "--duration", "4s", "--force", "-o", "attach.fmk")
+    assert server.returncode == 0
+    report = json.loads(run(FLOODMARK, "report", "attach.fmk", "--json").stdout)
+    first = report["findings"][0]
+    assert first["kind"] == "growth" and "cuda:0 grows by 1.00 MiB" in first["summary"], first
+    assert first["held_by"][0]["path"] == "server.<locals>.answers[*]", first
 
 
 def torch_limit() -> None:
@@ -98,6 +114,7 @@ CHECKS: dict[str, Callable[[], object]] = {
     "cupy": lambda: framework("cupy", "cupy"),
     "jax": lambda: framework("jax", "jax", XLA_PYTHON_CLIENT_MEM_FRACTION="0.05"),
     "limit": torch_limit,
+    "attach": attach,
     "stacks": lambda: record(
         "stacks", "--check-stacks", sys.executable, str(PROGRAMS / "frameworks.py"), "cupy"
     ),
