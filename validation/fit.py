@@ -99,6 +99,12 @@ def llama(path: Path, program: str, model: str) -> None:
     assert compare("llama.cpp", fit, true)
 
 
+def batches_to_try(fit: Any) -> list[int]:
+    """The largest batch, which must run, and one a tenth larger, which must not."""
+    largest = fit["largest"]["batch"]
+    return [largest, max(largest + 1, math.ceil(largest * 1.1))]
+
+
 def cards(_: Path, python: str, *names: str) -> None:
     for name in names or CARDS:
         command = [python, str(TRAINING / "on_a_card.py"), name]
@@ -110,9 +116,8 @@ def cards(_: Path, python: str, *names: str) -> None:
             fit = ["fit", "--json", "--vary", f"batch={CARDS[name]}", *paths, "--capacity"]
             fits = {capacity: floodmark(*fit, capacity) for capacity in CAPACITIES}
         for capacity, answer in fits.items():
-            largest = answer["largest"]["batch"]
             card = os.environ | {"STAND_IN_BYTES": str(capacity)}
-            batches = [largest, max(largest + 1, math.ceil(largest * 1.1))]
+            batches = batches_to_try(answer)
             codes = [subprocess.run([*command, str(it)], env=card).returncode for it in batches]
             print(f"{name:13} {capacity // MIB:5} MiB: batches {batches} exit with {codes}")
             expected = [0, 0] if (name, capacity) == KNOWN_TOO_LOW else [0, 3]
@@ -124,8 +129,7 @@ def gpu(path: Path, python: str, *names: str) -> None:
         command = [python, str(TRAINING / "on_a_card.py"), name]
         options = ["--vary", f"batch={CARDS[name]}", "--capacity", GPU_CAPACITY]
         answer = floodmark("fit", "--json", *options, "--", *command, "{batch}")
-        largest = answer["largest"]["batch"]
-        batches = [largest, max(largest + 1, math.ceil(largest * 1.1))]
+        batches = batches_to_try(answer)
         run = [
             sys.argv[1],
             "run",

@@ -81,9 +81,8 @@ def beside_cupy() -> None:
 
 
 def beside_a_process() -> None:
-    unrecorded = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     command, pipe = [sys.executable, "-c", NEIGHBOUR], subprocess.PIPE
-    with subprocess.Popen(command, env=unrecorded, stdin=pipe, stdout=pipe) as neighbour:
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe) as neighbour:
         assert neighbour.stdout
         neighbour.stdout.readline()
         train_large()
@@ -103,8 +102,8 @@ def cupy_results() -> None:
 
     results = []
     for _ in range(60):
-        signal = cupy.random.rand(1024, 1024)
-        results.append(cupy.fft.fft2(signal))  # cause: cupy_results
+        samples = cupy.random.rand(1024, 1024)
+        results.append(cupy.fft.fft2(samples))  # cause: cupy_results
 
 
 if __name__ == "__main__":
