@@ -98,9 +98,10 @@ impl<'a> Walk<'a> {
     pub fn has_budget(&mut self) -> bool {
         self.objects += 1;
         if self.objects.is_multiple_of(OBJECTS_PER_CHECK) {
-            // A table that doubles takes three times its size for a moment.
-            let bytes = floodmark_record::own_bytes().saturating_sub(self.own_bytes);
-            if Instant::now() > self.allowance.deadline || bytes > self.allowance.bytes / 4 {
+            // The tables may be about to double.
+            let table_bytes = floodmark_record::own_bytes().saturating_sub(self.own_bytes);
+            let bytes = 2 * table_bytes + size_of_val(&self.entries[..]);
+            if Instant::now() > self.allowance.deadline || bytes > self.allowance.bytes {
                 self.limit(SearchExtent::StoppedEarly);
             }
         }
