@@ -41,7 +41,7 @@ CAPACITIES = [700 * MIB, 2048 * MIB, 6000 * MIB]
 # Here a reduction's workspace is larger than in any small run, which happens to improve the layout.
 KNOWN_TOO_LOW = ("recommender", 6000 * MIB)
 GPU_CAPACITY = "6GiB"
-BATCHES = {"gpt": 8, "distilgpt2": 8, "resnet": 32}
+BATCHES = {"gpt": 8, "distilgpt2": 8, "resnet": 32, "flat": 4096}
 
 
 def floodmark(*arguments: object, **variables: str) -> Any:

@@ -1,4 +1,4 @@
-"""Trains one of three models for three steps, as it is or with one change that saves memory.
+"""Trains one of four models for three steps, as it is or with one change that saves memory.
 
 Start it with `torchrun` for `sharding`.
 """
@@ -55,6 +55,19 @@ def resnet() -> Subject:
     return model, [*model.layer1, *model.layer2, *model.layer3, *model.layer4], loss
 
 
+def flat() -> Subject:
+    """Has no repeated blocks, so checkpointing saves nothing."""
+    model = nn.Sequential(
+        nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 512)
+    )
+
+    def loss(batch: int) -> torch.Tensor:
+        result: torch.Tensor = model(torch.randn(batch, 256, dtype=next(model.parameters()).dtype))
+        return result.square().mean()
+
+    return model, [model], loss
+
+
 def train(subject: Subject, batch: int, change: str | None) -> None:
     model, blocks, loss = subject
     if change == "checkpointing":
@@ -67,7 +80,7 @@ def train(subject: Subject, batch: int, change: str | None) -> None:
 
         torch.distributed.init_process_group("gloo")
         mesh = torch.distributed.init_device_mesh("cpu", (int(os.environ["WORLD_SIZE"]),))
-        for module in [*blocks, model]:
+        for module in dict.fromkeys([*blocks, model]):
             fully_shard(module, mesh=mesh)
     optimizer: torch.optim.Optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
     if change != "sgd":
@@ -81,7 +94,7 @@ def train(subject: Subject, batch: int, change: str | None) -> None:
 
 
 if __name__ == "__main__":
-    by_name = {it.__name__: it for it in [gpt, distilgpt2, resnet]}
+    by_name = {it.__name__: it for it in [gpt, distilgpt2, resnet, flat]}
     parser = argparse.ArgumentParser()
     parser.add_argument("model", choices=by_name)
     parser.add_argument("batch", type=int)

@@ -78,14 +78,13 @@ fn checkpointed(training: &Training<'_>, calls: &[Call<'_, '_>]) -> Vec<Lifetime
         let Some(backward) = training.pass_at(call.end() - 1).map(|it| &it.backward) else {
             continue;
         };
-        let is_saved = |it: &&&Tensor<'_>| {
-            (backward.start..=backward.end).contains(&it.live.end) && Some(it.id as usize) != output
-        };
-        let saved = Vec::from_iter(call.tensors.iter().filter(is_saved));
-        let ends = saved.iter().map(|it| it.live.end);
+        let is_saved = |it: &&&Tensor<'_>| (backward.start..=backward.end).contains(&it.live.end);
+        let saved = call.tensors.iter().filter(is_saved);
+        let remade = saved.clone().filter(|it| Some(it.id as usize) != output);
         // The first is freed by the first node that needed it, after that has made its gradients.
-        let needed_at = ends.clone().min().map_or(NEVER, |end| start_of_allocations(training, end));
-        for tensor in &saved {
+        let first_end = remade.clone().map(|it| it.live.end).min();
+        let needed_at = first_end.map_or(NEVER, |end| start_of_allocations(training, end));
+        for tensor in remade {
             lifetimes[tensor.id as usize].live.end = call.end() + 1;
             lifetimes.push(tensor.during(needed_at..tensor.live.end));
         }
@@ -94,7 +93,8 @@ fn checkpointed(training: &Training<'_>, calls: &[Call<'_, '_>]) -> Vec<Lifetime
                 .pass_at(training.tensors[*id].live.start)
                 .is_some_and(|it| it.backward == *backward)
         };
-        if let Some((input, last_use)) = input.filter(is_from_this_pass).zip(ends.max()) {
+        let last_use = saved.map(|it| it.live.end).max();
+        if let Some((input, last_use)) = input.filter(is_from_this_pass).zip(last_use) {
             let Lifetime { live, .. } = &mut lifetimes[input];
             live.end = live.end.max(last_use);
         }
@@ -103,10 +103,9 @@ fn checkpointed(training: &Training<'_>, calls: &[Call<'_, '_>]) -> Vec<Lifetime
     lifetimes
 }
 
-/// The instant of the first of the allocations that come directly before a free.
+/// The instant at which the last run of allocations before a free began.
 fn start_of_allocations(training: &Training<'_>, free: usize) -> usize {
     let before = &training.tensors[..training.tensors.partition_point(|it| it.live.start < free)];
-    let adjacent =
-        before.iter().rev().zip((0..free).rev()).take_while(|(it, at)| it.live.start == *at);
-    adjacent.last().map_or(free, |(_, at)| at)
+    let last_run = before.chunk_by(|a, b| a.live.start + 1 == b.live.start).next_back();
+    last_run.map_or(free, |run| run[0].live.start)
 }
