@@ -27,6 +27,8 @@ pub(super) enum Function {
     Constructor,
     /// Loads a module, a shared library or the interpreter.
     Import,
+    /// Runs Python code, whose frames may not have been recorded.
+    Evaluation,
     /// Tears the process down.
     Exit,
     Other,
@@ -37,6 +39,7 @@ impl Function {
         match own_name(frame) {
             name if PASSES.contains(&name) => Self::Pass,
             "__init__" => Self::Constructor,
+            "_PyEval_EvalFrameDefault" => Self::Evaluation,
             name if IMPORTS.contains(&name) => Self::Import,
             name if EXITS.contains(&name) && !is_users && frame.kind != FrameKind::Python => {
                 Self::Exit

@@ -32,9 +32,13 @@ pub(super) struct Path {
     pub root: Option<LineId>,
     /// The outermost [pass](Function::Pass).
     pub pass: Option<Pass>,
+    /// Whether it loads code: an import, or an interpreter that has not begun to run the program.
     pub is_import: bool,
     pub is_exit: bool,
     pub is_python: bool,
+    is_in_interpreter: bool,
+    /// Whether it has reached any code but the interpreter's and the C library's.
+    is_in_program: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +58,8 @@ struct FrameInfo {
     kind: Function,
     ownership: Ownership,
     is_python: bool,
+    /// Whether it is the interpreter's machine code, or a Python module that is built into it.
+    is_in_interpreter: bool,
 }
 
 type Names = (Option<Arc<str>>, Option<Arc<str>>);
@@ -94,6 +100,7 @@ impl Paths {
             path = self.extend(path, stack, frame);
             self.of_stack.insert(stack, path);
         }
+        path.is_import |= path.is_in_interpreter && !path.is_in_program;
         path
     }
 
@@ -115,6 +122,9 @@ impl Paths {
         path.is_import |= frame.kind == Function::Import;
         path.is_exit |= frame.kind == Function::Exit;
         path.is_python |= frame.is_python;
+        path.is_in_interpreter |= frame.is_in_interpreter;
+        path.is_in_program |= frame.kind == Function::Evaluation
+            || (!frame.is_in_interpreter && frame.ownership != Ownership::Plumbing);
         let is_users = frame.ownership == Ownership::User;
         if let (Function::Pass, Some(function)) = (frame.kind, frame.function) {
             let outermost = Pass { function, line: frame.line, is_flat: !is_users };
@@ -147,6 +157,7 @@ impl Paths {
     fn frame(&mut self, stacks: &Stacks, id: FrameId) -> FrameInfo {
         *self.frames.entry(id).or_insert_with(|| {
             let frame = stacks.frame(id);
+            let is_frozen = frame.file.as_ref().is_some_and(|it| it.starts_with("<frozen "));
             let ownership = match frame.is_in_interpreter() {
                 true => Ownership::Plumbing,
                 false => Ownership::of(frame),
@@ -159,6 +170,7 @@ impl Paths {
                 kind: Function::of(frame, ownership == Ownership::User),
                 ownership,
                 is_python: frame.kind == FrameKind::Python,
+                is_in_interpreter: frame.is_in_interpreter() || is_frozen,
             }
         })
     }

@@ -16,8 +16,17 @@ const THREAD_SLOTS: usize = 64;
 /// An allocation's own library is among this many of its innermost frames.
 const CARRIER_FRAMES: usize = 16;
 
-/// A pool, a call path unless it is Python's arenas, a scope and label, and for some the size of a block.
-type SourceKey = (PoolId, Option<StackId>, [Option<String>; 2], Option<u32>);
+#[derive(PartialEq, Eq, Hash)]
+struct SourceKey {
+    pool: PoolId,
+    /// Python's arenas have none.
+    path: Option<StackId>,
+    /// A path leaves out the interpreter's frames, which alone may show an import.
+    is_import: bool,
+    /// The scope and the label.
+    names: [Option<String>; 2],
+    size_class: Option<u32>,
+}
 
 /// The sites of one pool that share a call path, and a scope and label but for their counters.
 pub(super) struct Source {
@@ -133,10 +142,14 @@ impl Tracker {
         let generic =
             |name: &str| if is_layer(name) { name.into() } else { generic_name(name).into_owned() };
         let names = [&tag.scope, &tag.label].map(|name| name.as_deref().map(generic));
-        let source = *self
-            .ids
-            .entry((site.pool, Some(path.id).filter(|_| !is_python_arenas), names, size_class))
-            .or_insert(self.sources.len() as u32);
+        let key = SourceKey {
+            pool: site.pool,
+            path: Some(path.id).filter(|_| !is_python_arenas),
+            is_import: path.is_import,
+            names,
+            size_class,
+        };
+        let source = *self.ids.entry(key).or_insert(self.sources.len() as u32);
         if source as usize == self.sources.len() {
             self.close_peaks(state);
             let (series, pool, sites) = (Series::default(), site.pool, Vec::new());

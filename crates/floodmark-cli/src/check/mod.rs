@@ -87,9 +87,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     }
     if let Some(limit) = args.max_growth {
         targets.iter().try_for_each(|target| verdicts.max_growth(target, limit))?;
-        // Shells and helpers have no loop, so only the largest process must.
-        let largest = targets.iter().max_by_key(|target| target.bytes(Measure::Peak));
-        if let Some((target, Err(why))) = largest.map(|it| (it, it.answers.has_repeated())) {
+        // Shells and launchers have no loop, so only the process that allocates most must.
+        let busiest = targets.iter().max_by_key(|target| target.bytes(Measure::Allocated));
+        if let Some((target, Err(why))) = busiest.map(|it| (it, it.answers.has_repeated())) {
             verdicts.doubts.push(format!(
                 "the growth of {} cannot be told, because {}. Record more steps",
                 target.name(),
@@ -129,7 +129,7 @@ fn complete_profiles(inputs: &[Input]) -> Result<Vec<Profile<'_>>> {
         }
         let processes = &profile.catalog.processes;
         let mut roots = processes.iter().filter(|it| it.pid == processes[0].pid);
-        let is_failure = |it: &Ending| !it.is_success();
+        let is_failure = |it: &Ending| !it.is_success() && *it != Ending::Stopped;
         if let Some(ending) = roots.find_map(|it| it.ending.filter(is_failure)) {
             output::warning(format_args!(
                 "{}: the program failed ({}), so it may not have reached its peak",

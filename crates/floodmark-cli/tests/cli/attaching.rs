@@ -9,7 +9,7 @@ use floodmark_format::NoSymbols;
 use floodmark_live::Follower;
 
 use crate::allocators::JEMALLOC;
-use crate::support::{Report, Sandbox, fail, items, number, skip};
+use crate::support::{Report, Sandbox, fail, items, number, skip, text};
 
 const MIB: u64 = 1 << 20;
 
@@ -98,6 +98,8 @@ fn calls_are_exact_however_the_program_is_linked_and_earlier_blocks_are_one_figu
             assert!(number(&report.0["totals"][0]["peak_bytes"]) < 2 * MIB);
         }
         assert!(sandbox.text_report(&[]).contains("Before recording: 3"));
+        let checked = sandbox.floodmark(&["check", "run.fmk", "--max-peak", "1GiB"]).output();
+        assert!(!text(&checked.unwrap().stderr).contains("failed"));
         program.finish();
     }
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Sandbox, functions, is_free_threaded, items, number, pythons, source, succeed,
+    Sandbox, fail, functions, is_free_threaded, items, number, pythons, source, succeed,
 };
 
 /// A free-threaded build warns that it is not searched, unless that is turned off.
@@ -58,6 +58,26 @@ fn python_frames_match_tracebacks_and_lie_in_order_among_native_ones() {
                 assert!((callback..place("<module>").unwrap()).contains(&place("qsort").unwrap()));
             }
         }
+    }
+}
+
+#[test]
+fn the_interpreters_start_is_no_loop_and_an_idle_launcher_needs_none() {
+    const LAUNCHER: &str = "import os
+if os.fork():
+    os.wait()
+else:
+    for _ in range(30):
+        batch = b'y' * (1 << 20)
+";
+    // A free-threaded build has every object recorded, so that three on one line look like a loop.
+    for python in pythons().iter().filter(|it| !is_free_threaded(it)) {
+        let sandbox = Sandbox::new();
+        let check = || sandbox.floodmark(&["check", "run.fmk", "--max-growth", "0"]);
+        succeed(run(&sandbox, python).args(["-c", "print(1)"]));
+        fail(&mut check(), 2, &["no loop was seen"]);
+        succeed(run(&sandbox, python).args(["-c", LAUNCHER]));
+        succeed(&mut check());
     }
 }
 
