@@ -30,9 +30,13 @@ pub(super) fn describe(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
                 sum(page, catalog, (when, usage), detail);
             }
         }
-        if let Some(text) = host.describe_other_kill(catalog) {
-            page.section().sentence(CAUTION, "", text);
-        }
+    }
+}
+
+/// Comes before the findings, so that none of them is taken for the cause of the kill.
+pub(super) fn other_kills(page: &mut Page, profile: &Profile<'_>) {
+    for text in profile.hosts.iter().filter_map(|host| host.describe_other_kill(profile.catalog)) {
+        page.section().sentence(CAUTION, "", text);
     }
 }
 

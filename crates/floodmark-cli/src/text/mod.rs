@@ -80,6 +80,7 @@ struct ProcessView<'a> {
 
 pub fn report(page: &mut Page, profile: &Profile<'_>, detail: Detail) {
     completeness(page, &profile.problems);
+    host::other_kills(page, profile);
     let jobs = ranks::jobs_within(profile, detail);
     jobs.iter().for_each(|job| ranks::suspects(page, job, detail));
     let asked = processes::asked_for(profile, detail);

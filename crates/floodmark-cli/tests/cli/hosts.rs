@@ -84,7 +84,9 @@ fn a_plain_kill_near_the_limit_is_not_out_of_memory() {
         assert_eq!(report.0["hosts"][0]["kills"], json!([]), "{name}");
         assert_eq!(report.finding_kinds(), ["growth"], "{name}");
     }
-    assert!(stored("plain").text_report(&[]).contains("the kernel counted no kill"));
+    let text = stored("plain").text_report(&[]);
+    let (before_findings, _) = text.split_once("Problem 1").unwrap();
+    assert!(before_findings.contains("the kernel counted no kill"), "{text}");
     // 24 MiB were left of 256, less `floodmark`'s own.
     assert!((3..=6).contains(&number(&stored("plain").report().pool("heap")["steps_left"])));
 }
