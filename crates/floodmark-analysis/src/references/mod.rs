@@ -54,11 +54,11 @@ impl Joined {
                 ..HolderFacts::new(&record.path, bytes)
             }
         };
-        let mut holders = Vec::from_iter(sums.into_iter().map(facts));
-        holders.sort_by_key(|it| Reverse(it.bytes));
+        let mut records = Vec::from_iter(sums.into_iter().map(facts));
+        records.sort_by_key(|it| Reverse(it.bytes));
         // One path may have several records, as for views and whole tensors. The largest stands for all.
-        let mut held_by = HeldBy { holders: Vec::new(), live_bytes: 0, extent };
-        held_by.add(&HeldBy { holders, live_bytes, extent });
+        let mut held_by = HeldBy { holders: Vec::new(), live_bytes, extent };
+        held_by.add_holders(&records);
         held_by.holders.iter_mut().for_each(|it| it.bytes = it.bytes.min(live_bytes));
         held_by
             .holders

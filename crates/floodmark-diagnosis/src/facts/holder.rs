@@ -91,7 +91,12 @@ impl HeldBy {
     pub fn add(&mut self, other: &Self) {
         self.live_bytes = self.live_bytes.saturating_add(other.live_bytes);
         self.extent = self.extent.min(other.extent);
-        for new in &other.holders {
+        self.add_holders(&other.holders);
+    }
+
+    /// Adds the bytes of each holder to those of its path.
+    pub fn add_holders(&mut self, holders: &[HolderFacts]) {
+        for new in holders {
             match self.holders.iter_mut().find(|it| it.path == new.path) {
                 // A container's gain is that of all the lines that fill it.
                 Some(_) if new.gain.is_some() => {}
