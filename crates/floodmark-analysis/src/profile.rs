@@ -283,10 +283,7 @@ impl ProcessProfile {
         let (mut fullest, mut ledgers, mut ooms) =
             (vec![Vec::new(); pools.len()], Vec::new(), Vec::new());
         let (mut heap_pins, mut holdings) = (None, BTreeMap::new());
-        let demoted = |mut growth: Growths, state: &ProcessState| {
-            growth.demote_replacements(catalog, state, residency.latest_at(state.now));
-            growth
-        };
+        let sample = |state: &ProcessState| residency.latest_at(state.now);
         let answer = |question, state: &ProcessState| match question {
             Question::Contents(pool) => {
                 let (index, pool) = (state.pool_index(pool), state.pool(pool));
@@ -306,21 +303,21 @@ impl ProcessProfile {
                 if let Some(mut oom) = oom::failure(attributor, state, &request.event.kind) {
                     oom.judge_recovery(catalog, &end, request.progress.allocated_bytes);
                     let progress = (oom.facts.figures.requested_bytes, request.progress.steps);
-                    oom.growth =
-                        demoted(tracker.growth_at_failure(catalog, state, progress), state);
+                    oom.growth = tracker.growth_at_failure(catalog, state, sample(state), progress);
                     oom::add(catalog, state, &mut ooms, oom);
                 }
             }
             Question::Holding(incident, steps) => {
                 let growth = match state.now == end.now {
-                    true => tracker.growth(catalog, state),
+                    true => tracker.growth(catalog, state, sample(state)),
                     false => tracker.growth_at_failure(
                         catalog,
                         state,
+                        sample(state),
                         (0, tracker.marks_at(state, steps)),
                     ),
                 };
-                holdings.insert(incident, Holding::of(catalog, state, demoted(growth, state)));
+                holdings.insert(incident, Holding::of(catalog, state, growth));
             }
             Question::Peak | Question::Reading => {}
         };
@@ -330,7 +327,7 @@ impl ProcessProfile {
         ledgers.sort_by(|a: &Ledger, b| a.device.cmp(&b.device));
         // Earlier blocks are resident, and are not tracked.
         ledgers.splice(..0, planner.fullest.host.take().filter(|_| !process.has_earlier_blocks()));
-        let mut growth = demoted(tracker.growth(catalog, &end), &end);
+        let mut growth = tracker.growth(catalog, &end, sample(&end));
         // What follows a fatal failure is no part of the loop.
         if let Some(last) = ooms.last().filter(|oom| oom.is_fatal()) {
             growth = last.growth.clone();

@@ -4,7 +4,11 @@
 //! A series grows if its floor rose at three steps or more, by much more than the series ever
 //! fell, and had neither stopped nor slowed when the loop ended.
 
+use std::fmt;
+
 use floodmark_format::Amount;
+
+use crate::counted;
 
 /// The fewest rises that can be growth.
 pub const MIN_RISES: usize = 3;
@@ -43,12 +47,34 @@ pub struct Trend {
     pub gained_bytes: u64,
     /// Whether the rises are too many or too regular to be chance.
     pub conclusive: bool,
+    /// Whether its steps were counted by some line's allocations, and not marked.
+    pub are_steps_guessed: bool,
+}
+
+/// A number of steps, which says when they were guessed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StepCount {
+    /// How many.
+    pub count: u64,
+    /// Whether the program did not mark them.
+    pub is_guessed: bool,
+}
+
+impl fmt::Display for StepCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&counted(self.count, if self.is_guessed { "guessed step" } else { "step" }))
+    }
 }
 
 impl Trend {
+    /// The steps that it rose over.
+    pub fn step_count(&self) -> StepCount {
+        StepCount { count: self.steps, is_guessed: self.are_steps_guessed }
+    }
+
     /// The steps of the one that gained most. A trickle may have a far faster loop of its own.
-    pub fn steps_of_largest(trends: impl IntoIterator<Item = Self>) -> u64 {
-        trends.into_iter().max_by_key(|trend| trend.gained_bytes).map_or(0, |trend| trend.steps)
+    pub fn steps_of_largest(trends: impl IntoIterator<Item = Self>) -> StepCount {
+        trends.into_iter().max_by_key(|trend| trend.gained_bytes).unwrap_or_default().step_count()
     }
 
     /// Judges samples in order of their steps, from a loop that ended with `last_step`.
@@ -204,6 +230,7 @@ impl Floor {
             steps,
             gained_bytes: gain.min((rate * steps as f64).round() as u64),
             conclusive,
+            are_steps_guessed: false,
         })
     }
 }

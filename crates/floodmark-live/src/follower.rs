@@ -53,9 +53,7 @@ impl Followed {
     /// The lines that a report would now say grow, fastest first. Visits every site.
     pub fn growth(&self, catalog: &Catalog) -> Vec<Growth> {
         let Some(tracker) = &self.tracker else { return Vec::new() };
-        let mut growth = tracker.growth(catalog, &self.state);
-        growth.demote_replacements(catalog, &self.state, None);
-        growth.sites
+        tracker.growth(catalog, &self.state, None).sites
     }
 
     fn catch_up(&mut self, tail: &Tail) {

@@ -106,15 +106,15 @@ impl Growths {
 
     /// In a recording that began late, a full cache seems to grow until all its blocks are new. Its
     /// old ones are freed at the same pace to the end, and the process gets no larger.
-    pub fn demote_replacements(
-        &mut self,
+    fn demote_replacements(
+        mut self,
         catalog: &Catalog,
         end: &ProcessState,
         last_sample: Option<RssSample>,
-    ) {
+    ) -> Self {
         let process = &catalog.processes[end.process.index()];
         if process.before_recording_bytes.is_none() {
-            return;
+            return self;
         }
         let middle_ns = process.start_ns.midpoint(end.now.time_ns);
         let may_replace = |growth: &mut Growth| {
@@ -129,15 +129,25 @@ impl Growths {
         };
         let demoted = self.sites.extract_if(.., may_replace);
         self.others.extend(demoted.map(|it| Growth { kind: Accumulation::MayBeReplacing, ..it }));
+        self
     }
 }
 
 impl Tracker {
     /// What has accumulated in a process whose events it has seen up to `state`.
-    pub fn growth(&self, catalog: &Catalog, state: &ProcessState) -> Growths {
+    pub fn growth(
+        &self,
+        catalog: &Catalog,
+        state: &ProcessState,
+        last_sample: Option<RssSample>,
+    ) -> Growths {
         let rises =
             Judge::new((self, catalog, state), self.now, None).rises(|source| source.series.live);
-        gather((catalog, state), rises, self.now.marks)
+        gather((catalog, state), rises, self.now.marks).demote_replacements(
+            catalog,
+            state,
+            last_sample,
+        )
     }
 
     /// As [`Tracker::growth`], at an earlier instant at which a request failed.
@@ -145,6 +155,7 @@ impl Tracker {
         &self,
         catalog: &Catalog,
         state: &ProcessState,
+        last_sample: Option<RssSample>,
         (requested_bytes, marks): (u64, u64),
     ) -> Growths {
         let sum =
@@ -165,11 +176,8 @@ impl Tracker {
         let live = |source: &Source| {
             source.sites.iter().filter_map(|site| live.get(site.index()).copied()).sum()
         };
-        gather(
-            (catalog, state),
-            Judge::new((self, catalog, state), until, Some(requested_bytes)).rises(live),
-            marks,
-        )
+        let rises = Judge::new((self, catalog, state), until, Some(requested_bytes)).rises(live);
+        gather((catalog, state), rises, marks).demote_replacements(catalog, state, last_sample)
     }
 }
 
@@ -221,7 +229,7 @@ fn gather(
             stack: site.stack,
             tag: site.tag,
             kind,
-            trend,
+            trend: Trend { are_steps_guessed: anchor.is_some(), ..trend },
             steps: Steps {
                 count: loop_steps,
                 anchor: anchor.and_then(largest).map(|(_, it)| (it.stack, it.tag)),

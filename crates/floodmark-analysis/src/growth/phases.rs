@@ -55,7 +55,7 @@ impl PhaseKind {
 }
 
 impl Phase {
-    /// Such as `loop of 12 steps`, and the line that a loop allocates most through.
+    /// Such as `loop of 12 marked steps`, and the line that a loop allocates most through.
     pub fn describe(
         &self,
         attributor: &Attributor<'_>,
@@ -64,7 +64,7 @@ impl Phase {
         let PhaseKind::Loop { steps, is_marked, site } = self.kind else {
             return (self.kind.name().to_owned(), None);
         };
-        let steps = counted(steps, if is_marked { "marked step" } else { "step" });
+        let steps = counted(steps, if is_marked { "marked step" } else { "guessed step" });
         let lead = attributor.key_frames(state.site(site).stack).lead;
         (format!("loop of {steps}"), lead.map(|frame| attributor.place(frame)))
     }

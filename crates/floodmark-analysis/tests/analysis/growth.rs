@@ -167,8 +167,8 @@ fn the_finding_gives_the_rate_the_line_and_the_steps_left() {
     assert_eq!(report["findings"][0]["saving_bytes"], 20 * MIB);
     assert_eq!(
         report["findings"][0]["summary"],
-        "heap on cpu grows by 2.00 MiB a step in keep (app.c:7): 20.00 MiB over 10 steps, with \
-         room for about 35 more."
+        "heap on cpu grows by 2.00 MiB a step in keep (app.c:7): 20.00 MiB over 10 guessed steps, \
+         with room for about 35 more."
     );
 }
 

@@ -79,9 +79,9 @@ fn a_pile_in_one_buffer_has_its_sum_and_its_share_of_the_peak() {
     program.free(buffer);
     assert_eq!(
         program.report()["findings"][0]["summary"],
-        "heap on cpu piles up 3.00 MiB a step in cat (app.c:9) for 39 steps, until the loop ends: \
-         117.00 MiB in all. It held 237.00 MiB, or 100% of the peak, while one buffer was copied \
-         into a longer one."
+        "heap on cpu piles up 3.00 MiB a step in cat (app.c:9) for 39 guessed steps, until the \
+         loop ends: 117.00 MiB in all. It held 237.00 MiB, or 100% of the peak, while one buffer \
+         was copied into a longer one."
     );
 }
 

@@ -44,7 +44,7 @@ fn what_happened(view: &ProcessView<'_>, oom: &Oom) -> String {
     let sequel = match oom.facts.recovered {
         Some(true) => "the program recovered",
         Some(false) => "the program did not recover",
-        None => "the trace ends there",
+        None => "the trace ends soon after",
     };
     let size =
         oom.facts.requested_bytes().map_or("an unknown size".into(), |it| Bytes(it).to_string());

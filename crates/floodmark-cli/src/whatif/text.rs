@@ -42,8 +42,10 @@ pub fn study(page: &mut Page, study: &Study) {
         page.section()
             .line(DIM, format_args!("Left out: {pools}, as of workers; --json has them."));
     }
-    page.section()
-        .line(DIM, "For checkpointing, precision, optimizers and batch sizes: floodmark fit");
+    page.section().line(
+        DIM,
+        "For checkpointing, precision, optimizers and batch sizes: floodmark run, then fit",
+    );
 }
 
 fn name(conf: &str) -> &str {

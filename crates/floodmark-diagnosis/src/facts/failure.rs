@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{HeldBy, KillFacts, Line};
+use crate::trend::StepCount;
 
 /// Growth of less than this, and less than 1% of the live bytes, is the cause of no failure.
 const MIN_LEAK_BYTES: u64 = 1 << 20;
@@ -39,7 +40,7 @@ pub struct FailureFacts {
     /// The rate of the growth up to then.
     pub growth_bytes_per_step: u64,
     /// How many steps that growth had lasted.
-    pub growth_steps: u64,
+    pub growth_steps: StepCount,
 }
 
 impl FailureFacts {
@@ -60,7 +61,7 @@ impl FailureFacts {
             began_late: false,
             evictable_bytes: 0,
             growth_bytes_per_step: 0,
-            growth_steps: 0,
+            growth_steps: StepCount::default(),
         }
     }
 

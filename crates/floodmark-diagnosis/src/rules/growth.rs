@@ -50,7 +50,7 @@ fn is_large(cause: &Cause<'_>) -> bool {
 fn draft(cause: &Cause<'_>) -> Option<Draft> {
     let Cause { pool, largest, trend, .. } = cause;
     let (rate, gained, steps) =
-        (Bytes(trend.bytes_per_step), Bytes(trend.gained_bytes), Count(trend.steps));
+        (Bytes(trend.bytes_per_step), Bytes(trend.gained_bytes), trend.step_count());
     let (title, place) = (pool.title(), cause.place());
     let doubt = match largest.kind {
         Accumulation::MayBeLoading => Some((
@@ -70,7 +70,7 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
     };
     let draft = if let Some((doubt, action)) = doubt {
         let summary = format!(
-            "{title} gained {gained} in {place}, at {rate} a step for {steps} steps. {doubt}{}",
+            "{title} gained {gained} in {place}, at {rate} a step for {steps}. {doubt}{}",
             cause.remark(Severity::Info),
         );
         let is_notable = trend.gained_bytes >= MIN_BYTES.max(pool.peak_bytes / 10);
@@ -98,7 +98,7 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
             None => NATIVE_ACTION,
         };
         let summary = format!(
-            "{title} grows by {rate} a step in {place}: {gained} over {steps} steps{}.{remark}",
+            "{title} grows by {rate} a step in {place}: {gained} over {steps}{}.{remark}",
             room.unwrap_or_default(),
         );
         Draft::new(summary, action).severity(severity).saving(cause.saving_bytes())

@@ -4,9 +4,9 @@ use floodmark_format::{Pool, Tag};
 
 use super::outlived::OutlivedBlocks;
 use super::{Draft, Judgement, Occasion, Rule};
+use crate::Bytes;
 use crate::facts::{FailureFacts, HeldBy, Limit, Line, PoolFacts, Verdict};
 use crate::stable::Severity;
-use crate::{Bytes, Count};
 
 pub(super) const RULE: Rule = Rule::Pool(judge);
 
@@ -114,10 +114,10 @@ impl FailureFacts {
                 Bytes(figures.gained_bytes),
             ),
             (Verdict::Leak, _) => format!(
-                "growth of {} a step had taken {} in {} steps",
+                "growth of {} a step had taken {} in {}",
                 Bytes(self.growth_bytes_per_step),
                 Bytes(figures.gained_bytes),
-                Count(self.growth_steps),
+                self.growth_steps,
             ),
             (Verdict::PendingFrees, _) => format!(
                 "{} had been freed, but was waiting for other streams to finish with it",

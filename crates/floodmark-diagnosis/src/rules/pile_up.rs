@@ -2,9 +2,9 @@
 
 use super::causes::{Cause, causes};
 use super::{Draft, Judgement, MIN_BYTES, Occasion, Rule};
+use crate::Bytes;
 use crate::facts::{Accumulation, ProcessFacts};
 use crate::stable::Severity;
-use crate::{Bytes, Count};
 
 pub(super) const RULE: Rule = Rule::Process(judge);
 
@@ -49,11 +49,11 @@ fn draft(cause: &Cause<'_>) -> Option<Draft> {
         None => ACTION,
     };
     let summary = format!(
-        "{} piles up {} a step in {} for {} steps, {}: {}{remark}",
+        "{} piles up {} a step in {} for {}, {}: {}{remark}",
         pool.title(),
         Bytes(trend.bytes_per_step),
         cause.place(),
-        Count(trend.steps),
+        trend.step_count(),
         if is_backlog { "faster than it is consumed" } else { "until the loop ends" },
         describe_size(cause, at_peak),
     );

@@ -139,7 +139,7 @@ impl OverviewBuilder<'_> {
             schema::Trend {
                 bytes_per_step: sum(|trend| trend.bytes_per_step),
                 gained_bytes: sum(|trend| trend.gained_bytes),
-                steps: Trend::steps_of_largest(lines.iter().map(|line| line.trend)),
+                steps: Trend::steps_of_largest(lines.iter().map(|line| line.trend)).count,
             }
         };
         let listed = lines.iter().take(MAX_GROWING_LINES).map(|&growth| {

@@ -150,6 +150,10 @@ impl Frozen<'_> {
             rounding_bytes: self.state.padding_bytes.load(Relaxed),
             ..Figures::default()
         };
+        // The device may have more free than the capacity leaves, but the pool could not have it.
+        let left =
+            figures.capacity_bytes.map_or(u64::MAX, |it| it.saturating_sub(figures.taken_bytes()));
+        let figures = Figures { free_bytes: free_bytes.map(|it| it.min(left)), ..figures };
         self.reserved.samples.note_failure();
         let trends: Vec<_> =
             self.reserved.samples.growing().iter().map(|site| site.trend).collect();

@@ -71,7 +71,8 @@ impl Pool {
 
     /// Records a request that failed, and what the device still had free if you know.
     ///
-    /// Otherwise that is worked out from the pool's [capacity](Self::set_capacity).
+    /// That leaves out the free parts of the pool's own segments. It is taken as no more than the
+    /// pool's [capacity](Self::set_capacity) leaves, and as all of that if it is not given.
     #[inline]
     #[track_caller]
     pub fn failure<'a>(&self, size: u64, free_bytes: Option<u64>, tag: impl Into<Tag<'a>>) {

@@ -162,6 +162,7 @@ impl Series {
             bytes_per_step: held.bytes / held.blocks.max(1),
             blocks_per_step: 1.0,
             steps,
+            are_steps_guessed: true,
             ..trend
         })
     }

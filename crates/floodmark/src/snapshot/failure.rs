@@ -1,7 +1,7 @@
 //! The growth and the failures of a running program.
 
 use floodmark_diagnosis::facts::{FailureFacts, Figures, Limit, Line};
-use floodmark_diagnosis::trend::Trend;
+use floodmark_diagnosis::trend::{StepCount, Trend};
 use serde::{Deserialize, Serialize};
 
 use super::{Origin, Verdict};
@@ -19,6 +19,8 @@ pub struct Growth {
     pub blocks_per_step: f64,
     /// How many steps it rose over.
     pub steps: u64,
+    /// Whether no steps were marked, so that each block that it kept counts as one.
+    pub are_steps_guessed: bool,
     /// The bytes gained over those steps at that rate.
     pub gained_bytes: u64,
 }
@@ -60,6 +62,9 @@ pub struct Failure {
     /// How many steps it had lasted.
     #[serde(default)]
     pub growth_steps: u64,
+    /// As [`Growth::are_steps_guessed`], for those steps.
+    #[serde(default)]
+    pub are_steps_guessed: bool,
     /// The live bytes that a cache could have given back.
     #[serde(default)]
     pub evictable_bytes: u64,
@@ -73,13 +78,24 @@ pub struct Failure {
 
 impl Growth {
     pub(crate) fn new(origin: Origin, trend: &Trend) -> Self {
-        let &Trend { bytes_per_step, blocks_per_step, steps, gained_bytes, .. } = trend;
-        Self { origin, bytes_per_step, blocks_per_step, steps, gained_bytes }
+        let &Trend {
+            bytes_per_step, blocks_per_step, steps, are_steps_guessed, gained_bytes, ..
+        } = trend;
+        Self { origin, bytes_per_step, blocks_per_step, steps, are_steps_guessed, gained_bytes }
     }
 
     pub(super) fn trend(&self) -> Trend {
-        let &Self { bytes_per_step, blocks_per_step, steps, gained_bytes, .. } = self;
-        Trend { bytes_per_step, blocks_per_step, steps, gained_bytes, conclusive: true }
+        let &Self {
+            bytes_per_step, blocks_per_step, steps, are_steps_guessed, gained_bytes, ..
+        } = self;
+        Trend {
+            bytes_per_step,
+            blocks_per_step,
+            steps,
+            gained_bytes,
+            conclusive: true,
+            are_steps_guessed,
+        }
     }
 }
 
@@ -97,6 +113,7 @@ impl Failure {
             ..
         } = figures;
         let figures = Figures { gained_bytes: sum(|trend| trend.gained_bytes), ..figures };
+        let steps = Trend::steps_of_largest(trends.iter().copied());
         Self {
             time_ns: None,
             origin: Origin::default(),
@@ -111,7 +128,8 @@ impl Failure {
             rounding_bytes,
             gained_bytes: figures.gained_bytes,
             growth_bytes_per_step: sum(|trend| trend.bytes_per_step),
-            growth_steps: Trend::steps_of_largest(trends.iter().copied()),
+            growth_steps: steps.count,
+            are_steps_guessed: steps.is_guessed,
             evictable_bytes,
             largest_free_bytes: None,
             pinned_by: None,
@@ -134,6 +152,7 @@ impl Failure {
             gained_bytes,
             growth_bytes_per_step,
             growth_steps,
+            are_steps_guessed,
             ..
         } = self;
         let figures = Figures {
@@ -152,7 +171,7 @@ impl Failure {
         FailureFacts {
             verdict,
             growth_bytes_per_step,
-            growth_steps,
+            growth_steps: StepCount { count: growth_steps, is_guessed: are_steps_guessed },
             evictable_bytes,
             largest_free_bytes,
             ..facts

@@ -162,6 +162,28 @@ fn growth_of_ragged_tensors_and_the_failure_that_it_causes() {
 }
 
 #[test]
+fn findings_say_when_steps_were_guessed() {
+    for is_marked in [true, false] {
+        let (profiler, pool) = device_pool(Level::Blocks);
+        pool.set_capacity(2000 * MIB);
+        for _ in 0..2000 {
+            drop(pool.guard(MIB, "scratch"));
+            pool.alloc(MIB, "kept");
+            if is_marked {
+                profiler.step();
+            }
+        }
+        pool.failure(MIB, None, "scratch");
+        let findings = profiler.snapshot().findings();
+        let says_so = findings.iter().map(|it| (&*it.kind, it.summary.contains("guessed steps")));
+        assert_eq!(
+            Vec::from_iter(says_so.take(2)),
+            [("out-of-memory", !is_marked), ("growth", !is_marked)]
+        );
+    }
+}
+
+#[test]
 fn failures_are_judged_as_things_stood_then() {
     let (_, pool) = device_pool(Level::Counters);
     pool.failure(10, None, ());
@@ -169,12 +191,20 @@ fn failures_are_judged_as_things_stood_then() {
     pool.reserve(0, 100);
     let pin = pool.alloc_at(45, 10, ());
     [60, 95].into_iter().for_each(|size| pool.failure(size, None, ()));
+    // More is said to be free than the capacity leaves.
+    pool.failure(95, Some(90), ());
     pool.free(pin);
     pool.release(0, 100);
     pool.failure(60, Some(5), ());
     let verdicts: Vec<_> = pool.snapshot().failures.iter().map(|f| f.verdict).collect();
     assert_eq!(
         verdicts,
-        [Verdict::Unknown, Verdict::Fragmentation, Verdict::TooBig, Verdict::Outside]
+        [
+            Verdict::Unknown,
+            Verdict::Fragmentation,
+            Verdict::TooBig,
+            Verdict::TooBig,
+            Verdict::Outside
+        ]
     );
 }
