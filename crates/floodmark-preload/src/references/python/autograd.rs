@@ -223,6 +223,7 @@ impl<'a> Walk<'a> {
         let data = self.memory.field(storage, offsets().storage_data).filter(|&it| it != 0)?;
         let size =
             self.memory.field(storage, offsets().storage_bytes).filter(|&it| it < 1 << 47)?;
-        self.add_buffer(entry, reach, (data, size), size)
+        // A word in a node may be stale, so it does not make a small view look like a whole tensor.
+        self.add_buffer(entry, reach, (data, size), if reach == Reach::Graph { 0 } else { size })
     }
 }
