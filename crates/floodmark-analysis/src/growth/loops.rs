@@ -141,11 +141,15 @@ impl Tracker {
         let next = steady[usual..].chunk_by(|a, b| made(a) == made(b));
         let next = next.take_while(|alike| made(alike[0]) / 3 <= made(steady[usual]) / 2);
         let most = next.min_by_key(|alike| Reverse(alike.len())).map(|alike| &alike[0]);
-        let anchor = in_step.or(most).copied().unwrap_or(source);
+        // The paths beside a backlog may be its consumer's, which runs at a pace of its own.
+        let climb = &source.series.climb;
+        let is_backlog = climb.is_backlog() && to <= climb.end.at.tick;
+        let [anchor, longest] = [in_step.or(most).copied(), longest]
+            .map(|other| other.filter(|_| !is_backlog).unwrap_or(source));
         let is_alone = steady.iter().all(|&other| std::ptr::eq(other, source));
         Loop {
             steps: Clock::Path(anchor, if is_alone { calls_per_step(state, source) } else { 1 }),
-            longest: Clock::Path(longest.unwrap_or(source), 1),
+            longest: Clock::Path(longest, 1),
             end: end.unwrap_or(source.series.last.at),
             is_one_pass: made(anchor) <= MAX_LAYERS && self.is_one_pass(source, &regular),
         }

@@ -1,5 +1,7 @@
 //! Phases, pile-ups, teardown and windows, on a program whose every figure is known.
 
+use std::collections::VecDeque;
+
 use floodmark_analysis::Profile;
 use floodmark_analysis::json::Report;
 use floodmark_analysis::window::{Bound, Window};
@@ -83,6 +85,32 @@ fn a_pile_in_one_buffer_has_its_sum_and_its_share_of_the_peak() {
          loop ends: 117.00 MiB in all. It held 237.00 MiB, or 100% of the peak, while one buffer \
          was copied into a longer one."
     );
+}
+
+#[test]
+fn a_backlog_is_counted_by_its_producer_and_a_bounded_queue_is_none() {
+    let findings = |bound: usize| {
+        let (mut program, mut queue) = (Program::host(), VecDeque::new());
+        for sent in 0..900 {
+            queue.push_back(program.alloc("main/send:9", MIB / 16));
+            // The consumer looks for work far more often near the end.
+            if sent % if sent < 800 { 24 } else { 2 } == 0 {
+                program.scratch("main/poll", MIB / 4);
+            }
+            if queue.len() > bound {
+                program.free(queue.pop_front());
+            }
+        }
+        for block in queue {
+            program.scratch("main/poll", MIB / 4);
+            program.free([block]);
+        }
+        program.report()["findings"].clone()
+    };
+    let unbounded = findings(usize::MAX);
+    let expected = "piles up 64.00 KiB a step in send (app.c:9) for 900 guessed steps, faster than";
+    assert!(unbounded[0]["summary"].to_string().contains(expected), "{unbounded:#}");
+    assert!(!findings(200).to_string().contains("pile-up"));
 }
 
 #[test]
