@@ -139,7 +139,12 @@ impl Tracker {
         };
         let in_step = steady[..usual].iter().find(is_in_step);
         let next = steady[usual..].chunk_by(|a, b| made(a) == made(b));
-        let next = next.take_while(|alike| made(alike[0]) / 3 <= made(steady[usual]) / 2);
+        // A Python library's own threads take many routes by chance, so rarity there tells nothing.
+        let is_library_thread = !source.path.is_python
+            && source.path.line.is_none()
+            && repeating.iter().any(|it| it.path.is_python);
+        let is_rare = |it: &Source| made(it) / 3 <= made(steady[usual]) / 2;
+        let next = next.take_while(|alike| is_library_thread || is_rare(alike[0]));
         let most = next.min_by_key(|alike| Reverse(alike.len())).map(|alike| &alike[0]);
         // The paths beside a backlog may be its consumer's, which runs at a pace of its own.
         let climb = &source.series.climb;
