@@ -92,7 +92,7 @@ pub(super) fn of(
     let culprit = blamed.as_ref().map(|(id, _)| *id);
     facts.culprit = blamed.and_then(|(_, line)| line);
     kill.culprit = culprit.filter(|_| shares.len() > 1).map(|id| name_of(catalog, id));
-    let has_failed = |id: &ProcessId| !plan.process(*id).ending.is_some_and(Ending::is_success);
+    let has_failed = |id: &ProcessId| plan.process(*id).ending.is_none_or(Ending::is_failure);
     facts.recovered =
         Some(incident.victims.is_empty() && !incident.survivors.iter().any(has_failed));
     facts.kill = Some(kill);

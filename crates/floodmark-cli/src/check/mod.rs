@@ -11,7 +11,6 @@ use floodmark_analysis::Profile;
 use floodmark_analysis::budget::{self, Tolerance};
 use floodmark_analysis::diff::Target;
 use floodmark_analysis::replay::Measure;
-use floodmark_format::Ending;
 
 use crate::input::Input;
 use crate::text::Page;
@@ -129,8 +128,7 @@ fn complete_profiles(inputs: &[Input]) -> Result<Vec<Profile<'_>>> {
         }
         let processes = &profile.catalog.processes;
         let mut roots = processes.iter().filter(|it| it.pid == processes[0].pid);
-        let is_failure = |it: &Ending| !it.is_success() && *it != Ending::Stopped;
-        if let Some(ending) = roots.find_map(|it| it.ending.filter(is_failure)) {
+        if let Some(ending) = roots.find_map(|it| it.ending.filter(|it| it.is_failure())) {
             output::warning(format_args!(
                 "{}: the program failed ({}), so it may not have reached its peak",
                 input.path.display(),

@@ -99,7 +99,11 @@ fn calls_are_exact_however_the_program_is_linked_and_earlier_blocks_are_one_figu
         }
         assert!(sandbox.text_report(&[]).contains("Before recording: 3"));
         let checked = sandbox.floodmark(&["check", "run.fmk", "--max-peak", "1GiB"]).output();
-        assert!(!text(&checked.unwrap().stderr).contains("failed"));
+        let checked = checked.unwrap();
+        assert!(
+            checked.status.success() && !text(&checked.stderr).contains("failed"),
+            "{checked:?}"
+        );
         program.finish();
     }
 }

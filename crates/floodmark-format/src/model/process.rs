@@ -70,6 +70,11 @@ impl Ending {
         matches!(self, Self::Exit(0) | Self::Exec)
     }
 
+    /// Whether it exited with another code or was killed.
+    pub fn is_failure(self) -> bool {
+        !self.is_success() && self != Self::Stopped
+    }
+
     /// Such as `exit 1` or `SIGKILL`.
     pub fn describe(self) -> String {
         match self {
