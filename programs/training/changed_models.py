@@ -56,7 +56,7 @@ def resnet() -> Subject:
 
 
 def flat() -> Subject:
-    """Has no repeated blocks, so checkpointing saves nothing."""
+    """Has no repeated blocks, so checkpointing saves little."""
     model = nn.Sequential(
         nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 512)
     )

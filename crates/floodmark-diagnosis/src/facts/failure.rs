@@ -243,11 +243,15 @@ impl Figures {
         self.taken_bytes().saturating_sub(self.live_bytes).saturating_sub(self.rounding_bytes)
     }
 
+    /// What the pool has not taken of its capacity, if that is known.
+    pub fn untaken_bytes(&self) -> Option<u64> {
+        Some(self.capacity_bytes?.saturating_sub(self.taken_bytes()))
+    }
+
     /// The free bytes and the capacity, if either is known.
     pub fn room(&self) -> Option<(u64, u64)> {
-        let taken = self.taken_bytes();
-        let free = self.free_bytes.or(self.capacity_bytes.map(|all| all.saturating_sub(taken)))?;
-        Some((free, self.capacity_bytes.unwrap_or(taken.saturating_add(free))))
+        let free = self.free_bytes.or(self.untaken_bytes())?;
+        Some((free, self.capacity_bytes.unwrap_or(self.taken_bytes().saturating_add(free))))
     }
 
     /// Why the request failed.

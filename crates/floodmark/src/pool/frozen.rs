@@ -151,8 +151,7 @@ impl Frozen<'_> {
             ..Figures::default()
         };
         // The device may have more free than the capacity leaves, but the pool could not have it.
-        let left =
-            figures.capacity_bytes.map_or(u64::MAX, |it| it.saturating_sub(figures.taken_bytes()));
+        let left = figures.untaken_bytes().unwrap_or(u64::MAX);
         let figures = Figures { free_bytes: free_bytes.map(|it| it.min(left)), ..figures };
         self.reserved.samples.note_failure();
         let trends: Vec<_> =
