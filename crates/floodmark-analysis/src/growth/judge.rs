@@ -106,7 +106,8 @@ impl<'a> Judge<'a> {
     /// `live` tells what a source held at the instant.
     pub fn rises(&self, live: impl Fn(&Source) -> Amount) -> Vec<Rise<'a>> {
         let began = |source: &&Source| source.series.first.at.tick <= self.until.tick;
-        let sources = self.tracker.sources.iter().filter(began).filter(|it| !it.path.is_import);
+        let sources =
+            self.tracker.sources.iter().filter(began).filter(|it| !it.path.is_loading_code);
         let may_accumulate = |source: &&Source| {
             let Series { last, climb, .. } = &source.series;
             let is_large = climb.held.max(source.series.live).bytes >= MIN_BYTES;
@@ -326,21 +327,31 @@ impl<'a> Judge<'a> {
             return false;
         }
         let (mut later, mut loops_on) = (self.refused_bytes.unwrap_or(0), false);
+        let mut single_pass_ns = 0;
         for Source { series, path, .. } in &self.repeating {
             let repeats = series.count_at(held_until.tick) - series.count_at(end.tick);
             if repeats >= MIN_RISES as u64 {
                 later = later.saturating_add(series.allocated_bytes / series.last.count * repeats);
                 loops_on |= repeats >= MIN_LATER_REPEATS && path.root == rise.sources[0].path.root;
             }
+            let is_once_a_step = repeats.abs_diff(rise.loop_steps) <= rise.loop_steps / 8;
+            if is_once_a_step && repeats == series.last.count {
+                single_pass_ns =
+                    single_pass_ns.max(self.running_ns(series.first.at, series.last.at));
+            }
         }
         let (own, kept) = (end.bytes - start.bytes, rise.trend.gained_bytes);
-        let (own_ns, later_ns) = (self.running_ns(start, end), self.running_ns(end, held_until));
+        let (own_ns, mut later_ns) =
+            (self.running_ns(start, end), self.running_ns(end, held_until));
+        // Before a release that the program outlives, a brief loop only writes the blocks out. So
+        // does one with a step for each of theirs, however slow the disk is.
+        if self.went_on(held_until, kept) {
+            (loops_on, later_ns) = (false, later_ns.saturating_sub(single_pass_ns));
+        }
         let computes = later_ns >= MIN_LATER_WORK_NS.max(own_ns);
         let is_prelude = computes
             && later_ns / 4 >= own_ns
             && held_until.tick - end.tick >= end.tick.saturating_sub(start.tick);
-        // A brief loop before a release that the program outlives only writes the blocks out.
-        let loops_on = loops_on && !self.went_on(held_until, kept);
         is_prelude
             || later >= own.saturating_sub(kept / 4 * 3).max(kept / 4)
             || ((computes || loops_on) && kept >= own / 4)

@@ -69,7 +69,10 @@ impl Tracker {
     /// The paths that may be part of a loop.
     pub(super) fn repeating(&self) -> impl Iterator<Item = &Source> + Clone {
         let repeats = |source: &&Source| source.series.last.count >= MIN_RISES as u64;
-        self.sources.iter().filter(repeats).filter(|it| !it.path.is_import && !it.is_python_arenas)
+        self.sources
+            .iter()
+            .filter(repeats)
+            .filter(|it| !it.path.is_loading_code && !it.is_python_arenas)
     }
 
     /// The loop that was running at these points of `source`, as known up to `until`.
@@ -106,7 +109,12 @@ impl Tracker {
             source.path.root.is_none_or(|_| other.path.root == source.path.root)
                 && !self.paths.is_housekeeping(&other.path, &source.path)
         };
-        let related: Vec<_> = regular.iter().copied().filter(is_related).collect();
+        let mut related: Vec<_> = regular.iter().copied().filter(is_related).collect();
+        let end = related.iter().map(|other| other.series.last.at).max_by_key(|at| at.tick);
+        // The paths beside a backlog may be its consumer's, which runs at a pace of its own.
+        if source.series.climb.is_backlog() && to <= source.series.climb.end.at.tick {
+            related.clear();
+        }
 
         let made = |other: &Source| count(other, to) - count(other, from);
         let late_share = |other: &Source| {
@@ -115,7 +123,6 @@ impl Tracker {
         };
         let longest =
             related.iter().copied().max_by(|a, b| late_share(a).total_cmp(&late_share(b)));
-        let end = related.iter().map(|other| other.series.last.at).max_by_key(|at| at.tick);
 
         // A path that keeps its blocks would rise at every step of its own making.
         let is_steady = |other: &&Source| {
@@ -146,15 +153,11 @@ impl Tracker {
         let is_rare = |it: &Source| made(it) / 3 <= made(steady[usual]) / 2;
         let next = next.take_while(|alike| is_library_thread || is_rare(alike[0]));
         let most = next.min_by_key(|alike| Reverse(alike.len())).map(|alike| &alike[0]);
-        // The paths beside a backlog may be its consumer's, which runs at a pace of its own.
-        let climb = &source.series.climb;
-        let is_backlog = climb.is_backlog() && to <= climb.end.at.tick;
-        let [anchor, longest] = [in_step.or(most).copied(), longest]
-            .map(|other| other.filter(|_| !is_backlog).unwrap_or(source));
+        let anchor = in_step.or(most).copied().unwrap_or(source);
         let is_alone = steady.iter().all(|&other| std::ptr::eq(other, source));
         Loop {
             steps: Clock::Path(anchor, if is_alone { calls_per_step(state, source) } else { 1 }),
-            longest: Clock::Path(longest, 1),
+            longest: Clock::Path(longest.unwrap_or(source), 1),
             end: end.unwrap_or(source.series.last.at),
             is_one_pass: made(anchor) <= MAX_LAYERS && self.is_one_pass(source, &regular),
         }

@@ -32,8 +32,8 @@ pub(super) struct Path {
     pub root: Option<LineId>,
     /// The outermost [pass](Function::Pass).
     pub pass: Option<Pass>,
-    /// Whether it loads code: an import, or an interpreter that has not begun to run the program.
-    pub is_import: bool,
+    /// Whether it is an import, or an interpreter that has not begun to run the program.
+    pub is_loading_code: bool,
     pub is_exit: bool,
     pub is_python: bool,
     is_in_interpreter: bool,
@@ -86,7 +86,7 @@ impl Paths {
             unseen.push((std::mem::replace(&mut stack, callers), frame));
         };
         for (stack, frame) in unseen.into_iter().rev() {
-            if path.is_import {
+            if path.is_loading_code {
                 break;
             }
             // Which line was waiting when queued work ran is a matter of chance.
@@ -100,7 +100,7 @@ impl Paths {
             path = self.extend(path, stack, frame);
             self.of_stack.insert(stack, path);
         }
-        path.is_import |= path.is_in_interpreter && !path.is_in_program;
+        path.is_loading_code |= path.is_in_interpreter && !path.is_in_program;
         path
     }
 
@@ -119,7 +119,7 @@ impl Paths {
     }
 
     fn extend(&mut self, mut path: Path, stack: StackId, frame: FrameInfo) -> Path {
-        path.is_import |= frame.kind == Function::Import;
+        path.is_loading_code |= frame.kind == Function::Import;
         path.is_exit |= frame.kind == Function::Exit;
         path.is_python |= frame.is_python;
         path.is_in_interpreter |= frame.is_in_interpreter;

@@ -22,7 +22,7 @@ struct SourceKey {
     /// Python's arenas have none.
     path: Option<StackId>,
     /// A path leaves out the interpreter's frames, which alone may show an import.
-    is_import: bool,
+    is_loading_code: bool,
     /// The scope and the label.
     names: [Option<String>; 2],
     size_class: Option<u32>,
@@ -131,7 +131,7 @@ impl Tracker {
         path.id = if is_shared_out { path.scripted } else { path.id };
         let mut tag = &catalog.tags[site.tag];
         let is_python_arenas = PYTHON_ARENA_BYTES.contains(&size)
-            && !path.is_import
+            && !path.is_loading_code
             && catalog.pools[site.pool.index()].name == Pool::MMAP
             && catalog.stacks.frames(site.stack).next().is_some_and(|f| f.is_in_interpreter());
         if is_python_arenas {
@@ -145,7 +145,7 @@ impl Tracker {
         let key = SourceKey {
             pool: site.pool,
             path: Some(path.id).filter(|_| !is_python_arenas),
-            is_import: path.is_import,
+            is_loading_code: path.is_loading_code,
             names,
             size_class,
         };

@@ -114,6 +114,27 @@ fn a_backlog_is_counted_by_its_producer_and_a_bounded_queue_is_none() {
 }
 
 #[test]
+fn one_slow_pass_over_a_pile_leaves_it_a_pile_and_many_passes_do_not() {
+    let first_kind = |passes: u64| {
+        let mut program = Program::host();
+        let pack = |_| {
+            program.wait(1);
+            program.scratch("main/decode", 2 * MIB);
+            program.alloc("main/pack:9", MIB)
+        };
+        let packed: Vec<_> = (0..100).map(pack).collect();
+        for _ in 0..100 * passes {
+            program.wait(10);
+            program.scratch("main/write", 32);
+        }
+        program.free(packed);
+        (0..100).for_each(|_| program.scratch("main/verify", MIB));
+        program.report()["findings"][0]["kind"].clone()
+    };
+    assert_eq!([first_kind(1), first_kind(3)], ["pile-up", "growth"]);
+}
+
+#[test]
 fn a_pile_below_the_peak_saves_nothing() {
     let mut program = evaluating();
     let events = &mut program.trace.events[0];
