@@ -73,6 +73,8 @@ def cost() -> None:
         shares = []
         for _ in range(3):
             _, report, seconds = record([], train, "--steps", steps)
+            # The script's own variables explain its growth, so no search needs the libraries'.
+            assert {search["extent"] for search in searches(report)} == {"own-code"}
             shares.append(sum(search["pause_ns"] for search in searches(report)) / 1e9 / seconds)
         share = statistics.median(shares)
         print(f"{steps} steps: {share:.2%} of the CPU time, {min(shares):.2%} to {max(shares):.2%}")

@@ -38,6 +38,8 @@ static SCHEDULE: Schedule = Schedule::new(4);
 static HISTORY: PerProcess<History> = PerProcess::new();
 /// Whether the next safe point is to have a search.
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
+/// Whether an optimizer's first step has ended since the last safe point.
+static HAS_WARMED_UP: AtomicBool = AtomicBool::new(false);
 /// A forked child inherits the `atexit` function along with this.
 static WATCHES_EXIT: AtomicBool = AtomicBool::new(false);
 
@@ -83,6 +85,9 @@ pub(crate) fn end() {
 /// Takes the number of an optimizer's step that has just ended. Only what outlives a step is live
 /// then, and a leak may be small beside a step's peak.
 pub(crate) fn note_step(lane: &Lane, step: u64) {
+    if step == 1 {
+        HAS_WARMED_UP.store(true, Relaxed);
+    }
     if step.is_multiple_of(3) && (step / 3).is_power_of_two() {
         search_soon(lane);
     }
@@ -114,6 +119,10 @@ fn on_safe_point(at: SafePoint<'_>, trigger: Trigger) -> Option<()> {
     let (start, cpu_time) = (Instant::now(), Stopwatch::start());
     let mut history = HISTORY.lock();
     history.note_script(at);
+    // What libraries set up in the first step is no leak, and not worth a search of them all.
+    if HAS_WARMED_UP.swap(false, Relaxed) {
+        history.restart();
+    }
     if trigger == Trigger::Rise {
         IS_WANTED.swap(false, Relaxed).then_some(())?;
         if is_importing() {
