@@ -54,7 +54,7 @@ test("Firefox shows every view, served and exported", async () => {
   floodmark("export", path, "--to", "html", "-o", place("run.html"));
   const server = await serve([path]);
   await withFirefox(async (send) => {
-    const { context } = await send("browsingContext.create", { type: "tab" });
+    let context;
     /** Evaluates an expression once the page has drawn every answer. */
     const settled = async (expression) => {
       const call = { expression: `(${calm})().then(() => ${expression})`, awaitPromise: true };
@@ -75,6 +75,8 @@ test("Firefox shows every view, served and exported", async () => {
       });
     };
     for (const url of [server.url, pathToFileURL(place("run.html")).href]) {
+      // In a used tab, Firefox can call a navigation complete while the last page still shows.
+      ({ context } = await send("browsingContext.create", { type: "tab" }));
       await send("browsingContext.navigate", { context, url, wait: "complete" });
       assert.equal(await figure("peak"), peak);
       for (const key of "7654312") {
